@@ -1,0 +1,137 @@
+//! The metadata file: two slots, written in place by turns, so that a torn write spares the last
+//! checkpoint and a full disk has room for the next.
+//!
+//! Slot 0 has the even pages and slot 1 the odd ones. So the file grows and shrinks at its end,
+//! and neither slot ever moves.
+
+use crate::error::Result;
+use crate::format::envelope;
+use crate::format::metadata::{self, Metadata};
+use crate::format::names::FileName;
+use crate::storage::{Access, Directory, File};
+
+const PAGE_BYTES: usize = 4096;
+
+/// The length of a file whose slots each hold `slot_bytes`.
+pub(crate) const fn len_for(slot_bytes: usize) -> u64 {
+    2 * slot_bytes.next_multiple_of(PAGE_BYTES) as u64
+}
+
+/// The newest checkpoint in a metadata file.
+pub(crate) struct Stored {
+    pub metadata: Metadata,
+    pub generation: u64,
+    /// The other slot is sound too. If it is not, it may have held a later checkpoint.
+    pub is_certain: bool,
+}
+
+pub(crate) struct MetadataFile {
+    /// `None` until there is room to create it.
+    file: Option<File>,
+    is_name_synced: bool,
+    len: u64,
+    /// Of the last checkpoint known to be on the disk. Its lowest bit is its slot.
+    generation: u64,
+}
+
+impl MetadataFile {
+    /// Opens and reads the file, if there is one. With [`Access::Write`], syncs it first.
+    pub fn open(directory: &Directory, access: Access) -> Result<(Self, Option<Stored>)> {
+        let file = directory.open_if_present(FileName::Metadata, access)?;
+        let (mut len, mut stored) = (0, None);
+        if let Some(file) = &file {
+            if access == Access::Write {
+                file.settle(0)?;
+            }
+            len = file.len()?;
+            stored = read_newest(file)?;
+        }
+        let generation = stored.as_ref().map_or(u64::MAX, |stored| stored.generation);
+        Ok((Self { is_name_synced: file.is_some(), file, len, generation }, stored))
+    }
+
+    /// Never less than the file's true length.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// How much a slot holds.
+    pub fn slot_bytes(&self) -> usize {
+        (self.len / len_for(PAGE_BYTES)) as usize * PAGE_BYTES
+    }
+
+    /// Takes the space for a file of `len` bytes, or leaves the file as it was.
+    pub fn grow(&mut self, directory: &Directory, len: u64) -> Result<()> {
+        let old_len = self.len;
+        let file = self.created(directory)?;
+        let grown = file.write_zeros(old_len..len).and_then(|()| file.sync());
+        if grown.is_ok() {
+            self.len = len;
+        } else if let Err(error) = file.cut(old_len) {
+            log::warn!("{directory}: {error}");
+            self.len = len;
+        }
+        grown
+    }
+
+    /// Gives back the space past `len`, which neither slot may be using.
+    pub fn shrink(&mut self, directory: &Directory, len: u64) -> Result<()> {
+        self.created(directory)?.cut(len)?;
+        self.len = len;
+        self.created(directory)?.sync()
+    }
+
+    /// Writes and syncs a checkpoint that fits a slot. After a failure the next call takes the
+    /// same slot and writes all of it, so it is safe to sync again.
+    pub fn store(&mut self, directory: &Directory, metadata: &Metadata) -> Result<()> {
+        let generation = self.generation.wrapping_add(1);
+        let file = self.created(directory)?;
+        for (page, bytes) in metadata.encode(generation).chunks(PAGE_BYTES).enumerate() {
+            file.write(bytes, page_offset(generation % 2, page))?;
+        }
+        file.sync()?;
+        if !self.is_name_synced {
+            directory.sync()?;
+            self.is_name_synced = true;
+        }
+        self.generation = generation;
+        Ok(())
+    }
+
+    fn created(&mut self, directory: &Directory) -> Result<&File> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => directory.open(FileName::Metadata, Access::CreateNew)?,
+        };
+        Ok(self.file.insert(file))
+    }
+}
+
+fn page_offset(slot: u64, page: usize) -> u64 {
+    (2 * page as u64 + slot) * PAGE_BYTES as u64
+}
+
+fn read_newest(file: &File) -> Result<Option<Stored>> {
+    let (even, odd) = (read_slot(file, 0)?, read_slot(file, 1)?);
+    let is_certain = even.is_some() && odd.is_some();
+    let newest = even.into_iter().chain(odd).reduce(|even, odd| {
+        // Generations wrap, so that no stored value can outrank all that follow it.
+        if odd.1.wrapping_sub(even.1).cast_signed() > 0 { odd } else { even }
+    });
+    Ok(newest.map(|(metadata, generation)| Stored { metadata, generation, is_certain }))
+}
+
+fn read_slot(file: &File, slot: u64) -> Result<Option<(Metadata, u64)>> {
+    let mut bytes = Vec::new();
+    for page in 0.. {
+        let offset = page_offset(slot, page);
+        let more = file.read(offset..offset + PAGE_BYTES as u64)?;
+        bytes.extend_from_slice(&more);
+        let wanted = envelope::claimed_len(metadata::MAGIC, &bytes).unwrap_or(0);
+        if bytes.len() >= wanted || more.len() < PAGE_BYTES {
+            break;
+        }
+    }
+    let decoded = file.accept(Metadata::decode(&bytes))?;
+    Ok(decoded.filter(|(_, generation)| generation % 2 == slot))
+}
