@@ -1,0 +1,235 @@
+//! The one get path, for single messages, batches, `peek` and the channel.
+
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+
+use super::Engine;
+use super::operation::{Chore, Countdown, FOREVER, Operation, Step};
+use crate::error::Result;
+use crate::format::position::Timestamp;
+use crate::message::Message;
+use crate::state::State;
+use crate::state::backlog::{Fetch, Front};
+use crate::state::losses::Losses;
+
+/// A message that has been handed out, and how often that has happened.
+pub(crate) type Taken = (Message, u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub messages: usize,
+    pub bytes: usize,
+    /// For more messages, from the first.
+    pub linger: Duration,
+    /// For the first message.
+    pub timeout: Duration,
+}
+
+impl Limits {
+    pub const fn new(messages: usize, timeout: Duration) -> Self {
+        Self { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout }
+    }
+}
+
+pub(crate) struct Get<'a> {
+    engine: &'a Engine,
+    limits: Limits,
+    timeout: Countdown,
+    linger: Countdown,
+    taken: Vec<Taken>,
+    bytes: usize,
+    /// As of the last step, to notice when some of `taken` may have been removed.
+    losses: Losses,
+}
+
+impl<'a> Get<'a> {
+    pub fn new(engine: &'a Engine, limits: Limits) -> Self {
+        // A batch that holds every message in flight would linger in vain.
+        let limits =
+            Limits { messages: limits.messages.min(engine.config.max_in_flight), ..limits };
+        let (timeout, linger) = (Countdown::new(limits.timeout), Countdown::new(limits.linger));
+        Self {
+            engine,
+            limits,
+            timeout,
+            linger,
+            taken: Vec::new(),
+            bytes: 0,
+            losses: Losses::default(),
+        }
+    }
+
+    fn gather(&mut self, state: &mut State) -> Result<Step<Vec<Taken>>> {
+        let engine = self.engine;
+        state.check_gettable()?;
+        let cutoff = engine.catch_up(state);
+        if std::mem::replace(&mut self.losses, state.losses()) != self.losses {
+            self.taken.retain(|(message, _)| state.backlog.is_pending(message.id));
+            self.bytes = self.taken.iter().map(|(message, _)| message.len()).sum();
+        }
+        while self.taken.is_empty()
+            || (self.taken.len() < self.limits.messages && self.bytes < self.limits.bytes)
+        {
+            match state.front(cutoff) {
+                Front::InMemory { len, .. } => {
+                    if self.bytes + len > self.limits.bytes && !self.taken.is_empty() {
+                        break;
+                    }
+                    self.bytes += len;
+                    self.taken.extend(state.hand_out());
+                }
+                Front::OnDisk(fetch) => return Ok(engine.fetch(fetch)),
+                Front::Nothing => {
+                    state.check_gettable()?;
+                    let patience = match self.taken.is_empty() {
+                        true => self.timeout.remaining(engine),
+                        false if state.has_no_more_to_read() => None,
+                        false => self.linger.remaining(engine),
+                    };
+                    let Some(patience) = patience else { break };
+                    return Ok(engine.await_front(state, patience));
+                }
+            }
+        }
+        Ok(Step::Done(std::mem::take(&mut self.taken)))
+    }
+}
+
+impl Operation for Get<'_> {
+    type Output = Vec<Taken>;
+
+    fn step(&mut self, chore: Result<()>) -> Result<Step<Vec<Taken>>> {
+        match chore {
+            Ok(()) => self.engine.update_front(|state| self.gather(state)),
+            Err(error) if self.taken.is_empty() => Err(error),
+            // The next get tries the same read, and returns the error if it is still there.
+            Err(error) => {
+                log::warn!("{}: a batch ends early: {error}", self.engine.directory);
+                Ok(Step::Done(std::mem::take(&mut self.taken)))
+            }
+        }
+    }
+}
+
+/// A get that is cancelled, or that ends in `Closed`, consumes nothing and counts no attempt.
+impl Drop for Get<'_> {
+    fn drop(&mut self) {
+        if !self.taken.is_empty() {
+            self.engine.update_front(|state| {
+                for (message, attempts) in &self.taken {
+                    state.backlog.undo_hand_out(message.id, *attempts);
+                }
+                state.schedule.change();
+            });
+        }
+    }
+}
+
+/// Brings the front message into memory, and shows the state to `look` while it is there.
+struct Look<'a, F> {
+    engine: &'a Engine,
+    timeout: Countdown,
+    look: F,
+}
+
+impl<T, F: Fn(&State) -> Option<T>> Operation for Look<'_, F> {
+    type Output = Option<T>;
+
+    fn step(&mut self, chore: Result<()>) -> Result<Step<Option<T>>> {
+        chore?;
+        let engine = self.engine;
+        engine.update_front(|state| {
+            state.check_gettable()?;
+            let cutoff = engine.catch_up(state);
+            Ok(match state.front(cutoff) {
+                Front::InMemory { .. } => Step::Done((self.look)(state)),
+                Front::OnDisk(fetch) => engine.fetch(fetch),
+                Front::Nothing => match self.timeout.remaining(engine) {
+                    Some(patience) => engine.await_front(state, patience),
+                    None => Step::Done(None),
+                },
+            })
+        })
+    }
+}
+
+/// A promise that the front stays as it is, so that a channel can wait for a receiver before it
+/// takes the message. Others who need the front signal a recall, and wait until this ends.
+pub(crate) struct Offer<'a> {
+    engine: Option<&'a Engine>,
+    /// After this a retry may be ready, or the message expired.
+    pub valid_for: Duration,
+}
+
+impl Offer<'_> {
+    pub fn accept(mut self) -> Option<Taken> {
+        self.engine.take()?.end_offer(State::hand_out)
+    }
+}
+
+impl Drop for Offer<'_> {
+    fn drop(&mut self) {
+        if let Some(engine) = self.engine {
+            engine.end_offer(|_| ());
+        }
+    }
+}
+
+impl Engine {
+    pub fn peek(&self) -> Result<Option<Message>> {
+        let look = |state: &State| state.backlog.peek();
+        self.run(Look { engine: self, timeout: Countdown::new(Duration::ZERO), look })
+    }
+
+    /// Waits until there is a message to offer.
+    pub fn offer_message(&self, recall: &Sender<()>) -> Result<Offer<'_>> {
+        loop {
+            let valid_for = self.begin_offer(recall, |state| {
+                state.check_open().ok()?;
+                let cutoff = self.catch_up(state);
+                let Front::InMemory { time, .. } = state.front(cutoff) else { return None };
+                let expiry = self.config.max_age.map_or(FOREVER, |_| time.time_to_pass(cutoff));
+                Some(expiry.min(self.time_to_retry(state)))
+            });
+            if let Some(valid_for) = valid_for {
+                return Ok(Offer { engine: Some(self), valid_for });
+            }
+            let look = |_: &State| Some(());
+            self.run(Look { engine: self, timeout: Countdown::new(FOREVER), look })?;
+        }
+    }
+
+    /// An offer of no message, which is still recalled by `close`. `None` if that has come.
+    pub fn offer_nothing(&self, recall: &Sender<()>) -> Option<Offer<'_>> {
+        self.begin_offer(recall, |state| state.check_open().ok())?;
+        Some(Offer { engine: Some(self), valid_for: FOREVER })
+    }
+
+    /// Does what the passing of time calls for, and returns the time before which messages have
+    /// expired. Reads a clock only if something depends on it.
+    fn catch_up(&self, state: &mut State) -> Timestamp {
+        if state.backlog.next_retry().is_some() {
+            state.backlog.ready_retries(self.uptime());
+        }
+        if self.config.max_age.is_none() {
+            return Timestamp::default();
+        }
+        let now = self.now();
+        state.expire_segments(now);
+        state.cutoff(now)
+    }
+
+    fn time_to_retry(&self, state: &State) -> Duration {
+        state.backlog.next_retry().map_or(FOREVER, |due| due.saturating_sub(self.uptime()))
+    }
+
+    /// Called with the state locked and the queue open, so that `close` waits for the read.
+    fn fetch<T>(&self, fetch: Fetch) -> Step<T> {
+        Step::through(&self.reader, Chore::Read(fetch))
+    }
+
+    fn await_front<T>(&self, state: &mut State, patience: Duration) -> Step<T> {
+        Step::Wait(self.monitor.listen_as_getter(state), patience.min(self.time_to_retry(state)))
+    }
+}

@@ -1,0 +1,80 @@
+//! The I/O of a get: read ahead, step over damage, and keep a copy of it.
+
+use std::sync::Arc;
+
+use super::gate::Pass;
+use super::{Engine, lock};
+use crate::error::Result;
+use crate::files::quarantine;
+use crate::files::scanner::Scanner;
+use crate::format::frame::Frame;
+use crate::format::names::FileName;
+use crate::state::backlog::Fetch;
+use crate::state::catalog::Damage;
+use crate::storage::{Access, File};
+
+impl Engine {
+    /// An I/O error changes nothing, so the next get tries the same read.
+    pub(super) fn read(&self, fetch: &Fetch, _reader: &Pass) -> Result<()> {
+        let file = self.open_for_reading(fetch)?;
+        let frames = match &file {
+            Some(file) => read_frames(file, fetch)?,
+            None => Vec::new(),
+        };
+        let damage = self.update_front(|state| {
+            state.schedule.touch();
+            state.backlog.fetched(fetch, frames).inspect(|_| state.schedule.change())
+        });
+        if let Some(damage) = damage {
+            self.report(&damage, file.as_deref());
+        }
+        Ok(())
+    }
+
+    /// A sealed segment is open only while it is read: an idle queue then needs no descriptor for
+    /// it, and removing it frees its space at once. `None` if the file is gone.
+    fn open_for_reading(&self, fetch: &Fetch) -> Result<Option<Arc<File>>> {
+        let active =
+            self.view(|state| state.tail.file().filter(|_| state.tail.segment() == fetch.segment));
+        if active.is_some() {
+            return Ok(active);
+        }
+        let name = FileName::Segment(fetch.segment);
+        Ok(self.directory.open_if_present(name, Access::Read)?.map(Arc::new))
+    }
+
+    fn report(&self, damage: &Damage, file: Option<&File>) {
+        let Damage { segment, bytes, messages } = damage;
+        let path = self.directory.path_of(FileName::Segment(*segment));
+        let what = match file {
+            Some(_) => format!("is damaged from offset {} to {}", bytes.start, bytes.end),
+            None => "is missing".to_owned(),
+        };
+        log::error!("{}: {} {what}; {messages} messages are lost", self.directory, path.display());
+        if let Some(Err(error)) = file.map(|file| self.keep_copy(damage, file)) {
+            log::warn!("{}: no copy of the damaged bytes is kept: {error}", self.directory);
+        }
+    }
+
+    fn keep_copy(&self, damage: &Damage, file: &File) -> Result<()> {
+        let start = damage.bytes.start;
+        let bytes = file.read(start..damage.bytes.end.min(start + quarantine::MAX_BYTES))?;
+        let mut quarantine = lock(&self.quarantine);
+        if bytes.is_empty() || !self.update(|state| state.reserve_quarantine(bytes.len() as u64)) {
+            return Ok(());
+        }
+        let kept = quarantine.keep(&self.directory, damage.segment, &bytes);
+        self.update(|state| state.budget.quarantine_bytes = quarantine.bytes());
+        kept
+    }
+}
+
+/// The first frame in the span and, unless this is a redelivery, those that came in with it.
+fn read_frames(file: &File, fetch: &Fetch) -> Result<Vec<Frame>> {
+    let mut scanner = Scanner::new(fetch.segment, fetch.span.clone());
+    let mut frames = Vec::from_iter(scanner.next(file)?);
+    if fetch.again.is_none() && !frames.is_empty() {
+        frames.extend(std::iter::from_fn(|| scanner.next_in_window()));
+    }
+    Ok(frames)
+}

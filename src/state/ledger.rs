@@ -1,0 +1,109 @@
+//! The pending messages: handed out at least once, and not acked. It holds no payloads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::format::metadata::Pending;
+use crate::format::position::{Id, SegmentNumber};
+
+/// A pending message is ready, retrying, or else held by a delivery.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pending: BTreeMap<Id, Pending>,
+    ready: BTreeSet<Id>,
+    /// By the uptime at which each is ready again.
+    retrying: BTreeSet<(Duration, Id)>,
+}
+
+impl Ledger {
+    /// After a restart nobody holds anything, and no delay is remembered.
+    pub fn new(pending: &[Pending]) -> Self {
+        Self {
+            pending: pending.iter().map(|message| (message.id, *message)).collect(),
+            ready: pending.iter().map(|message| message.id).collect(),
+            retrying: BTreeSet::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn held(&self) -> usize {
+        self.pending.len() - self.ready.len() - self.retrying.len()
+    }
+
+    pub fn retrying(&self) -> usize {
+        self.retrying.len()
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.pending.contains_key(&id)
+    }
+
+    /// In order of id.
+    pub fn iter(&self) -> impl Iterator<Item = &Pending> {
+        self.pending.values()
+    }
+
+    pub fn first_ready(&self) -> Option<Pending> {
+        self.pending.get(self.ready.first()?).copied()
+    }
+
+    pub fn next_retry(&self) -> Option<Duration> {
+        self.retrying.first().map(|&(due, _)| due)
+    }
+
+    /// Hands a message out, for the first time or because it is ready, and returns its attempts.
+    pub fn hold(&mut self, message: Pending) -> u32 {
+        let attempts = message.attempts.saturating_add(1);
+        self.ready.remove(&message.id);
+        self.pending.insert(message.id, Pending { attempts, ..message });
+        attempts
+    }
+
+    /// Takes a held message back, to be ready at once or at the uptime `due`.
+    pub fn take_back(&mut self, id: Id, due: Option<Duration>) {
+        if self.contains(id) {
+            match due {
+                Some(due) => self.retrying.insert((due, id)),
+                None => self.ready.insert(id),
+            };
+        }
+    }
+
+    /// Undoes [`hold`](Self::hold), for a message that never reached its getter.
+    pub fn unhold(&mut self, id: Id) {
+        self.pending.entry(id).and_modify(|message| message.attempts -= 1);
+        self.take_back(id, None);
+    }
+
+    pub fn ready_retries(&mut self, now: Duration) {
+        while self.next_retry().is_some_and(|due| due <= now) {
+            self.ready.extend(self.retrying.pop_first().map(|(_, id)| id));
+        }
+    }
+
+    /// Removes a message that is held or ready. `false` if it had left already.
+    pub fn remove(&mut self, id: Id) -> bool {
+        self.ready.remove(&id);
+        self.pending.remove(&id).is_some()
+    }
+
+    /// The ready messages from `first` on that share its frame.
+    pub fn ready_in_frame(&self, first: Pending) -> Vec<Id> {
+        let shares_frame = |id: &&Id| {
+            id.segment() == first.id.segment()
+                && self.pending.get(id).is_some_and(|message| message.offset == first.offset)
+        };
+        self.ready.range(first.id..).take_while(shares_frame).copied().collect()
+    }
+
+    pub fn remove_segment(&mut self, segment: SegmentNumber) {
+        if self.pending.range(segment.id(0)..segment.next().id(0)).next().is_some() {
+            self.pending.retain(|id, _| id.segment() != segment);
+            self.ready.retain(|id| id.segment() != segment);
+            self.retrying.retain(|(_, id)| id.segment() != segment);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Counts the messages that leave other than by an ack, and paces the log lines about them.
+
+use std::fmt;
+use std::time::Duration;
+
+/// A queue that drops all the time says so this often.
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Losses {
+    pub dropped: u64,
+    pub expired: u64,
+    pub damaged: u64,
+    pub cleared: u64,
+}
+
+/// What retention has removed since the last log line. Damage and `clear` have lines of their own.
+pub(crate) struct Removals {
+    dropped: u64,
+    expired: u64,
+}
+
+impl fmt::Display for Removals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = [
+            (self.dropped, "dropped to stay within max_disk_bytes"),
+            (self.expired, "expired, being older than max_age"),
+        ];
+        let mut separator = "";
+        for (count, why) in counts.into_iter().filter(|&(count, _)| count > 0) {
+            write!(f, "{separator}{count} unacked messages {why}")?;
+            separator = "; ";
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LossLog {
+    logged: Losses,
+    /// The uptime before which only a last line is due.
+    quiet_until: Duration,
+}
+
+impl LossLog {
+    /// What to log now, if anything. `is_last` means that there may be no later chance.
+    pub fn take(
+        &mut self,
+        losses: Losses,
+        is_last: bool,
+        now: impl FnOnce() -> Duration,
+    ) -> Option<Removals> {
+        let dropped = losses.dropped - self.logged.dropped;
+        let expired = losses.expired - self.logged.expired;
+        if dropped == 0 && expired == 0 {
+            return None;
+        }
+        let now = now();
+        (is_last || now >= self.quiet_until).then(|| {
+            *self = Self { logged: losses, quiet_until: now + LOG_EVERY };
+            Removals { dropped, expired }
+        })
+    }
+}
