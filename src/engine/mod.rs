@@ -60,6 +60,10 @@ impl Engine {
         &self.directory
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn uid(&self) -> u128 {
         self.uid
     }

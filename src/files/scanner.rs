@@ -106,7 +106,7 @@ pub(crate) fn torn_tail(file: &File, tail: Range<u64>) -> Result<Range<u64>> {
     while end > tail.start {
         let start = end.saturating_sub(WINDOW_BYTES).max(tail.start);
         if let Some(last) = file.read(start..end)?.iter().rposition(|&byte| byte != 0) {
-            let has_zeros_ahead = tail.end % ZEROS_UNIT_BYTES == 0;
+            let has_zeros_ahead = tail.end.is_multiple_of(ZEROS_UNIT_BYTES);
             return Ok(if has_zeros_ahead { tail.start..start + last as u64 + 1 } else { tail });
         }
         end = start;

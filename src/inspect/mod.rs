@@ -156,6 +156,11 @@ impl Snapshot {
         Ok((snapshot, generation))
     }
 
+    /// The unacked messages that went with missing segments. The depth leaves them out.
+    pub(crate) fn missing(&self) -> u64 {
+        self.survey.missing.messages
+    }
+
     /// The pending messages in one segment.
     fn pending_in(&self, segment: SegmentNumber) -> &[Pending] {
         let all = &self.survey.pending;

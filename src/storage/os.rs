@@ -55,6 +55,10 @@ impl Storage for Os {
     }
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
+        // Windows cannot lock a directory, so nobody else holds that lock either.
+        if cfg!(windows) && path.is_dir() {
+            return Ok(Some(Box::new(())));
+        }
         // NFS grants an exclusive lock only on a file that is open for writing.
         let owner = mode == LockMode::Owner;
         loop {
