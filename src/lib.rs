@@ -11,6 +11,9 @@
 #[cfg(feature = "async")]
 mod future;
 pub mod inspect;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
 
 // The handle, and what it hands out.
 mod batch;

@@ -1,0 +1,66 @@
+//! What can go wrong at an I/O call.
+
+use std::io;
+
+use arbitrary::Arbitrary;
+
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// The process dies, and the operating system keeps what it was given.
+    Kill,
+    /// Of what was not synced, any part may be lost.
+    PowerCut,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A read or write moves fewer bytes than it was asked to.
+    Short,
+    /// EINTR.
+    Interrupted,
+    /// ENOSPC, even for bytes that are overwritten.
+    NoSpace,
+    /// EIO. A sync that fails drops its pages.
+    Io,
+    /// EMFILE.
+    NoDescriptors,
+    /// Neither this call nor any later one happens.
+    Crash(Crash),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Call {
+    Open,
+    Create,
+    Read,
+    Write,
+    Sync,
+    Other,
+}
+
+impl Fault {
+    pub const ERRORS: [Self; 5] =
+        [Self::Short, Self::Interrupted, Self::NoSpace, Self::Io, Self::NoDescriptors];
+
+    pub(super) fn can_strike(self, call: Call) -> bool {
+        match self {
+            Self::Short => matches!(call, Call::Read | Call::Write),
+            Self::NoSpace => matches!(call, Call::Create | Call::Write | Call::Sync),
+            Self::NoDescriptors => matches!(call, Call::Open | Call::Create),
+            Self::Interrupted | Self::Io | Self::Crash(_) => true,
+        }
+    }
+
+    /// Whether the engine may pass it on to its caller.
+    pub(super) fn is_error(self) -> bool {
+        !matches!(self, Self::Short | Self::Interrupted)
+    }
+
+    pub(super) fn error(self) -> io::Error {
+        match self {
+            Self::Interrupted => io::ErrorKind::Interrupted.into(),
+            Self::NoSpace => io::ErrorKind::StorageFull.into(),
+            _ => io::Error::other(format!("simulated {self:?}")),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The crash harness: the real engine on a simulated disk, held against a model.
+//!
+//! It serves this crate's tests and fuzzers, and is outside the compatibility promise. Unlike the
+//! library, it panics: that is how it reports a broken promise.
+
+#![allow(missing_docs, missing_debug_implementations)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod disk;
+mod fault;
+mod forgery;
+mod marks;
+mod medium;
+mod model;
+mod run;
+mod scenario;
+mod storage;
+
+pub use self::disk::Disk;
+pub use self::fault::{Crash, Fault};
+pub use self::forgery::{Forgery, Mutation, Number};
+pub use self::run::Trace;
+pub use self::scenario::{Damage, Scenario, Setup, Step};

@@ -1,0 +1,88 @@
+//! Strikes every I/O call of a set of workloads, and every call of the recovery that follows.
+
+use diskq::sim::Crash::{Kill, PowerCut};
+use diskq::sim::Step::*;
+use diskq::sim::{Damage, Fault, Scenario, Setup, Step};
+
+use crate::explained;
+
+/// Three of these fill a segment of 1 KiB.
+const PUT: Step = Put { size: 64 };
+const BATCH: Step = PutBatch { messages: 3, size: 50 };
+const MARKED: Step = PutFrom { source: 0, is_replay: false, messages: 2, size: 40 };
+const TICK: Step = Wait(10);
+
+const CRASHES: [Fault; 2] = [Fault::Crash(Kill), Fault::Crash(PowerCut)];
+
+fn sweep(setup: Setup, steps: &[Step]) {
+    let mut runs = 0;
+    for is_synced in [false, true] {
+        let setup = Setup { is_synced, ..setup };
+        let mut run = |faults: &[(u64, Fault)]| {
+            runs += 1;
+            let scenario = Scenario { seed: runs as u16, setup, steps: steps.to_vec() };
+            explained((&scenario, faults), || scenario.run_with(faults))
+        };
+        for call in 0..run(&[]).calls {
+            Fault::ERRORS.into_iter().for_each(|fault| drop(run(&[(call, fault)])));
+            for first in CRASHES.map(|crash| (call, crash)) {
+                let opens = run(&[first]).opens;
+                for call in opens.into_iter().find(|open| open.start > call).unwrap_or_default() {
+                    CRASHES.into_iter().for_each(|crash| drop(run(&[first, (call, crash)])));
+                }
+            }
+        }
+    }
+    println!("{runs} runs");
+}
+
+#[test]
+fn a_new_queue_and_one_just_closed() {
+    sweep(Setup::default(), &[PUT, Reopen(None), PUT, BATCH, Reopen(None), Consume(1)]);
+}
+
+#[test]
+fn rolls_and_removals() {
+    let steps = [PUT, PUT, PUT, PUT, Consume(3), TICK, BATCH, PUT, Consume(9), Sync, PUT];
+    sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn acks_out_of_order_and_retries() {
+    let held = GetBatch { messages: 4, size: 255 };
+    let retry = RetryAfter { held: 0, tenths: 5 };
+    let steps = [BATCH, PUT, PUT, held, Ack(3), Ack(1), retry, Sync, Nack(0), Get, TICK, Get, Sync];
+    sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn source_marks() {
+    let replay = PutFrom { source: 0, is_replay: true, messages: 1, size: 0 };
+    let steps = [MARKED, MARKED, replay, TICK, MARKED, MARKED, MARKED, ForgetSource(0), MARKED];
+    sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn a_cap_that_drops_and_an_age_limit() {
+    let setup = Setup { cap: Some(0), drops: true, max_age: Some(15), ..Setup::default() };
+    let large = Put { size: 220 };
+    sweep(setup, &[large, large, Get, large, TICK, PUT, TICK, Get, Sync]);
+}
+
+#[test]
+fn a_full_disk() {
+    let full = FillDisk { size: Some(20) };
+    sweep(Setup::default(), &[PUT, PUT, PUT, PUT, full, PUT, Consume(3), PUT, Crash(Kill), Get]);
+}
+
+#[test]
+fn damage_and_lost_metadata() {
+    let (frame, metadata) = (Damage::Frame { message: 1, bit: 40 }, Damage::Metadata(None));
+    let steps = [PUT, PUT, PUT, Sync, Step::Damage(frame), Consume(2), Step::Damage(metadata), PUT];
+    sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn clear_and_delete() {
+    sweep(Setup::default(), &[BATCH, PUT, PUT, Get, Clear, PUT, Delete, PUT]);
+}
