@@ -1,0 +1,79 @@
+//! What the benchmark asks of Linux.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise, syncfs};
+
+/// Lends out a fresh directory, and leaves nothing of it for the next run to pay for.
+pub fn with_scratch<T>(parent: &Path, run: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let scratch = tempfile::Builder::new().prefix("diskq-bench-").tempdir_in(parent)?;
+    let result = run(scratch.path())?;
+    scratch.close()?;
+    settle(parent)?;
+    Ok(result)
+}
+
+/// Writes out the dirty pages and the journal of the file system that holds `dir`.
+pub fn settle(dir: &Path) -> Result<()> {
+    let sync = || anyhow::Ok(syncfs(File::open(dir)?)?);
+    sync().with_context(|| format!("cannot sync {}", dir.display()))
+}
+
+/// Drops the files of `dir` from the page cache. It needs no privilege.
+pub fn evict(dir: &Path) -> Result<()> {
+    // Dirty pages would stay.
+    settle(dir)?;
+    for entry in fs::read_dir(dir)? {
+        fadvise(File::open(entry?.path())?, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
+}
+
+pub fn resident_bytes() -> Result<f64> {
+    Ok(number("/proc/self/status", "VmRSS")? * 1024.0)
+}
+
+pub fn peak_resident_bytes() -> Result<f64> {
+    Ok(number("/proc/self/status", "VmHWM")? * 1024.0)
+}
+
+/// What this process's read calls have returned, from the cache or from the disk.
+pub fn read_bytes() -> Result<f64> {
+    number("/proc/self/io", "rchar")
+}
+
+pub fn describe(dir: &Path) -> Result<String> {
+    // Not every architecture names its model there.
+    let cpu = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
+    let cores = std::thread::available_parallelism()?;
+    let memory = number("/proc/meminfo", "MemTotal")? / f64::from(1 << 20);
+    let kernel = read("/proc/sys/kernel/osrelease")?;
+    let (kernel, disk) = (kernel.trim(), file_system(&dir.canonicalize()?)?);
+    Ok(format!("{cpu}, {cores} cores, {memory:.0} GiB of memory, Linux {kernel}, {disk}"))
+}
+
+fn file_system(dir: &Path) -> Result<String> {
+    let mounts = read("/proc/self/mounts")?;
+    let above = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+        [device, point, kind, ..] if dir.starts_with(point) => Some((point.len(), kind, device)),
+        _ => None,
+    });
+    let (_, kind, device) = above.max_by_key(|mount| mount.0).context("no mount holds the data")?;
+    Ok(format!("{kind} on {device}"))
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {path}"))
+}
+
+fn field(path: &str, name: &str) -> Result<String> {
+    let text = read(path)?;
+    let found = text.lines().filter_map(|line| line.split_once(':')).find(|f| f.0.trim() == name);
+    Ok(found.with_context(|| format!("{path} has no {name}"))?.1.trim().into())
+}
+
+fn number(path: &str, name: &str) -> Result<f64> {
+    Ok(field(path, name)?.trim_end_matches(" kB").parse()?)
+}

@@ -1,0 +1,164 @@
+//! Measures diskq beside its peers and the bare system calls. It runs on Linux.
+//!
+//! `rows.rs` says what is measured, `work.rs` how, and `contestants.rs` how each one is set up.
+
+mod chart;
+mod contestants;
+mod footprint;
+mod machine;
+mod messages;
+mod report;
+mod rows;
+mod work;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::contestants::{Contestant, Setup};
+use crate::report::Results;
+use crate::rows::{ROWS, Row};
+use crate::work::Limit;
+
+const ROUNDS: usize = 5;
+/// Without `--rounds`, no round starts that would end after this.
+const BUDGET: Duration = Duration::from_secs(220);
+/// A getter whose last message was lost would wait for ever.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Enough to take yaque past its first file, of 4 MiB.
+const QUICK_LIMIT: Limit = Limit { time: Duration::from_millis(80), bytes: 6 << 20 };
+
+/// Measures diskq beside its peers and the bare system calls, and prints Markdown.
+///
+/// It fails if a message does not come back as it was put. A missed target is only reported.
+#[derive(Parser)]
+#[command(after_help = format!("Rows: {}", names().join(", ")))]
+struct Args {
+    /// Runs only the rows whose names start like this. `growth` runs only when it is named: it
+    /// takes minutes, and 12 GiB of disk.
+    rows: Vec<String>,
+    /// How often to run each row [default: 5, or as many as fit in four minutes; 1 for growth]
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
+    /// Leaves the other contestants out, for a profiler.
+    #[arg(long)]
+    only_diskq: bool,
+    /// Runs everything once at a tiny size, to show that it works. The figures mean nothing.
+    #[arg(long, conflicts_with = "chart")]
+    quick: bool,
+    /// Where the data goes. It should be on a real disk.
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target/data"))]
+    dir: PathBuf,
+    /// Draws the rows that have a target to this SVG file.
+    #[arg(long)]
+    chart: Option<PathBuf>,
+
+    #[arg(long, hide = true, requires = "bytes")]
+    step: Option<footprint::Step>,
+    #[arg(long, hide = true)]
+    bytes: Option<u64>,
+}
+
+impl Args {
+    fn wants(&self, name: &str) -> bool {
+        match self.rows.is_empty() {
+            true => name != "growth" || self.quick,
+            false => self.rows.iter().any(|start| name.starts_with(start)),
+        }
+    }
+
+    fn rounds_or(&self, default: usize) -> usize {
+        self.rounds.map_or(if self.quick { 1 } else { default }, NonZeroUsize::get)
+    }
+}
+
+fn names() -> Vec<&'static str> {
+    ROWS.iter().map(|row| row.name).chain(["memory", "growth"]).collect()
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some((step, bytes)) = args.step.zip(args.bytes) {
+        return footprint::run_step(step, args.dir, bytes);
+    }
+    for start in &args.rows {
+        let is_known = names().iter().any(|name| name.starts_with(start));
+        ensure!(is_known, "no row starts with {start:?}; there are {}", names().join(", "));
+    }
+    let dir = &args.dir;
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    machine::settle(dir)?;
+    println!("Hardware: {}.", machine::describe(dir)?);
+    if args.quick || cfg!(debug_assertions) {
+        println!("\nThis is a quick run or a debug build: its figures and verdicts mean nothing.");
+    }
+
+    let results = compare(&args)?;
+    let mut targets = report::rates(&results);
+    targets.extend(results.iter().filter(|results| !results.is_rate()).map(report::latencies));
+    if args.wants("memory") {
+        targets.push(footprint::memory(dir, if args.quick { 40 << 20 } else { 256 << 20 })?);
+    }
+    if args.wants("growth") {
+        let sizes = if args.quick { [1 << 20, 10 << 20] } else { [1 << 30, 10 << 30] };
+        targets.extend(footprint::growth(dir, sizes, args.rounds_or(1))?);
+    }
+    report::targets(&targets);
+    if let Some(path) = &args.chart {
+        let written = fs::write(path, chart::draw(&results));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Runs each chosen row once a round, so that a noisy minute cannot spoil all samples of one row.
+fn compare(args: &Args) -> Result<Vec<Results>> {
+    let mut all = Vec::new();
+    for row in ROWS.iter().filter(|row| args.wants(row.name)) {
+        let chosen = row.contestants.iter().filter(|one| one.is_diskq() || !args.only_diskq);
+        all.push(Results { row, samples: chosen.map(|&one| (one, Vec::new())).collect() });
+    }
+    if all.is_empty() {
+        return Ok(all);
+    }
+
+    let (start, mut rounds) = (Instant::now(), 0);
+    while rounds < args.rounds_or(ROUNDS) {
+        for Results { row, samples } in &mut all {
+            let count = samples.len();
+            // Each takes its turn at going first.
+            for turn in rounds..rounds + count {
+                let (contestant, figures) = &mut samples[turn % count];
+                let sample = sample(args, row, *contestant);
+                figures
+                    .push(sample.with_context(|| format!("{}: {}", row.name, contestant.name()))?);
+            }
+        }
+        rounds += 1;
+        let spent = start.elapsed();
+        eprintln!("round {rounds} ended at {spent:.0?}");
+        if args.rounds.is_none() && spent + spent / rounds as u32 > BUDGET {
+            break;
+        }
+    }
+    println!(
+        "\nRounds: {rounds}. A figure is their median, with their range in brackets. The spread"
+    );
+    println!("is that range over the median. Ratios are taken within each round.");
+    Ok(all)
+}
+
+fn sample(args: &Args, row: &'static Row, contestant: Contestant) -> Result<Vec<f64>> {
+    let limit = if args.quick { QUICK_LIMIT } else { row.limit };
+    machine::with_scratch(&args.dir, |dir| {
+        let setup = Setup { dir: dir.into(), size: row.size, durability: row.durability };
+        let (done, result) = mpsc::channel();
+        thread::spawn(move || done.send(row.work.run(contestant, &setup, limit)));
+        result.recv_timeout(PATIENCE).context("the run did not end")?
+    })
+}

@@ -1,0 +1,140 @@
+//! What is measured, among whom, and against which target.
+
+use std::time::Duration;
+
+use diskq::Durability;
+
+use crate::contestants::Contestant::{self, *};
+use crate::work::{Limit, Work};
+
+pub struct Row {
+    /// What the command line calls it.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub work: Work,
+    pub size: usize,
+    pub durability: Durability,
+    pub limit: Limit,
+    /// The first is the one that the others are compared with.
+    pub contestants: &'static [Contestant],
+    /// diskq should reach this many times the rate of that contestant.
+    pub targets: &'static [(f64, Contestant)],
+}
+
+const fn limit(millis: u64, mebibytes: u64) -> Limit {
+    Limit { time: Duration::from_millis(millis), bytes: mebibytes << 20 }
+}
+
+/// Long enough to meet an interval sync or several rolls.
+const LONG: Limit = limit(1100, 512);
+/// For the rows that have no target.
+const SHORT: Limit = limit(200, 256);
+
+const PUT: Row = Row {
+    name: "put-256",
+    title: "put, Flushed, 256 B",
+    work: Work::Put { threads: 1, batch: 1 },
+    size: 256,
+    durability: Durability::Flushed,
+    limit: SHORT,
+    contestants: &[Diskq, Bare, Yaque, QueueFile],
+    targets: &[],
+};
+
+const GET: Row =
+    Row { work: Work::Get, contestants: &[Diskq, Bare, Yaque, YaqueTimed, QueueFile], ..PUT };
+
+const fn synced(threads: usize) -> Row {
+    Row {
+        work: Work::Put { threads, batch: 1 },
+        durability: Durability::Synced,
+        limit: limit(500, 256),
+        // A mutex lets queue-file's threads sync only in turn, so more would show nothing new.
+        contestants: match threads {
+            1 => &[Diskq, Okaywal, Bare, QueueFile],
+            _ => &[Diskq, Okaywal, Bare],
+        },
+        ..PUT
+    }
+}
+
+pub const ROWS: &[Row] = &[
+    Row { limit: LONG, targets: &[(0.8, Bare), (0.85, Yaque)], ..PUT },
+    Row {
+        name: "batch",
+        title: "put_batch of 100, 256 B",
+        work: Work::Put { threads: 1, batch: 100 },
+        limit: LONG,
+        targets: &[(1.2, Yaque)],
+        ..PUT
+    },
+    Row {
+        name: "get-256",
+        title: "get and ack from a backlog, 256 B",
+        limit: limit(800, 256),
+        targets: &[(5.0, Yaque)],
+        ..GET
+    },
+    Row {
+        name: "synced-01",
+        title: "put, Synced, 1 thread",
+        targets: &[(0.95, Okaywal)],
+        ..synced(1)
+    },
+    Row {
+        name: "synced-16",
+        title: "put, Synced, 16 threads",
+        targets: &[(1.2, Okaywal)],
+        ..synced(16)
+    },
+    Row {
+        name: "synced-64",
+        title: "put, Synced, 64 threads",
+        targets: &[(1.5, Okaywal)],
+        ..synced(64)
+    },
+    Row {
+        name: "both",
+        title: "one putter and one getter at once",
+        work: Work::Both,
+        limit: LONG,
+        contestants: &[Diskq, DiskqAlone, YaqueTimed],
+        targets: &[(0.7, DiskqAlone)],
+        ..PUT
+    },
+    Row {
+        name: "bulk",
+        title: "2 GiB in 64 KiB messages, with the final sync",
+        work: Work::PutThenSync,
+        size: 64 << 10,
+        limit: limit(20_000, 2048),
+        contestants: &[Diskq, Bare],
+        targets: &[(0.8, Bare)],
+        ..PUT
+    },
+    Row { name: "put-16b", title: "put, Flushed, 16 B", size: 16, ..PUT },
+    Row { name: "put-4k", title: "put, Flushed, 4 KiB", size: 4 << 10, ..PUT },
+    Row { name: "get-16b", title: "get and ack, 16 B", size: 16, ..GET },
+    Row { name: "get-4k", title: "get and ack, 4 KiB", size: 4 << 10, ..GET },
+    Row {
+        name: "put-async",
+        title: "ways to put, 256 B",
+        contestants: &[Diskq, DiskqAsync],
+        ..PUT
+    },
+    Row {
+        name: "get-ways",
+        title: "ways to get and ack, 256 B",
+        contestants: &[Diskq, DiskqAsync, DiskqChannel],
+        ..GET
+    },
+    Row {
+        name: "latency",
+        title: "put latency at 100 k puts/s, 256 B",
+        work: Work::Paced { gap: Duration::from_micros(10) },
+        // Past the first roll, at 64 MiB, and two interval syncs.
+        limit: limit(2700, 512),
+        contestants: &[Diskq, Bare],
+        ..PUT
+    },
+];
