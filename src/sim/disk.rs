@@ -169,6 +169,11 @@ impl Disk {
         self.machine().medium.link_durably(name, None);
     }
 
+    /// How many threads have read or synced.
+    pub fn waiters(&self) -> usize {
+        self.machine().waiters.len()
+    }
+
     /// Whether this thread has read or synced since it last asked.
     pub fn has_waited(&self) -> bool {
         self.machine().waiters.remove(&std::thread::current().id())

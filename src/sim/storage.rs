@@ -56,7 +56,8 @@ impl Disk {
     fn take_time(&self, call: Call) {
         if let Some(sync_time) = self.sync_time {
             self.machine().waiters.insert(thread::current().id());
-            thread::sleep(if call == Call::Sync { sync_time } else { Duration::ZERO });
+            let read_time = sync_time.min(Duration::from_millis(5));
+            thread::sleep(if call == Call::Sync { sync_time } else { read_time });
         }
     }
 }

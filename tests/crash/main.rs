@@ -2,8 +2,18 @@
 
 #![cfg(feature = "sim")]
 
+mod errors;
 mod properties;
 mod sweep;
+#[cfg(feature = "async")]
+mod tasks;
+mod threads;
+
+/// Gets and acks whatever is ready.
+fn drain(queue: &diskq::Queue) -> Vec<Vec<u8>> {
+    let deliveries = std::iter::from_fn(|| queue.try_get().unwrap());
+    deliveries.map(|delivery| delivery.ack_into_vec().unwrap()).collect()
+}
 
 /// Runs `run`, and says which input it failed on.
 fn explained<T>(input: impl std::fmt::Debug, run: impl FnOnce() -> T) -> T {

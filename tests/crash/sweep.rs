@@ -78,11 +78,19 @@ fn a_full_disk() {
 #[test]
 fn damage_and_lost_metadata() {
     let (frame, metadata) = (Damage::Frame { message: 1, bit: 40 }, Damage::Metadata(None));
-    let steps = [PUT, PUT, PUT, Sync, Step::Damage(frame), Consume(2), Step::Damage(metadata), PUT];
+    let steps = [PUT, PUT, PUT, Sync, Damage(frame), Consume(2), Damage(metadata), PUT];
     sweep(Setup::default(), &steps);
 }
 
 #[test]
 fn clear_and_delete() {
     sweep(Setup::default(), &[BATCH, PUT, PUT, Get, Clear, PUT, Delete, PUT]);
+}
+
+#[test]
+fn lost_metadata_behind_a_drained_segment() {
+    let (held, metadata) = (GetBatch { messages: 1, size: 255 }, Damage::Metadata(Some(0)));
+    let steps =
+        [PUT, Crash(Kill), PUT, held, Ack(1), Sync, Crash(Kill), Sync, Damage(metadata), PUT];
+    sweep(Setup::default(), &steps);
 }

@@ -1,0 +1,171 @@
+//! What each kind of failed call must lead to, where the model allows more than one outcome.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use diskq::sim::{Crash, Disk, Fault};
+use diskq::{BatchLimits, Durability, Error, Options, Queue};
+
+use crate::drain;
+
+fn small_segments() -> Options {
+    Options::new().segment_bytes(1024)
+}
+
+fn put_hundreds(queue: &Queue, count: u8) -> Vec<Vec<u8>> {
+    let payloads = Vec::from_iter((0..count).map(|nth| vec![nth; 100]));
+    payloads.iter().for_each(|payload| _ = queue.put(payload).unwrap());
+    payloads
+}
+
+fn assert_works_on(queue: &Queue) {
+    assert_eq!(put_hundreds(queue, 10), drain(queue));
+}
+
+#[test]
+fn a_failed_open_or_read_is_an_error_and_then_every_message_comes() {
+    for (fault, after, verb) in [(Fault::NoDescriptors, 0, "open"), (Fault::Io, 1, "read")] {
+        let disk = Disk::new(1);
+        let queue = disk.open(&small_segments()).unwrap();
+        let payloads = put_hundreds(&queue, 20);
+        (0..7).for_each(|_| queue.get().unwrap().ack().unwrap());
+
+        disk.inject(after, fault);
+        let error = queue.get().unwrap_err().to_string();
+        assert!(error.starts_with(&format!("cannot {verb} ")), "{error}");
+        assert!(error.ends_with(&format!("q.diskq.000001.dat: simulated {fault:?}")), "{error}");
+        assert_eq!(drain(&queue), payloads[7..]);
+        assert!(disk.files().keys().all(|name| !name.ends_with(".bad")));
+        assert_works_on(&queue);
+    }
+}
+
+#[test]
+fn a_full_disk_opens_and_drains_and_its_space_comes_back() {
+    for durability in [Durability::Flushed, Durability::Synced] {
+        let (disk, options) = (Disk::new(1), Options::new().segment_bytes(8192));
+        let options = options.durability(durability);
+        disk.set_free_bytes(Some(100_000));
+        let queue = disk.open(&options).unwrap();
+        let payloads = (0..u32::MAX).map(|nth| nth.to_le_bytes().repeat(25));
+        let accepted = Vec::from_iter(payloads.take_while(|payload| queue.put(payload).is_ok()));
+        let error = std::io::Error::from(queue.put([0; 100]).unwrap_err());
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+
+        disk.restart(Some(queue), Crash::Kill);
+        disk.set_free_bytes(Some(0));
+        let queue = disk.open(&options).unwrap();
+        assert!(accepted.len() > 600);
+        assert_eq!(drain(&queue), accepted);
+        disk.wait(&queue, Duration::from_secs(1));
+        assert_eq!((disk.bytes(), queue.stats().checkpoint_errors), (8192 + 96, 0));
+        assert_works_on(&queue);
+    }
+}
+
+#[test]
+fn a_put_on_a_full_disk_takes_back_the_space_of_acked_messages() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&small_segments()).unwrap();
+    assert_eq!(put_hundreds(&queue, 20), drain(&queue));
+    disk.set_free_bytes(Some(0));
+    assert_works_on(&queue);
+}
+
+#[test]
+fn metadata_that_cannot_grow_fails_sync_and_costs_only_duplicates() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
+    let mut held = Vec::from_iter(queue.get_batch(BatchLimits::new(10_000)).unwrap());
+    held.pop().unwrap().ack().unwrap();
+    held.remove(1).ack().unwrap();
+    disk.set_free_bytes(Some(0));
+    assert!(matches!(queue.sync(), Err(Error::Io { .. })));
+    assert_eq!(queue.stats().checkpoint_errors, 1);
+
+    disk.restart(Some(queue), Crash::PowerCut);
+    let all_but_the_early_ack = (0..10_000_u32).filter(|&nth| nth != 1).map(u32::to_le_bytes);
+    let queue = disk.open(&Options::new()).unwrap();
+    assert_eq!(drain(&queue), Vec::from_iter(all_but_the_early_ack));
+    queue.sync().unwrap();
+}
+
+#[test]
+fn metadata_that_has_grown_survives_a_power_cut_at_any_call_and_shrinks_again() {
+    for call in 0.. {
+        let disk = Disk::new(call);
+        let queue = disk.open(&Options::new()).unwrap();
+        queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
+        queue.sync().unwrap();
+        let batch = queue.get_batch(BatchLimits::new(9000)).unwrap();
+        disk.inject(call, Fault::Crash(Crash::PowerCut));
+        let grown = queue.sync().map(|()| disk.files()["q.diskq.meta"].len());
+        batch.ack().unwrap();
+        if queue.sync().is_ok() {
+            assert_eq!((grown.unwrap(), disk.files()["q.diskq.meta"].len()), (3 * 8192, 8192));
+            return;
+        }
+        disk.restart(Some(queue), Crash::PowerCut);
+        let queue = disk.open(&Options::new()).unwrap();
+        assert!(!queue.recovery().metadata_rebuilt && [1000, 10_000].contains(&queue.depth()));
+    }
+}
+
+#[test]
+fn a_failed_sync_ends_the_puts_and_not_the_gets() {
+    let disk = Disk::new(1);
+    let options = Options::new().durability(Durability::Synced);
+    let queue = disk.open(&options).unwrap();
+    let payloads = put_hundreds(&queue, 3);
+    disk.inject(1, Fault::Io);
+    assert!(matches!(queue.put("in doubt"), Err(Error::SyncFailed { operation: "sync", .. })));
+    assert!(matches!(queue.put("refused"), Err(Error::SyncFailed { .. })));
+    assert!(queue.stats().sync_failed);
+
+    assert_eq!(drain(&queue), payloads);
+    assert!(matches!(queue.sync(), Err(Error::SyncFailed { .. })));
+    assert!(matches!(queue.close(), Err(Error::SyncFailed { .. })));
+    let queue = disk.open(&options).unwrap();
+    assert!(queue.recovery().rotated);
+    assert!(drain(&queue).iter().all(|payload| payload == b"in doubt"));
+    assert_works_on(&queue);
+}
+
+#[test]
+fn a_failed_write_that_cannot_be_cut_off_is_a_failed_sync() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    queue.put("first").unwrap();
+    disk.set_free_bytes(Some(0));
+    disk.inject(1, Fault::Io);
+    assert!(matches!(queue.put("second"), Err(Error::SyncFailed { operation: "cut", .. })));
+}
+
+#[test]
+fn a_failure_in_the_background_shows_in_the_stats_and_the_next_checkpoint_mends_it() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    put_hundreds(&queue, 2);
+    disk.wait(&queue, Duration::from_secs(1));
+    queue.get().unwrap().ack().unwrap();
+    disk.inject(0, Fault::Io);
+    disk.wait(&queue, Duration::from_secs(2));
+    assert_eq!((queue.stats().checkpoint_errors, queue.stats().sync_failed), (1, false));
+
+    disk.restart(Some(queue), Crash::PowerCut);
+    assert_eq!(disk.open(&Options::new()).unwrap().depth(), 1);
+}
+
+#[test]
+fn a_seed_replays_a_power_cut_exactly() {
+    let leavings = |seed| {
+        let disk = Disk::new(seed);
+        let queue = disk.open(&Options::new()).unwrap();
+        put_hundreds(&queue, 50);
+        disk.restart(Some(queue), Crash::PowerCut);
+        disk.files()
+    };
+    assert!((0..20).all(|seed| leavings(seed) == leavings(seed)));
+    assert_ne!(leavings(1), leavings(2));
+}
