@@ -114,9 +114,7 @@ async fn the_stream_gets_every_message_once_through_kills_and_broker_restarts() 
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn it_waits_for_the_broker_for_a_stream_and_for_room() {
-    // The client knows at once that the last is too long. Of the one before, only the stream can
-    // tell, and a mark that has moved too early would lose it.
-    let spool = Spool::new([SHORT, SHORT, SHORT, STREAM_LIMIT, SHORT, MAX_PAYLOAD]);
+    let spool = Spool::new([SHORT; 5]);
     let mut broker = Broker::new();
     let mut forwarder = spool.forward_to(broker.address);
 
@@ -166,6 +164,21 @@ async fn a_dead_letter_whose_ack_was_forgotten_is_not_stored_twice() {
         assert_eq!(forwarder.output().matches("is a dead letter").count(), 2);
     }
     assert_all_arrived_once(&spool, &broker, STREAM_LIMIT).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_dead_letter_is_not_taken_for_a_replay_of_a_later_one() {
+    const LOWER_LIMIT: usize = STREAM_LIMIT / 2;
+    // The last is refused for its size at once, and the second only when the limit is lowered.
+    let spool = Spool::new([SHORT, LOWER_LIMIT, STREAM_LIMIT]);
+    let broker = broker_with_stream(1).await;
+    let mut forwarder = spool.forward_to(broker.address);
+    forwarder.wait_for_output("maximum messages exceeded").await;
+    broker.set_stream(1, LOWER_LIMIT).await;
+
+    assert!(forwarder.wait().await.success());
+    assert_all_arrived_once(&spool, &broker, LOWER_LIMIT).await;
 }
 
 #[tokio::test]
