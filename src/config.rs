@@ -24,7 +24,7 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// Wait until acks make room.
+    /// Wait until acks make room. The put that has waited longest gets it first.
     #[default]
     Block,
     /// Wait this long, then fail with [`Error::Full`].

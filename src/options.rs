@@ -91,7 +91,8 @@ impl Options {
     /// A cap that the lengths of the queue's files together never grow past: off, and at least
     /// 16 KiB.
     ///
-    /// A fifth of it, between 8 and 256 KiB, is kept for the metadata.
+    /// The metadata takes 8 KiB of it. Room to record acks is kept free too: 12 bytes for each
+    /// message up to [`max_in_flight`](Self::max_in_flight), and at most a third of the cap.
     pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
         self.config.max_disk_bytes = Some(bytes);
         self

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::frame::{self, Builder, Draft, SourceMark};
 use crate::format::position::{Position, Timestamp};
 use crate::state::admission::{Admission, Preparation, Slot};
-use crate::state::budget::Growth;
+use crate::state::budget::{Growth, Ticket};
 use crate::state::{Goal, State};
 
 /// The ids that a put gave out; `None` for a replay.
@@ -22,6 +22,8 @@ pub(crate) struct Put<'a> {
     draft: Draft,
     /// For room under the cap.
     patience: Countdown,
+    /// While it waits for that room.
+    ticket: Option<Ticket>,
     /// It has run retention because the disk was full. Once is enough.
     has_squeezed: bool,
     /// Set once there is nothing left to write. From then on only a failed sync can fail the put.
@@ -59,6 +61,7 @@ impl<'a> Put<'a> {
             engine,
             draft,
             patience: Countdown::new(patience),
+            ticket: None,
             has_squeezed: false,
             queued: None,
         })
@@ -90,8 +93,11 @@ impl<'a> Put<'a> {
     }
 
     fn admit(&mut self, state: &mut State, time: Timestamp) -> Result<Next> {
-        Ok(match state.admit(&self.draft, time)? {
-            Admission::Write(slot) => Next::Write(slot),
+        Ok(match state.admit(&self.draft, time, self.ticket)? {
+            Admission::Write(slot) => {
+                self.leave_line(state);
+                Next::Write(slot)
+            }
             Admission::Prepare(preparation) => Next::Prepare(preparation),
             // The put that it repeats may still be waiting for its sync.
             Admission::Replay => Next::Finish(Queued { ids: None, owed_sync: state.owed_sync() }),
@@ -99,13 +105,21 @@ impl<'a> Put<'a> {
                 let ids = Some(self.ids_at(state.tail.written().end_position()));
                 Next::Finish(Queued { ids, owed_sync: None })
             }
-            Admission::Full => {
+            Admission::Full(growth) => {
                 let patience = self.patience.remaining(self.engine).ok_or(Error::Full)?;
+                self.ticket.get_or_insert_with(|| state.budget.join_line(growth));
                 let expiry = state.time_to_expiry(time).unwrap_or(FOREVER);
                 let listener = self.engine.monitor.listen_as_putter(state);
                 Next::Wait(Step::Wait(listener, patience.min(expiry)))
             }
         })
+    }
+
+    fn leave_line(&mut self, state: &mut State) {
+        if let Some(ticket) = self.ticket.take() {
+            state.budget.leave_line(ticket);
+            state.announce();
+        }
     }
 
     fn ids_at(&self, position: Position) -> Range<u64> {
@@ -146,6 +160,14 @@ impl Operation for Put<'_> {
         match self.queued.take() {
             None => self.append(chore),
             Some(queued) => chore.and_then(|()| self.await_sync(queued)),
+        }
+    }
+}
+
+impl Drop for Put<'_> {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.engine.update(|state| self.leave_line(state));
         }
     }
 }

@@ -60,13 +60,12 @@ impl Engine {
             if state.is_closed() {
                 return Task::Stop;
             }
-            let task = state.schedule.next_task(self.uptime(), state.should_sync_early());
+            let task = state.schedule.next_task(self.uptime());
             state.sleepers.worker = matches!(task, Task::Sleep(_));
             task
         });
         let result = match task {
             Task::Checkpoint => self.routine_checkpoint(&self.checkpointer.pass()),
-            Task::SyncEarly => self.sync_data(&self.syncer.pass()),
             Task::Sleep(pause) => return Some(pause),
             Task::Stop => {
                 self.shed();

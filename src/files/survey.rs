@@ -174,6 +174,8 @@ struct Walk<'a> {
     /// The segment that comes next in a tail with no gap so far. Marks advance only through
     /// such a tail, so that a replay fills any gap.
     unbroken_into: Option<SegmentNumber>,
+    /// No later than the time of the message at the read position.
+    read_time: Timestamp,
 }
 
 impl<'a> Walk<'a> {
@@ -187,11 +189,12 @@ impl<'a> Walk<'a> {
         let summaries = in_headers.chain(metadata.sealed).map(|s| (s.segment, s)).collect();
         let marks = metadata.marks.iter().map(|mark| (mark.source.clone(), mark.mark)).collect();
         let unbroken_into = Some(metadata.write.segment);
-        Self { directory, access, metadata, heads, summaries, marks, unbroken_into }
+        let read_time = metadata.read_time;
+        Self { directory, access, metadata, heads, summaries, marks, unbroken_into, read_time }
     }
 
     fn visit(&mut self, segment: SegmentNumber, head: &Head, survey: &mut Survey) -> Result<Found> {
-        let Metadata { read, write, read_time, .. } = *self.metadata;
+        let Metadata { read, write, .. } = *self.metadata;
         let known = self.summaries.get(&segment).copied();
         let summary = match known {
             _ if head.file_bytes <= HEADER_BYTES => Summary::empty(segment),
@@ -205,7 +208,7 @@ impl<'a> Walk<'a> {
 
         let (next, next_time) = if segment == read.segment {
             let next = Place { offset: read.place.offset.max(START.offset), ..read.place };
-            (next, read_time.max(summary.first_time))
+            (next, self.read_time.max(summary.first_time))
         } else {
             (START, summary.first_time)
         };
@@ -244,6 +247,10 @@ impl<'a> Walk<'a> {
             while let Some(frame) = scanner.next(&file)? {
                 torn_bytes += frame.header.start.offset - summary.end.offset;
                 is_unbroken &= frame.header.start == summary.end;
+                // A queue that was drained at its last checkpoint may have been idle for long.
+                if summary.end_position().id() == self.metadata.read.id() {
+                    self.read_time = frame.header.time;
+                }
                 summary.extend_to(&frame.header);
                 if is_unbroken && let Some(mark) = frame.mark() {
                     self.advance(mark);

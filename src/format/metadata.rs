@@ -31,30 +31,40 @@ impl Pending {
         Position { segment: self.id.segment(), place }
     }
 
-    /// Stores the differences from `last`: one byte within a batch, and about four otherwise.
+    /// Stores the differences from `last`: one byte within a batch, and about three otherwise.
     fn encode(&self, last: &Self, out: &mut Vec<u8>) {
         let last = last.as_base_for(self.id);
-        let same =
-            (self.offset, self.time, self.attempts) == (last.offset, last.time, last.attempts);
-        write_varint(out, u128::from(self.id.0 - last.id.0) << 1 | u128::from(same));
-        if !same {
+        let has_new_frame = (self.offset, self.time) != (last.offset, last.time);
+        let has_new_attempts = self.attempts != last.attempts;
+        let flags = u128::from(has_new_frame) << 1 | u128::from(has_new_attempts);
+        write_varint(out, u128::from(self.id.0 - last.id.0) << 2 | flags);
+        if has_new_frame {
             write_difference(out, self.offset, last.offset);
             write_difference(out, self.time.millis(), last.time.millis());
+        }
+        if has_new_attempts {
             write_varint(out, self.attempts.into());
         }
     }
 
     fn decode(last: &Self, bytes: &mut &[u8]) -> Result<Self, Rejected> {
         let tagged = read_varint(bytes)?;
-        let id = Id(narrow((tagged >> 1) + u128::from(last.id.0))?);
-        let last = last.as_base_for(id);
-        if tagged & 1 == 1 {
-            return Ok(Self { id, ..last });
+        let id = Id(narrow((tagged >> 2) + u128::from(last.id.0))?);
+        let mut pending = Self { id, ..last.as_base_for(id) };
+        if tagged & 2 != 0 {
+            pending.offset = read_difference(bytes, pending.offset)?;
+            pending.time = Timestamp::from_millis(read_difference(bytes, pending.time.millis())?);
         }
-        let offset = read_difference(bytes, last.offset)?;
-        require(offset <= MAX_OFFSET)?;
-        let time = Timestamp::from_millis(read_difference(bytes, last.time.millis())?);
-        Ok(Self { id, offset, time, attempts: narrow(read_varint(bytes)?)? })
+        if tagged & 1 != 0 {
+            pending.attempts = narrow(read_varint(bytes)?)?;
+        }
+        require(pending.offset <= MAX_OFFSET)?;
+        Ok(pending)
+    }
+
+    /// What the first of a list is stored relative to.
+    fn origin() -> Self {
+        Self { attempts: 1, ..Self::default() }
     }
 
     /// Offsets start again in each segment.
@@ -127,7 +137,7 @@ impl Metadata {
         for _ in 0..body.read_u16::<LE>()? {
             metadata.marks.push(SourceMark::decode(body)?);
         }
-        let mut last = Pending::default();
+        let mut last = Pending::origin();
         while !body.is_empty() {
             last = Pending::decode(&last, body)?;
             metadata.pending.push(last);
@@ -174,7 +184,7 @@ impl Metadata {
 
 /// Encodes until `out` is longer than `limit`, and returns how many messages lie within it.
 fn encode_pending(list: &[Pending], limit: usize, out: &mut Vec<u8>) -> usize {
-    let mut last = &Pending::default();
+    let mut last = &Pending::origin();
     for (nth, pending) in list.iter().enumerate() {
         pending.encode(last, out);
         if out.len() > limit {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::budget::Growth;
+use super::budget::{Growth, Ticket};
 use super::tail::{CleanFlag, Progress};
 use super::{Goal, State};
 use crate::config::Durability;
@@ -32,8 +32,8 @@ pub(crate) enum Admission {
     Empty,
     /// Do this, then ask again.
     Prepare(Preparation),
-    /// There is no room under the cap, and nothing may go.
-    Full,
+    /// There is no room under the cap for this, and nothing may go.
+    Full(Growth),
 }
 
 pub(crate) struct Slot {
@@ -54,9 +54,14 @@ pub(crate) enum Preparation {
 
 impl State {
     /// The caller holds the writer's gate, and keeps it until it has done what the answer says.
-    pub fn admit(&mut self, draft: &Draft, time: Timestamp) -> Result<Admission> {
+    pub fn admit(
+        &mut self,
+        draft: &Draft,
+        time: Timestamp,
+        ticket: Option<Ticket>,
+    ) -> Result<Admission> {
         self.check_puttable()?;
-        let mut growth = Growth::default();
+        let mut growth = Growth { messages: draft.count().into(), ..Growth::default() };
         match draft.mark() {
             Some(SourceMark { source, mark }) => match self.marks.written(source) {
                 Some(last) if *mark <= last => return Ok(Admission::Replay),
@@ -82,11 +87,17 @@ impl State {
             None => HEADER_BYTES - self.budget.header_bytes + draft.len(),
         };
 
-        let preparation = if self.excess(growth) > 0 {
-            if !self.can_free_space(Goal::Room(growth), time) {
-                return Ok(Admission::Full);
+        // An empty queue is never full, even if the first in line is a task that nobody polls.
+        let wanted = match self.backlog.depth() {
+            0 => growth,
+            _ => self.budget.with_first_in_line(growth, ticket),
+        };
+
+        let preparation = if self.excess(wanted) > 0 {
+            if !self.can_free_space(Goal::Room(wanted), time) {
+                return Ok(Admission::Full(growth));
             }
-            Preparation::MakeRoom(growth)
+            Preparation::MakeRoom(wanted)
         } else if self.tail.clean_flag != CleanFlag::Unset {
             self.tail.clean_flag = CleanFlag::Unsetting;
             Preparation::UnsetCleanFlag
@@ -104,9 +115,10 @@ impl State {
     }
 
     fn check_fits_cap(&self, draft: &Draft, growth: Growth) -> Result<()> {
-        let room = self.budget.data_limit(self.metadata_floor() + growth.metadata);
+        let Some(cap) = self.config.max_disk_bytes else { return Ok(()) };
         // The newest segment's header stays until its successor exists.
-        let limit = room.saturating_sub(2 * HEADER_BYTES);
+        let taken = self.metadata_len(growth.messages) + growth.metadata + 2 * HEADER_BYTES;
+        let limit = cap.saturating_sub(taken);
         if draft.len() <= limit {
             return Ok(());
         }
@@ -139,13 +151,36 @@ impl State {
         let wanted = (end + end.min(MAX_ZEROS_AHEAD_BYTES)).next_multiple_of(ZEROS_UNIT_BYTES);
         let allowed = self.config.roll_bytes() / ZEROS_UNIT_BYTES * ZEROS_UNIT_BYTES;
         let zeros_end = wanted.min(allowed).max(end);
-        let growth = Growth { data: zeros_end - file_bytes, metadata: 0 };
+        let growth = Growth { data: zeros_end - file_bytes, ..Growth::default() };
         if self.excess(growth) == 0 { zeros_end } else { end }
     }
 
     /// The length of a metadata file with no pending messages.
     pub fn metadata_floor(&self) -> u64 {
-        metadata_file::len_for(FIXED_BYTES + self.marks.room_bytes())
+        self.metadata_len(0)
+    }
+
+    /// The length to keep free for the metadata file of a queue this deep.
+    fn metadata_len(&self, depth: u64) -> u64 {
+        let pending = self.budget.pending_reserve(depth.min(self.config.max_in_flight as u64));
+        metadata_file::len_for(FIXED_BYTES + self.marks.room_bytes() + pending)
+    }
+
+    /// By how much the files would pass the cap after `growth`, with the metadata at that length.
+    pub(super) fn excess(&self, growth: Growth) -> u64 {
+        if self.config.max_disk_bytes.is_none() {
+            return 0;
+        }
+        let depth = self.backlog.depth() + self.unpublished() + growth.messages;
+        let reserve = self.metadata_len(depth).saturating_sub(self.budget.metadata_bytes);
+        let bytes = growth.data + growth.metadata + reserve;
+        self.budget.overrun(self.backlog.catalog.file_bytes(), bytes)
+    }
+
+    /// The messages that getters cannot see yet.
+    fn unpublished(&self) -> u64 {
+        let unsynced = self.tail.written().messages - self.tail.synced().messages;
+        self.unpublished_since.map_or(0, |_| unsynced.into())
     }
 
     /// Books a frame that has been written to its [`Slot`].
@@ -160,7 +195,7 @@ impl State {
         if self.config.durability == Durability::Flushed {
             self.publish(self.tail.written());
         }
-        self.schedule.change();
+        self.schedule.wrote(draft.len());
     }
 
     /// What must be synced before a put that has just been admitted may return, if anything.

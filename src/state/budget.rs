@@ -1,17 +1,23 @@
 //! The disk cap. Bytes are counted before they are written, so it holds at every instant.
 
-use crate::files::metadata_file;
+use std::collections::BTreeMap;
 
-/// The most that is kept free for the metadata: about what the default `max_in_flight` can need.
-const MAX_METADATA_RESERVE_BYTES: u64 = 256 << 10;
+/// What a metadata slot keeps free for each message that could be handed out. Most take half.
+const PENDING_BYTES: u64 = 6;
 
-/// Bytes that are about to be written.
+/// What is about to be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Growth {
-    /// To segments and `.bad` files.
+    /// Bytes, to segments and `.bad` files.
     pub data: u64,
+    /// Bytes, to the room for source marks.
     pub metadata: u64,
+    pub messages: u64,
 }
+
+/// A put's place in the line for room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
 
 /// The cap, and the bytes under it that the catalog does not count.
 pub(crate) struct Budget {
@@ -20,11 +26,13 @@ pub(crate) struct Budget {
     pub quarantine_bytes: u64,
     /// The header of the segment that is being created. It stays booked if that fails.
     pub header_bytes: u64,
+    /// The puts that wait for room, and how much each needs.
+    line: BTreeMap<Ticket, Growth>,
 }
 
 impl Budget {
     pub fn new(cap: Option<u64>, metadata_bytes: u64, quarantine_bytes: u64) -> Self {
-        Self { cap, metadata_bytes, quarantine_bytes, header_bytes: 0 }
+        Self { cap, metadata_bytes, quarantine_bytes, header_bytes: 0, line: BTreeMap::new() }
     }
 
     pub fn used(&self, segment_bytes: u64) -> u64 {
@@ -39,22 +47,33 @@ impl Budget {
         self.cap.map_or(0, |cap| total.saturating_sub(cap))
     }
 
-    /// Like [`overrun`](Self::overrun), but data may not take the metadata's reserve: a full
-    /// queue must still be able to record its acks.
-    pub fn excess(&self, segment_bytes: u64, growth: Growth) -> u64 {
-        let unused_reserve = self.metadata_reserve().saturating_sub(self.metadata_bytes);
-        self.overrun(segment_bytes, growth.data + growth.metadata.max(unused_reserve))
+    /// How much of a metadata slot to keep free for so many pending messages: a full queue must
+    /// still be able to record its acks. The two slots take at most a third of the cap.
+    pub fn pending_reserve(&self, messages: u64) -> usize {
+        let bytes = messages.saturating_mul(PENDING_BYTES).min(self.cap.unwrap_or(0) / 6);
+        bytes.min(1 << 30) as usize
     }
 
-    /// What an otherwise empty queue has for segments, if its metadata cannot go below
-    /// `metadata_floor`.
-    pub fn data_limit(&self, metadata_floor: u64) -> u64 {
-        self.cap
-            .map_or(u64::MAX, |cap| cap.saturating_sub(self.metadata_reserve().max(metadata_floor)))
+    pub fn join_line(&mut self, growth: Growth) -> Ticket {
+        let ticket = self.line.last_key_value().map_or(Ticket(0), |(last, _)| Ticket(last.0 + 1));
+        self.line.insert(ticket, growth);
+        ticket
     }
 
-    fn metadata_reserve(&self) -> u64 {
-        let smallest_file = metadata_file::len_for(1);
-        self.cap.map_or(0, |cap| (cap / 5).clamp(smallest_file, MAX_METADATA_RESERVE_BYTES))
+    pub fn leave_line(&mut self, ticket: Ticket) {
+        self.line.remove(&ticket);
+    }
+
+    /// Adds to a put's `growth` that of the first in line, unless it is that one. Otherwise small
+    /// puts would take each bit of room that comes back, and a large one would wait for ever.
+    pub fn with_first_in_line(&self, growth: Growth, ticket: Option<Ticket>) -> Growth {
+        match self.line.first_key_value() {
+            Some((&first, other)) if Some(first) != ticket => Growth {
+                data: growth.data + other.data,
+                metadata: growth.metadata + other.metadata,
+                messages: growth.messages + other.messages,
+            },
+            _ => growth,
+        }
     }
 }

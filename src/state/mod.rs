@@ -30,9 +30,6 @@ use crate::message::Message;
 use crate::stats::Stats;
 use crate::storage::File;
 
-/// So much unsynced data starts a sync ahead of the timer.
-const EARLY_SYNC_BYTES: u64 = 8 << 20;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Open,
@@ -158,13 +155,9 @@ impl State {
 
     /// Books `bytes` more for the `.bad` files, if the cap has room.
     pub fn reserve_quarantine(&mut self, bytes: u64) -> bool {
-        let has_room = self.excess(Growth { data: bytes, metadata: 0 }) == 0;
+        let has_room = self.excess(Growth { data: bytes, ..Growth::default() }) == 0;
         self.budget.quarantine_bytes += if has_room { bytes } else { 0 };
         has_room
-    }
-
-    pub fn should_sync_early(&self) -> bool {
-        self.tail.unsynced_bytes() >= EARLY_SYNC_BYTES && !self.tail.has_failed()
     }
 
     pub fn count_checkpoint_error(&mut self) {
@@ -194,8 +187,7 @@ impl State {
             getters: getters
                 && (has_news || self.backlog.has_front() || self.check_gettable().is_err()),
             putters: putters && (has_news || has_room),
-            worker: worker
-                && (self.is_closed() || self.schedule.is_urgent() || self.should_sync_early()),
+            worker: worker && (self.is_closed() || self.schedule.is_urgent()),
         };
         self.sleepers = Sleepers {
             getters: getters && !wake.getters,

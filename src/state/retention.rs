@@ -5,7 +5,7 @@ use crate::format::segment::HEADER_BYTES;
 
 /// A drained active segment up to this long stays in use, so that a trickle of messages does not
 /// make a file each.
-const KEEP_ACTIVE_BYTES: u64 = 128 << 10;
+const KEEP_ACTIVE_BYTES: u64 = 48 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Usage {

@@ -5,11 +5,13 @@ use std::time::Duration;
 /// The worker looks this often whether it is still needed, however long the sync interval is.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 
+/// So many new bytes start a checkpoint ahead of the timer. Then a roll finds little left to sync,
+/// and an open after a crash little to scan.
+const EARLY_CHECKPOINT_BYTES: u64 = 8 << 20;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Task {
     Checkpoint,
-    /// Sync before the interval is over, so that a roll finds little left to sync.
-    SyncEarly,
     Sleep(Duration),
     Stop,
 }
@@ -24,6 +26,8 @@ pub(crate) struct Schedule {
     is_active: bool,
     /// The next checkpoint should not wait for the timer.
     is_urgent: bool,
+    /// Written since the worker last began a checkpoint.
+    new_bytes: u64,
     /// `None` while there is no worker.
     timers: Option<Timers>,
 }
@@ -36,7 +40,15 @@ struct Timers {
 
 impl Schedule {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, changes: 0, recorded: 0, is_active: false, is_urgent: false, timers: None }
+        Self {
+            interval,
+            changes: 0,
+            recorded: 0,
+            is_active: false,
+            is_urgent: false,
+            new_bytes: 0,
+            timers: None,
+        }
     }
 
     /// Notes something that a checkpoint must record.
@@ -53,6 +65,12 @@ impl Schedule {
     pub fn hurry(&mut self) {
         self.change();
         self.is_urgent = true;
+    }
+
+    pub fn wrote(&mut self, bytes: u64) {
+        self.change();
+        self.new_bytes += bytes;
+        self.is_urgent |= self.new_bytes >= EARLY_CHECKPOINT_BYTES;
     }
 
     pub fn is_urgent(&self) -> bool {
@@ -89,17 +107,14 @@ impl Schedule {
         (self.timers, self.is_active) = (None, false);
     }
 
-    pub fn next_task(&mut self, now: Duration, should_sync_early: bool) -> Task {
+    pub fn next_task(&mut self, now: Duration) -> Task {
         let is_dirty = !self.is_recorded(self.changes);
         let Some(timers) = &mut self.timers else { return Task::Stop };
         if std::mem::take(&mut self.is_urgent) || now >= timers.checkpoint {
-            timers.checkpoint = now.saturating_add(self.interval);
+            (timers.checkpoint, self.new_bytes) = (now.saturating_add(self.interval), 0);
             if is_dirty {
                 return Task::Checkpoint;
             }
-        }
-        if should_sync_early {
-            return Task::SyncEarly;
         }
         if now >= timers.idle {
             if !std::mem::take(&mut self.is_active) && !is_dirty {

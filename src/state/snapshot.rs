@@ -52,10 +52,6 @@ impl State {
         }
     }
 
-    pub(super) fn excess(&self, growth: Growth) -> u64 {
-        self.budget.excess(self.backlog.catalog.file_bytes(), growth)
-    }
-
     /// Whether a checkpoint for `goal` would give any space back.
     pub fn can_free_space(&self, goal: Goal, now: Timestamp) -> bool {
         let can_shrink_metadata =
