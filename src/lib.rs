@@ -10,6 +10,7 @@
 // The edges, which nothing below knows of.
 #[cfg(feature = "async")]
 mod future;
+pub mod go;
 pub mod inspect;
 
 // The handle, and what it hands out.

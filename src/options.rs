@@ -127,7 +127,7 @@ impl Options {
         name: &str,
     ) -> Result<Queue> {
         let directory = Directory::new(storage, dir, name)?;
-        let on_listing = |_names: &[String]| {};
-        Engine::open(directory, self.config, on_listing).map(Queue::new)
+        let on_listing = |names: &[String]| crate::go::warn_of_files(&directory, names);
+        Engine::open(directory.clone(), self.config, on_listing).map(Queue::new)
     }
 }

@@ -1,0 +1,169 @@
+//! Writes a queue's backlog as go-diskqueue's files.
+//!
+//! The staged metadata is created first and gets its real name last. Until then go-diskqueue sees
+//! no messages, an import refuses the files, and the next export knows them for its own.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
+use super::report::Exported;
+use super::{files_of, refusal};
+use crate::error::Result;
+use crate::format::names::FileName;
+use crate::inspect::Snapshot;
+use crate::storage::{Access, Directory, File, LockMode, Os};
+
+/// nsqd's default.
+const FILE_BYTES: u64 = 100 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+/// Without metadata go-diskqueue writes to file 0. So its messages never pass for our leftovers.
+const FIRST_FILE: u64 = 1;
+
+/// Writes the unacked messages of the queue `name` in `dir` as the Go queue `name` in `go_dir`,
+/// which is created if need be. They are on the disk on return, and the source is left as it is.
+///
+/// It fails with [`Locked`](crate::Error::Locked) while the queue has an owner, or nsqd runs in
+/// `go_dir`. If `go_dir` holds a file of that Go queue, the error is [`Io`](crate::Error::Io), of
+/// the kind `AlreadyExists`. An export that was interrupted can be run again.
+///
+/// `progress` is told the messages done and the messages in all, after each one.
+pub fn export(
+    dir: impl AsRef<Path>,
+    name: &str,
+    go_dir: impl AsRef<Path>,
+    progress: impl FnMut(u64, u64),
+) -> Result<Exported> {
+    let source = Directory::new(Arc::new(Os), dir.as_ref(), name)?;
+    let _source_lock = match source.lock(&source.path_of(FileName::Lock), LockMode::Shared) {
+        // A copy may lack the file. An owner always has it.
+        Err(error) if error.is_not_found() => None,
+        lock => Some(lock?),
+    };
+    let snapshot = Snapshot::take(source.clone())?;
+
+    let target = Directory::new(Arc::new(Os), go_dir.as_ref(), name)?;
+    target.create()?;
+    let _target_lock = target.lock(target.path(), LockMode::Exclusive)?;
+    target.sync_parents()?;
+    remove_unfinished(&target)?;
+    let exported = write(&snapshot, &target, progress).inspect_err(|_| {
+        // The disk may be full, and this gives its space back.
+        if let Err(error) = remove_unfinished(&target) {
+            log::warn!("{source}: leaving the files of a failed export: {error}");
+        }
+    })?;
+    if exported.damaged > 0 {
+        log::error!("{source}: damage kept {} messages out of the export", exported.damaged);
+    }
+    Ok(exported)
+}
+
+/// Removes what an unfinished export left. If any other file of the Go queue is there, it fails
+/// and removes nothing.
+fn remove_unfinished(target: &Directory) -> Result<()> {
+    let files = files_of(target, &target.list_all()?);
+    let is_unfinished = files.contains(&GoFile::StagedMetadata);
+    let is_ours = |file: &GoFile| match *file {
+        GoFile::StagedData(_) | GoFile::StagedMetadata => true,
+        GoFile::Data(number) => is_unfinished && number >= FIRST_FILE,
+        GoFile::Bad(_) | GoFile::Metadata => false,
+    };
+    if let Some(&file) = files.iter().find(|file| !is_ours(file)) {
+        let cause = "a go-diskqueue queue of this name is there; move its files away first";
+        return Err(refusal("export over", &target.path_of(file), ErrorKind::AlreadyExists, cause));
+    }
+    for &file in files.iter().filter(|&&file| file != GoFile::StagedMetadata) {
+        target.remove(file)?;
+    }
+    target.sync()?;
+    target.remove(GoFile::StagedMetadata)
+}
+
+fn write(
+    snapshot: &Snapshot,
+    target: &Directory,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Exported> {
+    let staged_metadata = target.open(GoFile::StagedMetadata, Access::CreateNew)?;
+    target.sync()?;
+
+    let mut exported = Exported::default();
+    let mut writer = Writer { target, next_file: FIRST_FILE, file: None, len: 0, buffer: vec![] };
+    for message in snapshot.messages() {
+        let message = message?;
+        writer.append(&message)?;
+        count(&mut exported, message.len());
+        progress(exported.messages, snapshot.depth);
+    }
+    writer.close_file()?;
+    exported.damaged = snapshot.depth.saturating_sub(exported.messages) + snapshot.missing();
+
+    // With the write position in a file of its own, go-diskqueue takes the end of each of ours from
+    // its length, whatever `maxBytesPerFile` it is opened with.
+    let (read, write) = (Position::start_of(FIRST_FILE), Position::start_of(writer.next_file));
+    let metadata = Metadata { depth: exported.messages, read, write };
+    staged_metadata.write(metadata.encode().as_bytes(), 0)?;
+    staged_metadata.sync()?;
+    for number in read.file..write.file {
+        target.rename(GoFile::StagedData(number), GoFile::Data(number))?;
+    }
+    target.sync()?;
+    target.rename(GoFile::StagedMetadata, GoFile::Metadata)?;
+    target.sync()?;
+    Ok(exported)
+}
+
+fn count(exported: &mut Exported, len: usize) {
+    let (shortest, longest) = exported.message_bytes.take().unwrap_or(len..=len).into_inner();
+    exported.message_bytes = Some(shortest.min(len)..=longest.max(len));
+    exported.messages += 1;
+    exported.bytes += len as u64;
+}
+
+/// Fills staged data files, one after another.
+struct Writer<'a> {
+    target: &'a Directory,
+    next_file: u64,
+    file: Option<File>,
+    /// Of the open file, with the buffer.
+    len: u64,
+    buffer: Vec<u8>,
+}
+
+impl Writer<'_> {
+    fn append(&mut self, message: &[u8]) -> Result<()> {
+        let record_bytes = LENGTH_BYTES + message.len() as u64;
+        if self.len + record_bytes > FILE_BYTES {
+            self.close_file()?;
+        }
+        if self.file.is_none() {
+            let name = GoFile::StagedData(self.next_file);
+            self.file = Some(self.target.open(name, Access::CreateNew)?);
+            self.next_file += 1;
+        }
+        // A message has at most 1 GiB.
+        self.buffer.extend((message.len() as i32).to_be_bytes());
+        self.buffer.extend_from_slice(message);
+        self.len += record_bytes;
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if let Some(file) = &self.file {
+            file.write(&self.buffer, self.len - self.buffer.len() as u64)?;
+        }
+        self.buffer.clear();
+        Ok(())
+    }
+
+    fn close_file(&mut self) -> Result<()> {
+        self.flush()?;
+        self.len = 0;
+        self.file.take().map_or(Ok(()), |file| file.sync())
+    }
+}

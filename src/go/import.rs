@@ -1,0 +1,154 @@
+//! Copies a Go queue's backlog into a queue.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::format::GoFile;
+use super::load::Loader;
+use super::plan::{Plan, Step};
+use super::records::Records;
+use super::report::Imported;
+use super::{files_of, refusal};
+use crate::error::Result;
+use crate::queue::Queue;
+use crate::storage::{Directory, Lock, LockMode, Os};
+
+/// A go-diskqueue queue to import from. While it lives, nsqd cannot start in its directory.
+pub struct Source {
+    pub(super) directory: Directory,
+    source_name: String,
+    _lock: Lock,
+}
+
+impl Source {
+    /// Finds the Go queue `name` in `dir`. Nothing is written there, now or later.
+    ///
+    /// It fails with [`Locked`](crate::Error::Locked) while nsqd runs in `dir`. go-diskqueue itself
+    /// takes no lock, so any other program that uses it must be stopped first.
+    ///
+    /// If there is no such queue, the error is [`Io`](crate::Error::Io), of the kind `NotFound`. For
+    /// what an interrupted [`export`](super::export()) left, the kind is `InvalidData`.
+    pub fn open(dir: impl AsRef<Path>, name: &str) -> Result<Self> {
+        let directory = Directory::new(Arc::new(Os), dir.as_ref(), name)?;
+        // Before the lock, which opens whatever is at that path.
+        directory.list_all()?;
+        let _lock = directory.lock(directory.path(), LockMode::Shared)?;
+        let source = Self { directory, source_name: format!("go-diskqueue:{name}"), _lock };
+        source.files()?;
+        Ok(source)
+    }
+
+    /// The name under which a queue keeps its mark of this import: `go-diskqueue:NAME`. After
+    /// [`Queue::forget_source`] of it, an import starts afresh.
+    pub fn source_name(&self) -> &str {
+        &self.source_name
+    }
+
+    /// Puts every unread message into `queue`, in order. They are on the disk on return.
+    ///
+    /// Run again, after an error, a crash or success, it adds only what is not yet imported. If the
+    /// Go queue has changed in any way but by growing, nothing is added, and the error is
+    /// [`Io`](crate::Error::Io), of the kind `InvalidData`; see [`source_name`](Self::source_name).
+    ///
+    /// Damage is no error: it is logged and reported. A message that `queue` refuses is one, and at
+    /// its cap the import does what [`when_full`](crate::Options::when_full) says.
+    ///
+    /// `progress` is told the bytes done and the bytes in all, after each message.
+    pub fn import(&self, queue: &Queue, progress: impl FnMut(u64, u64)) -> Result<Imported> {
+        let files = self.files()?;
+        let plan = Plan::make(&self.directory, &files)?;
+        let bad_files = files.into_iter().filter(|file| matches!(file, GoFile::Bad(_)));
+        let imported = Imported {
+            read_position_ignored: plan.read_position_ignored,
+            bad_files: bad_files.map(|file| self.directory.path_of(file)).collect(),
+            ..self.copy(plan, queue, progress)?
+        };
+        self.log(&imported);
+        Ok(imported)
+    }
+
+    fn copy(
+        &self,
+        plan: Plan,
+        queue: &Queue,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<Imported> {
+        let (mut loader, mut imported) = (Loader::new(self, queue), Imported::default());
+        let (mut done, total) = (0_u64, plan.bytes());
+        for step in plan.steps {
+            let (start, bytes) = match step {
+                Step::Read { start, bytes } => (start, bytes),
+                Step::Report(stretch) => {
+                    imported.passed_over.push(stretch);
+                    continue;
+                }
+            };
+            let mut records = Records::open(&self.directory, start, plan.metadata)?;
+            while let Some(record) = records.next()? {
+                loader.admit(record)?;
+                let message = records.message(record)?;
+                if loader.is_catching_up() {
+                    loader.compare(record, message)?;
+                    imported.already_imported += 1;
+                } else {
+                    loader.put(record, message)?;
+                    imported.messages += 1;
+                    imported.bytes += record.message_bytes();
+                    imported.salvaged += u64::from(record.start >= plan.metadata.write);
+                }
+                progress(done.saturating_add(bytes.min(record.end - start.offset)), total);
+            }
+            imported.passed_over.extend(records.rest()?);
+            done = done.saturating_add(bytes);
+            progress(done, total);
+        }
+        loader.finish()?;
+        Ok(imported)
+    }
+
+    fn files(&self) -> Result<BTreeSet<GoFile>> {
+        let files = files_of(&self.directory, &self.directory.list_all()?);
+        if files.is_empty() {
+            let cause = "there is no such go-diskqueue queue";
+            return Err(refusal("import", &self.path(), ErrorKind::NotFound, cause));
+        }
+        let is_staged = |file: &&_| matches!(file, GoFile::StagedData(_) | GoFile::StagedMetadata);
+        if let Some(&staged) = files.iter().rfind(is_staged) {
+            let cause = "it belongs to an export that did not finish; run that export again";
+            let path = self.directory.path_of(staged);
+            return Err(refusal("import", &path, ErrorKind::InvalidData, cause));
+        }
+        Ok(files)
+    }
+
+    /// Names the Go queue in errors.
+    pub(super) fn path(&self) -> PathBuf {
+        self.directory.path_of(GoFile::Metadata)
+    }
+
+    fn log(&self, imported: &Imported) {
+        if imported.read_position_ignored {
+            log::warn!(
+                "{}: it gives no read position that fits the files; imported all that they hold, \
+                 some of which may have been consumed",
+                self.path().display()
+            );
+        }
+        for stretch in &imported.passed_over {
+            log::warn!("{stretch}");
+        }
+        for path in &imported.bad_files {
+            log::warn!("{}: left out, because go-diskqueue set it aside", path.display());
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (dir, name) = (self.directory.path(), self.directory.queue());
+        f.debug_struct("Source").field("dir", &dir).field("name", &name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,142 @@
+//! Puts a Go queue's messages so that each arrives once, however often the import is run.
+//!
+//! Every batch carries a source mark that counts and checksums all messages so far. A later run
+//! reads that many again, and goes on only if it comes to the same mark.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use super::format::{GoFile, LENGTH_BYTES, Position};
+use super::import::Source;
+use super::records::Record;
+use super::refusal;
+use crate::error::{Error, Result};
+use crate::queue::Queue;
+
+const BATCH_BYTES: u64 = 128 << 10;
+
+/// A mark's low bits. The count lies above them, so that marks rise, and has room for 68 billion.
+const CHECKSUM_BITS: u32 = 28;
+const MAX_MESSAGES: u64 = u64::MAX >> CHECKSUM_BITS;
+
+/// Stands for the messages that have been read so far.
+#[derive(Default)]
+struct Digest {
+    count: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl Digest {
+    /// With the position, a queue of equal messages differs too once it is read further.
+    fn add(&mut self, position: Position, message: &[u8]) {
+        let numbers = [position.file, position.offset, message.len() as u64];
+        self.checksum.update(numbers.map(u64::to_le_bytes).as_flattened());
+        self.checksum.update(message);
+        self.count += 1;
+    }
+
+    fn mark(&self) -> u64 {
+        let checksum = self.checksum.clone().finalize() >> (u32::BITS - CHECKSUM_BITS);
+        self.count << CHECKSUM_BITS | u64::from(checksum)
+    }
+}
+
+pub(super) struct Loader<'a> {
+    source: &'a Source,
+    queue: &'a Queue,
+    /// Where earlier runs stopped, until this one has caught up with them.
+    earlier_mark: Option<u64>,
+    digest: Digest,
+    batch: Vec<u8>,
+    messages: Vec<Range<usize>>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(source: &'a Source, queue: &'a Queue) -> Self {
+        let earlier_mark = queue.source_mark(source.source_name());
+        let (digest, batch, messages) = Default::default();
+        Self { source, queue, earlier_mark, digest, batch, messages }
+    }
+
+    /// Whether the next message is one that an earlier run has queued.
+    pub fn is_catching_up(&self) -> bool {
+        self.earlier_mark.is_some()
+    }
+
+    /// Compares a part of what an earlier run has queued.
+    pub fn compare(&mut self, record: Record, message: &[u8]) -> Result<()> {
+        self.digest.add(record.start, message);
+        match self.earlier_mark.take_if(|mark| *mark >> CHECKSUM_BITS <= self.digest.count) {
+            Some(mark) if mark != self.digest.mark() => Err(self.changed(mark)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a message by its length alone, before any memory is spent on it.
+    pub fn admit(&mut self, record: Record) -> Result<()> {
+        let config = self.queue.engine().config();
+        let (min, max) = (config.min_message_bytes as u64, config.max_message_bytes as u64);
+        let (len, Position { file, offset }) = (record.message_bytes(), record.start);
+        let limit = if len > max {
+            format!("max_message_bytes is {max}")
+        } else if len < min && !self.is_catching_up() {
+            format!("min_message_bytes is {min}")
+        } else if self.digest.count == MAX_MESSAGES {
+            format!("an import counts at most {MAX_MESSAGES} messages")
+        } else {
+            return Ok(());
+        };
+        self.flush()?;
+        let path = self.source.directory.path_of(GoFile::Data(file));
+        let place = format!("offset {offset} of {}", path.display());
+        Err(Error::MessageSize {
+            reason: format!("the message of {len} bytes at {place}: {limit}"),
+        })
+    }
+
+    pub fn put(&mut self, record: Record, message: &[u8]) -> Result<()> {
+        // No more than a segment, so that a batch fits a small cap wherever its messages would.
+        let limit = BATCH_BYTES.min(self.queue.engine().config().roll_bytes());
+        let span = self.batch.len() + message.len();
+        if span as u64 + self.messages.len() as u64 * LENGTH_BYTES > limit {
+            self.flush()?;
+        }
+        self.digest.add(record.start, message);
+        self.messages.push(self.batch.len()..self.batch.len() + message.len());
+        self.batch.extend_from_slice(message);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        match self.earlier_mark {
+            Some(mark) => Err(self.changed(mark)),
+            // With nothing to add, what an earlier run put may still be waiting for its sync.
+            None if self.messages.is_empty() => self.queue.sync(),
+            None => self.flush(),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.messages.is_empty() {
+            return Ok(());
+        }
+        let messages = self.messages.drain(..).map(|range| &self.batch[range]);
+        if self.queue.put_from(self.source.source_name(), self.digest.mark(), messages)?.is_none() {
+            let cause = "another import of this name is filling the same queue";
+            return Err(refusal("import", &self.source.path(), ErrorKind::ResourceBusy, cause));
+        }
+        self.batch.clear();
+        // Of two unsynced batches a power cut could keep the second alone, and it would come twice.
+        self.queue.sync()
+    }
+
+    fn changed(&self, mark: u64) -> Error {
+        let cause = format!(
+            "it no longer begins with the {} messages that were imported under this name; to \
+             import all that it holds now, first make the queue forget the source {:?}",
+            mark >> CHECKSUM_BITS,
+            self.source.source_name(),
+        );
+        refusal("import", &self.source.path(), ErrorKind::InvalidData, &cause)
+    }
+}

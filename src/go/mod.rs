@@ -1,0 +1,72 @@
+//! Moves a backlog in from [go-diskqueue](https://github.com/nsqio/go-diskqueue), and back.
+//!
+//! Both directions copy: they stream, and leave their source as it is.
+//!
+//! ```
+//! # let root = tempfile::tempdir()?;
+//! # let (dir, go_dir) = (root.path().join("spool"), root.path().join("nsqd"));
+//! # let back_dir = root.path().join("back");
+//! # std::fs::create_dir(&go_dir)?;
+//! # std::fs::write(go_dir.join("events.diskqueue.000000.dat"), b"\0\0\0\x05hello")?;
+//! // The source first, so that a mistyped name creates nothing.
+//! let source = diskq::go::Source::open(&go_dir, "events")?;
+//! let queue = diskq::Queue::open(&dir, "events")?;
+//! let imported = source.import(&queue, |_, _| ())?;
+//! assert_eq!((imported.messages, imported.passed_over.len()), (1, 0));
+//! queue.close()?;
+//!
+//! let exported = diskq::go::export(&dir, "events", &back_dir, |_, _| ())?;
+//! assert_eq!((exported.messages, exported.damaged), (1, 0));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod export;
+mod format;
+mod import;
+mod load;
+mod plan;
+mod records;
+mod report;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use self::export::export;
+use self::format::GoFile;
+pub use self::import::Source;
+pub use self::report::{Exported, Imported, PassedOver, Reason};
+use crate::error::{Error, Result};
+use crate::storage::{Directory, Os};
+
+/// The names of the go-diskqueue queues in `dir`, in order.
+pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
+    let names = Directory::new(Arc::new(Os), dir.as_ref(), "any")?.list_all()?;
+    let queues: BTreeSet<_> =
+        names.iter().filter_map(|name| Some(GoFile::parse(name)?.0)).collect();
+    Ok(queues.into_iter().map(str::to_owned).collect())
+}
+
+/// A service that has been ported would otherwise start empty beside its backlog, in silence.
+pub(crate) fn warn_of_files(directory: &Directory, names: &[String]) {
+    let files = files_of(directory, names);
+    if let Some(&file) = files.iter().find(|f| matches!(f, GoFile::Data(_) | GoFile::Metadata)) {
+        log::warn!(
+            "{directory}: ignoring {} and any other go-diskqueue files of this name; import them \
+             with diskq::go or `diskq import-go`, then move them away",
+            directory.path_of(file).display()
+        );
+    }
+}
+
+/// The go-diskqueue files among `names` that belong to the directory's queue, in order.
+fn files_of(directory: &Directory, names: &[String]) -> BTreeSet<GoFile> {
+    let files = names.iter().filter_map(|name| GoFile::parse(name));
+    files.filter_map(|(queue, file)| (queue == directory.queue()).then_some(file)).collect()
+}
+
+/// An error whose cause is the state of the files, not a failed call.
+fn refusal(operation: &'static str, path: &Path, kind: io::ErrorKind, cause: &str) -> Error {
+    Error::io(operation, path, io::Error::new(kind, cause))
+}
