@@ -18,7 +18,7 @@ use crate::storage::{Directory, Lock, LockMode, Os};
 
 /// A go-diskqueue queue to import from. While it lives, nsqd cannot start in its directory.
 pub struct Source {
-    pub(super) directory: Directory,
+    directory: Directory,
     source_name: String,
     _lock: Lock,
 }
@@ -76,7 +76,8 @@ impl Source {
         queue: &Queue,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Imported> {
-        let (mut loader, mut imported) = (Loader::new(self, queue), Imported::default());
+        let mut loader = Loader::new(&self.directory, &self.source_name, queue);
+        let mut imported = Imported::default();
         let (mut done, total) = (0_u64, plan.bytes());
         for step in plan.steps {
             let (start, bytes) = match step {
@@ -125,7 +126,7 @@ impl Source {
     }
 
     /// Names the Go queue in errors.
-    pub(super) fn path(&self) -> PathBuf {
+    fn path(&self) -> PathBuf {
         self.directory.path_of(GoFile::Metadata)
     }
 

@@ -7,11 +7,11 @@ use std::io::ErrorKind;
 use std::ops::Range;
 
 use super::format::{GoFile, LENGTH_BYTES, Position};
-use super::import::Source;
 use super::records::Record;
 use super::refusal;
 use crate::error::{Error, Result};
 use crate::queue::Queue;
+use crate::storage::Directory;
 
 const BATCH_BYTES: u64 = 128 << 10;
 
@@ -42,7 +42,8 @@ impl Digest {
 }
 
 pub(super) struct Loader<'a> {
-    source: &'a Source,
+    source: &'a Directory,
+    source_name: &'a str,
     queue: &'a Queue,
     /// Where earlier runs stopped, until this one has caught up with them.
     earlier_mark: Option<u64>,
@@ -52,10 +53,10 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(source: &'a Source, queue: &'a Queue) -> Self {
-        let earlier_mark = queue.source_mark(source.source_name());
+    pub fn new(source: &'a Directory, source_name: &'a str, queue: &'a Queue) -> Self {
+        let earlier_mark = queue.source_mark(source_name);
         let (digest, batch, messages) = Default::default();
-        Self { source, queue, earlier_mark, digest, batch, messages }
+        Self { source, source_name, queue, earlier_mark, digest, batch, messages }
     }
 
     /// Whether the next message is one that an earlier run has queued.
@@ -87,7 +88,7 @@ impl<'a> Loader<'a> {
             return Ok(());
         };
         self.flush()?;
-        let path = self.source.directory.path_of(GoFile::Data(file));
+        let path = self.source.path_of(GoFile::Data(file));
         let place = format!("offset {offset} of {}", path.display());
         Err(Error::MessageSize {
             reason: format!("the message of {len} bytes at {place}: {limit}"),
@@ -121,13 +122,17 @@ impl<'a> Loader<'a> {
             return Ok(());
         }
         let messages = self.messages.drain(..).map(|range| &self.batch[range]);
-        if self.queue.put_from(self.source.source_name(), self.digest.mark(), messages)?.is_none() {
+        if self.queue.put_from(self.source_name, self.digest.mark(), messages)?.is_none() {
             let cause = "another import of this name is filling the same queue";
-            return Err(refusal("import", &self.source.path(), ErrorKind::ResourceBusy, cause));
+            return Err(self.refusal(ErrorKind::ResourceBusy, cause));
         }
         self.batch.clear();
         // Of two unsynced batches a power cut could keep the second alone, and it would come twice.
         self.queue.sync()
+    }
+
+    fn refusal(&self, kind: ErrorKind, cause: &str) -> Error {
+        refusal("import", &self.source.path_of(GoFile::Metadata), kind, cause)
     }
 
     fn changed(&self, mark: u64) -> Error {
@@ -135,8 +140,8 @@ impl<'a> Loader<'a> {
             "it no longer begins with the {} messages that were imported under this name; to \
              import all that it holds now, first make the queue forget the source {:?}",
             mark >> CHECKSUM_BITS,
-            self.source.source_name(),
+            self.source_name,
         );
-        refusal("import", &self.source.path(), ErrorKind::InvalidData, &cause)
+        self.refusal(ErrorKind::InvalidData, &cause)
     }
 }
