@@ -12,6 +12,9 @@
 mod future;
 pub mod go;
 pub mod inspect;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
 
 // The handle, and what it hands out.
 mod batch;

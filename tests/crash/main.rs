@@ -1,0 +1,22 @@
+//! The engine on the simulated disk. `docs/durability.md` says what each part shows.
+
+#![cfg(feature = "sim")]
+
+mod errors;
+mod properties;
+mod sweep;
+#[cfg(feature = "async")]
+mod tasks;
+mod threads;
+
+/// Gets and acks whatever is ready.
+fn drain(queue: &diskq::Queue) -> Vec<Vec<u8>> {
+    let deliveries = std::iter::from_fn(|| queue.try_get().unwrap());
+    deliveries.map(|delivery| delivery.ack_into_vec().unwrap()).collect()
+}
+
+/// Runs `run`, and says which input it failed on.
+fn explained<T>(input: impl std::fmt::Debug, run: impl FnOnce() -> T) -> T {
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+    result.unwrap_or_else(|_| panic!("failed on {input:?}"))
+}
