@@ -1,0 +1,45 @@
+//! The commands: each has its arguments, its help and its work in one file.
+
+mod clear;
+mod dump;
+mod get;
+mod pipe;
+mod put;
+mod stat;
+mod verify;
+
+use crate::failure::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Put(put::Put),
+    Get(get::Get),
+    Pipe(pipe::Pipe),
+    Stat(stat::Stat),
+    Dump(dump::Dump),
+    Verify(verify::Verify),
+    Clear(clear::Clear),
+}
+
+/// The exit status.
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Success = 0,
+    Damage = 1,
+    /// The cause has been reported.
+    Failed = 2,
+}
+
+impl Command {
+    pub fn run(self) -> Result<Outcome> {
+        match self {
+            Self::Put(command) => command.run(),
+            Self::Get(command) => command.run(),
+            Self::Pipe(command) => command.run(),
+            Self::Stat(command) => command.run(),
+            Self::Dump(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Clear(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Why a command failed, in words for the person who ran it.
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Failure {
+    pub message: String,
+    /// What state things are in, and what to try next: a line each.
+    pub notes: Vec<String>,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), notes: Vec::new() }
+    }
+
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+}
+
+impl From<diskq::Error> for Failure {
+    fn from(error: diskq::Error) -> Self {
+        let failure = Self::new(error.to_string());
+        match error {
+            diskq::Error::Io { source, .. }
+                if source.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
+                failure.note("a queue's files are private: run diskq as the user who owns them")
+            }
+            _ => failure,
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! From standard input to the queue. A line is what lies between delimiters, in any format.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use diskq::{Error, Queue};
+use indicatif::ProgressBar;
+
+use super::worker::{End, Stop};
+use crate::failure::{Failure, Result};
+use crate::options::QueueFlags;
+use crate::streams::{Input, Output};
+use crate::text::framing::Format;
+
+const READ_BYTES: usize = 64 << 10;
+
+// Damage to a frame costs all of its messages, so batches stay modest.
+const MAX_BATCH_MESSAGES: usize = 256;
+const MAX_BATCH_BYTES: u64 = 16 << 10;
+/// What a batch stores beside each message.
+const OVERHEAD_BYTES: usize = 4;
+
+/// How far the intake has come, for a thread that cannot wait to be told.
+#[derive(Default)]
+pub struct Tally {
+    /// Lines of which a byte or more has been read.
+    begun: AtomicU64,
+    queued: AtomicU64,
+}
+
+impl Tally {
+    pub fn queued(&self) -> u64 {
+        self.queued.load(SeqCst)
+    }
+
+    pub fn holds_lines(&self) -> bool {
+        self.begun.load(SeqCst) > self.queued()
+    }
+
+    /// The failure of stopping while lines are held.
+    pub fn loss(&self) -> Failure {
+        let lines = match (self.queued() + 1, self.begun.load(SeqCst)) {
+            (first, last) if first >= last => format!("line {first}"),
+            (first, last) => format!("lines {first} to {last}"),
+        };
+        Failure::new(format!("stopped with {lines} read but not queued"))
+            .note("the queue was full, or the line had no end yet; all earlier lines are queued")
+    }
+
+    /// Adds to a failure where the input has to be taken up again.
+    fn locate(&self, failure: Failure) -> Failure {
+        failure.note(match self.queued() {
+            0 => "no line is queued".to_owned(),
+            last => format!("the input is queued up to and including line {last}"),
+        })
+    }
+}
+
+pub struct Intake {
+    input: Input,
+    format: Format,
+    message_bytes: RangeInclusive<usize>,
+    max_batch_bytes: usize,
+    /// Where each id goes once its put has returned.
+    pub id_output: Option<Output>,
+    pub progress: ProgressBar,
+    tally: Arc<Tally>,
+    /// The line that is being read, so far.
+    line: Vec<u8>,
+    batch: Batch,
+}
+
+/// Messages back to back.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    spans: Vec<Range<usize>>,
+}
+
+impl Intake {
+    pub fn new(input: Input, format: Format, flags: &QueueFlags) -> Self {
+        Self {
+            input,
+            format,
+            message_bytes: flags.message_bytes(),
+            max_batch_bytes: flags.room_for_batch().min(MAX_BATCH_BYTES) as usize,
+            id_output: None,
+            progress: ProgressBar::hidden(),
+            tally: Arc::default(),
+            line: Vec::new(),
+            batch: Batch::default(),
+        }
+    }
+
+    pub(super) fn tally(&self) -> Arc<Tally> {
+        Arc::clone(&self.tally)
+    }
+
+    pub(super) fn run(mut self, queue: &Queue, stop: &Stop) -> Result<End> {
+        let end = self.read_all(queue, stop).map_err(|failure| self.tally.locate(failure))?;
+        if end == End::Done {
+            queue.finish();
+        }
+        Ok(end)
+    }
+
+    /// What has arrived is queued before the next read, so no line waits for another.
+    fn read_all(&mut self, queue: &Queue, stop: &Stop) -> Result<End> {
+        let mut buffer = vec![0; READ_BYTES];
+        loop {
+            let wanted = match (stop.is_asked(), self.line.is_empty()) {
+                (false, _) => READ_BYTES,
+                // Finish this line, and leave the input at the start of the next.
+                (true, false) => 1,
+                (true, true) => return Ok(End::Stopped),
+            };
+            let chunk = self.input.read(&mut buffer[..wanted])?;
+            let taken = match chunk {
+                [] if self.line.is_empty() => Ok(()),
+                [] => self.end_line(queue),
+                _ => self.take(chunk, queue),
+            };
+            // The lines before a bad one are queued too.
+            match self.flush(queue).and(taken) {
+                Ok(()) if chunk.is_empty() => return Ok(End::Done),
+                Ok(()) => {}
+                Err(Halt::Closed) => return Ok(End::Stopped),
+                Err(Halt::Failed(failure)) => return Err(failure),
+            }
+        }
+    }
+
+    fn take(&mut self, chunk: &[u8], queue: &Queue) -> Result<(), Halt> {
+        let delimiter = self.format.delimiter();
+        let pieces = chunk.split_inclusive(|&byte| byte == delimiter);
+        self.tally.begun.store(self.tally.queued() + pieces.clone().count() as u64, SeqCst);
+        for piece in pieces {
+            let whole = piece.strip_suffix(&[delimiter]);
+            self.line.extend(whole.unwrap_or(piece));
+            if self.line.len() > self.format.max_line_bytes(*self.message_bytes.end()) {
+                return Err(self.too_long());
+            }
+            if whole.is_some() {
+                self.end_line(queue)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_line(&mut self, queue: &Queue) -> Result<(), Halt> {
+        let mut line = std::mem::take(&mut self.line);
+        let message = self.format.decode(&line).map_err(|reason| self.refuse(&reason))?;
+        let (min, max) = self.message_bytes.clone().into_inner();
+        if message.len() > max {
+            return Err(self.too_long());
+        } else if message.len() < min {
+            return Err(self.refuse(&format!("it is shorter than --min-message-bytes, {min}")));
+        }
+        let Batch { bytes, spans } = &self.batch;
+        if spans.len() == MAX_BATCH_MESSAGES
+            || bytes.len() + spans.len() * OVERHEAD_BYTES + message.len() > self.max_batch_bytes
+        {
+            self.flush(queue)?;
+        }
+        let Batch { bytes, spans } = &mut self.batch;
+        spans.push(bytes.len()..bytes.len() + message.len());
+        bytes.extend(&*message);
+        line.clear();
+        self.line = line;
+        Ok(())
+    }
+
+    /// Empties the batch, also if it fails.
+    fn flush(&mut self, queue: &Queue) -> Result<(), Halt> {
+        let Batch { bytes, spans } = std::mem::take(&mut self.batch);
+        if spans.is_empty() {
+            return Ok(());
+        }
+        let ids = match queue.put_batch(spans.into_iter().map(|span| &bytes[span])) {
+            Ok(ids) => ids,
+            Err(Error::Closed) => return Err(Halt::Closed),
+            Err(error) => return Err(self.refuse(&error.to_string())),
+        };
+        self.tally.queued.fetch_add(ids.end - ids.start, SeqCst);
+        self.progress.set_position(self.tally.queued());
+        let Some(output) = &mut self.id_output else { return Ok(()) };
+        let lines: String = ids.map(|id| format!("{id}\n")).collect();
+        let written = output.write_all(lines.as_bytes()).map_err(Halt::Failed)?;
+        written.map_err(|_| Halt::Failed(Failure::new("the reader of the ids has gone")))
+    }
+
+    fn too_long(&self) -> Halt {
+        self.refuse(&format!("it is longer than --max-message-bytes, {}", self.message_bytes.end()))
+    }
+
+    /// Fails at the first line that is neither queued nor in the batch.
+    fn refuse(&self, reason: &str) -> Halt {
+        let number = self.tally.queued() + self.batch.spans.len() as u64 + 1;
+        Halt::Failed(Failure::new(format!("line {number}: {reason}")))
+    }
+}
+
+/// Why no more lines are queued.
+enum Halt {
+    /// The main thread has stopped waiting for them.
+    Closed,
+    Failed(Failure),
+}

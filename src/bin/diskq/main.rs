@@ -1,0 +1,58 @@
+//! The `diskq` tool, on the library's public API alone. `docs/tool.md` is its manual.
+
+// The print macros panic on a closed stream.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+// Imports point down this list.
+
+mod commands;
+
+mod flow;
+
+mod options;
+mod target;
+
+mod stderr;
+mod streams;
+
+mod failure;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::{Command, Outcome};
+
+const AFTER_HELP: &str = "\
+Examples:
+  diskq stat spool                       Every queue's depth, size and lag
+  diskq dump spool events -n 5           The five oldest messages, left in the queue
+  diskq verify spool events              Is anything damaged?
+  diskq put spool events < lines.txt     Queue a file, a message a line
+  diskq get spool events > lines.txt     Move the backlog to a file
+  producer | diskq pipe spool events | consumer
+
+stat, dump and verify take no lock and write nothing, so they are safe beside a running service.
+Only put, pipe and import-go create a queue. `diskq COMMAND --help` has more examples.
+
+Exit status: 0 for success, 1 if verify found damage, 2 for an error.";
+
+/// Fills, drains and inspects persistent queues on disk
+#[derive(Parser)]
+#[command(name = "diskq", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    stderr::show_log();
+    let outcome = cli.command.run().unwrap_or_else(|failure| {
+        stderr::report(&failure);
+        Outcome::Failed
+    });
+    ExitCode::from(outcome as u8)
+}

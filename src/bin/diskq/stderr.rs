@@ -1,0 +1,90 @@
+//! All that goes to standard error: failures, the library's log, and progress.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::failure::Failure;
+use crate::text::escape;
+
+/// It draws only on a terminal.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn report(failure: &Failure) {
+    line(&format!("diskq: error: {}", failure.message));
+    for note in &failure.notes {
+        line(&format!("  {note}"));
+    }
+}
+
+pub fn line(line: &str) {
+    write(line, "\n");
+}
+
+pub fn prompt(question: &str) {
+    write(question, " ");
+}
+
+fn write(text: &str, end: &str) {
+    let text = escape::for_stream(text, io::stderr().is_terminal()) + end;
+    // There is nowhere left to report this failure, and it is no reason to stop the work.
+    let _ = BARS.suspend(|| io::stderr().write_all(text.as_bytes()));
+}
+
+/// Shows the warnings and errors that the library and the tool log.
+pub fn show_log() {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(LevelFilter::Warn);
+    }
+}
+
+struct Logger;
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.level() <= Level::Warn
+    }
+
+    fn log(&self, record: &Record) {
+        let level = if record.level() == Level::Error { "error" } else { "warning" };
+        line(&format!("diskq: {level}: {}", record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+/// What a progress bar counts.
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Bytes,
+    Messages,
+    /// Of a number that is unknown.
+    Lines,
+}
+
+/// A bar that appears at its first update, and is erased when it is dropped.
+pub fn progress(doing: &'static str, unit: Unit) -> ProgressBar {
+    let template = match unit {
+        Unit::Bytes => "{prefix} {wide_bar} {bytes} of {total_bytes}, {eta} left",
+        Unit::Messages => "{prefix} {wide_bar} {human_pos} of {human_len} messages, {eta} left",
+        Unit::Lines => "{prefix} {human_pos} lines in {elapsed}",
+    };
+    let style = ProgressStyle::with_template(template);
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::hidden().with_style(style).with_prefix(doing);
+    BARS.add(bar.with_finish(ProgressFinish::AndClear))
+}
+
+/// The callback through which the library tells a bar how much is done, and of how much.
+pub fn updater(bar: &ProgressBar) -> impl FnMut(u64, u64) {
+    let mut last_total = None;
+    move |done, total| {
+        // Unlike the position, the length takes a lock and reads the clock.
+        if last_total.replace(total) != Some(total) {
+            bar.set_length(total);
+        }
+        bar.set_position(done);
+    }
+}
