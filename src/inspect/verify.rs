@@ -33,6 +33,8 @@ pub struct Finding {
 #[non_exhaustive]
 pub enum FindingKind {
     /// What a crash left of writes that were not yet synced. The reader passes over it.
+    ///
+    /// A gap that costs no message is also called this once no file records that it held frames.
     Torn,
     /// Frames that were once sound are not, or are cut off. The reader steps over them.
     DamagedFrames,

@@ -70,6 +70,15 @@ impl QueueFlags {
         set(options, self.max_age, Options::max_age)
     }
 
+    /// Nobody else can ack while this process has the lock, so only `max_age` could end a wait
+    /// for room.
+    pub fn options_without_getters(&self) -> Options {
+        match (self.when_full.unwrap_or_default(), self.max_age) {
+            (WhenFull::Block, None) => self.options().when_full(WhenFull::Reject),
+            _ => self.options(),
+        }
+    }
+
     pub fn message_bytes(&self) -> RangeInclusive<usize> {
         self.min_message_bytes..=self.max_message_bytes
     }
@@ -80,19 +89,9 @@ impl QueueFlags {
         let limits = [self.segment_bytes, self.max_disk_bytes.map(|cap| cap / 8)];
         limits.into_iter().flatten().min().map_or(u64::MAX, |segment_bytes| segment_bytes / 4)
     }
-
-    /// Whether a put at the cap waits for acks without end.
-    pub fn blocks_when_full(&self) -> bool {
-        self.when_full.unwrap_or_default() == WhenFull::Block && self.max_age.is_none()
-    }
-
-    /// Makes a put at the cap fail at once.
-    pub fn reject_when_full(&mut self) {
-        self.when_full = Some(WhenFull::Reject);
-    }
 }
 
-pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
+fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     let size: ByteSize = text.parse().map_err(|_| "expected a size such as 4096, 50mb or 64MiB")?;
     size.as_u64().try_into().map_err(|_| "that is too large for this machine")
 }

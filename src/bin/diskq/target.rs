@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use diskq::inspect::{self, Snapshot};
-use diskq::{Error, Options, Queue};
+use diskq::{Error, Options, Queue, go};
 
 use crate::failure::{Failure, Result};
 
@@ -22,11 +22,7 @@ pub struct Target {
 
 impl Target {
     pub fn open_or_create(&self, options: &Options) -> Result<Queue> {
-        options.open(&self.dir, &self.name).map_err(|error| match error {
-            Error::Locked { .. } => Failure::from(error)
-                .note("stat, dump and verify still work; other commands need the owner to stop"),
-            error => error.into(),
-        })
+        options.open(&self.dir, &self.name).map_err(explain_lock)
     }
 
     pub fn open(&self) -> Result<Queue> {
@@ -46,10 +42,24 @@ impl Target {
             return Ok(());
         }
         let failure = Failure::new(format!("there is no queue {name:?} in {}", dir.display()));
-        Err(match names.is_empty() {
+        let failure = match names.is_empty() {
             true => with_queues_near(failure.note("that directory holds no queues"), dir),
             false => failure.note(listing(dir, &names)),
+        };
+        Err(match go::queues(dir) {
+            Ok(names) if !names.is_empty() => {
+                failure.note(format!("Go {} (see `diskq import-go`)", listing(dir, &names)))
+            }
+            _ => failure,
         })
+    }
+}
+
+pub fn explain_lock(error: Error) -> Failure {
+    match error {
+        Error::Locked { .. } => Failure::from(error)
+            .note("stat, dump and verify still work; other commands need the owner to stop"),
+        error => error.into(),
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod clear;
 mod dump;
+mod export_go;
 mod get;
+mod import_go;
 mod pipe;
 mod put;
 mod stat;
@@ -19,6 +21,8 @@ pub enum Command {
     Dump(dump::Dump),
     Verify(verify::Verify),
     Clear(clear::Clear),
+    ImportGo(import_go::ImportGo),
+    ExportGo(export_go::ExportGo),
 }
 
 /// The exit status.
@@ -40,6 +44,8 @@ impl Command {
             Self::Dump(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Clear(command) => command.run(),
+            Self::ImportGo(command) => command.run(),
+            Self::ExportGo(command) => command.run(),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! `diskq pipe`.
 
 use super::Outcome;
-use crate::failure::{Failure, Result};
-use crate::flow::{self, End, Intake, Outlet, Signals};
+use crate::failure::Result;
+use crate::flow::{self, Intake, Outlet, Signals};
 use crate::options::QueueFlags;
 use crate::streams::{Input, Output};
 use crate::target::Target;
@@ -38,13 +38,10 @@ impl Pipe {
         let signals = Signals::catch()?;
         let queue = self.target.open_or_create(&self.flags.options())?;
 
-        let failure = match flow::pipe(&queue, intake, outlet, &signals) {
-            // Ctrl-C goes to the consumer too.
-            Ok(End::Hangup) if !signals.have_come() => Failure::new("the consumer has gone"),
-            Ok(_) => return Ok(Outcome::Success),
-            Err(failure) => failure,
-        };
-        let left = human::count(queue.depth(), "message");
-        Err(failure.note(format!("the queue holds {left} for the next run")))
+        flow::pipe(&queue, intake, outlet, &signals).map_err(|failure| {
+            let left = human::count(queue.depth(), "message");
+            failure.note(format!("the queue holds {left} for the next run"))
+        })?;
+        Ok(Outcome::Success)
     }
 }

@@ -36,11 +36,7 @@ pub struct Put {
 }
 
 impl Put {
-    pub fn run(mut self) -> Result<Outcome> {
-        // Nobody else can ack while this process has the lock, so such a wait would never end.
-        if self.flags.blocks_when_full() {
-            self.flags.reject_when_full();
-        }
+    pub fn run(self) -> Result<Outcome> {
         let input = Input::new()?;
         let progress = match input.is_terminal() || self.print_ids {
             true => ProgressBar::hidden(),
@@ -51,7 +47,7 @@ impl Put {
         intake.progress = progress.clone();
 
         let signals = Signals::catch()?;
-        let queue = self.target.open_or_create(&self.flags.options())?;
+        let queue = self.target.open_or_create(&self.flags.options_without_getters())?;
         let result = flow::put(&queue, intake, &signals);
         progress.finish_and_clear();
         match result? {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use diskq::{Error, Queue};
 use indicatif::ProgressBar;
 
+use super::signals::Signals;
 use super::worker::{End, Stop};
 use crate::failure::{Failure, Result};
 use crate::options::QueueFlags;
@@ -97,8 +98,9 @@ impl Intake {
         Arc::clone(&self.tally)
     }
 
-    pub(super) fn run(mut self, queue: &Queue, stop: &Stop) -> Result<End> {
-        let end = self.read_all(queue, stop).map_err(|failure| self.tally.locate(failure))?;
+    pub(super) fn run(mut self, queue: &Queue, stop: &Stop, signals: &Signals) -> Result<End> {
+        let end =
+            self.read_all(queue, stop, signals).map_err(|failure| self.tally.locate(failure))?;
         if end == End::Done {
             queue.finish();
         }
@@ -106,7 +108,7 @@ impl Intake {
     }
 
     /// What has arrived is queued before the next read, so no line waits for another.
-    fn read_all(&mut self, queue: &Queue, stop: &Stop) -> Result<End> {
+    fn read_all(&mut self, queue: &Queue, stop: &Stop, signals: &Signals) -> Result<End> {
         let mut buffer = vec![0; READ_BYTES];
         loop {
             let wanted = match (stop.is_asked(), self.line.is_empty()) {
@@ -117,6 +119,8 @@ impl Intake {
             };
             let chunk = self.input.read(&mut buffer[..wanted])?;
             let taken = match chunk {
+                // Ctrl-C ends the producer too, perhaps in the middle of a line.
+                [] if signals.have_come() => Err(Halt::Stopped),
                 [] if self.line.is_empty() => Ok(()),
                 [] => self.end_line(queue),
                 _ => self.take(chunk, queue),
@@ -125,7 +129,7 @@ impl Intake {
             match self.flush(queue).and(taken) {
                 Ok(()) if chunk.is_empty() => return Ok(End::Done),
                 Ok(()) => {}
-                Err(Halt::Closed) => return Ok(End::Stopped),
+                Err(Halt::Stopped) => return Ok(End::Stopped),
                 Err(Halt::Failed(failure)) => return Err(failure),
             }
         }
@@ -179,7 +183,7 @@ impl Intake {
         }
         let ids = match queue.put_batch(spans.into_iter().map(|span| &bytes[span])) {
             Ok(ids) => ids,
-            Err(Error::Closed) => return Err(Halt::Closed),
+            Err(Error::Closed) => return Err(Halt::Stopped),
             Err(error) => return Err(self.refuse(&error.to_string())),
         };
         self.tally.queued.fetch_add(ids.end - ids.start, SeqCst);
@@ -203,7 +207,6 @@ impl Intake {
 
 /// Why no more lines are queued.
 enum Halt {
-    /// The main thread has stopped waiting for them.
-    Closed,
+    Stopped,
     Failed(Failure),
 }

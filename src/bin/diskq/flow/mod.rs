@@ -6,55 +6,30 @@
 
 mod intake;
 mod outlet;
+mod signals;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use diskq::Queue;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::intake::Intake;
 use self::intake::Tally;
 pub use self::outlet::Outlet;
+pub use self::signals::Signals;
 pub use self::worker::End;
 use self::worker::Worker;
 use crate::failure::{Failure, Result};
 
-/// How often the main thread looks for a signal.
-const TICK: Duration = Duration::from_millis(50);
 /// For a read or write under way to return. One that takes longer is taken to be blocked.
 const IO_GRACE: Duration = Duration::from_millis(300);
 /// For lines that have been read to find room, and for a line that is begun to end.
 const HELD_LINES_GRACE: Duration = Duration::from_secs(2);
 
-/// Whether SIGINT or SIGTERM has come.
-pub struct Signals(Arc<AtomicBool>);
-
-impl Signals {
-    pub fn catch() -> Result<Self> {
-        let flag = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&flag))
-                .map_err(|error| Failure::new(format!("cannot catch signals: {error}")))?;
-        }
-        Ok(Self(flag))
-    }
-
-    pub fn have_come(&self) -> bool {
-        self.0.load(Ordering::SeqCst)
-    }
-
-    /// Returns once `is_over` says so within the time that it is given, or a signal has come.
-    fn wait(&self, mut is_over: impl FnMut(Duration) -> bool) {
-        while !self.have_come() && !is_over(TICK) {}
-    }
-}
-
 /// Queues all input. The result is how many lines that were.
 pub fn put(queue: &Queue, intake: Intake, signals: &Signals) -> Result<(End, u64)> {
-    let (mut intake, tally) = start_intake(queue, intake)?;
+    let (mut intake, tally) = start_intake(queue, intake, signals)?;
     signals.wait(|tick| intake.wait(tick));
     stop_intake(&mut intake, &tally);
     let closed = queue.close();
@@ -72,8 +47,8 @@ pub fn get(queue: &Queue, outlet: Outlet, signals: &Signals) -> Result<End> {
 }
 
 /// Does both at once, until all input is written out or either side fails.
-pub fn pipe(queue: &Queue, intake: Intake, outlet: Outlet, signals: &Signals) -> Result<End> {
-    let (mut intake, tally) = start_intake(queue, intake)?;
+pub fn pipe(queue: &Queue, intake: Intake, outlet: Outlet, signals: &Signals) -> Result<()> {
+    let (mut intake, tally) = start_intake(queue, intake, signals)?;
     let mut outlet = start_outlet(queue, outlet)?;
     signals.wait(|tick| outlet.wait(tick) || intake.has_failed());
     // The outlet runs on meanwhile, since its acks make room in a full queue.
@@ -82,12 +57,17 @@ pub fn pipe(queue: &Queue, intake: Intake, outlet: Outlet, signals: &Signals) ->
     outlet.stop(IO_GRACE);
     let closed = queue.close();
     let intake_end = intake_end(intake, &tally);
-    both(both(outlet.end(), intake_end), closed.map_err(Failure::from))
+    let outlet_end = outlet.end().and_then(|end| match end {
+        // Ctrl-C goes to the consumer too.
+        End::Hangup if !signals.have_come() => Err(Failure::new("the consumer has gone")),
+        _ => Ok(()),
+    });
+    both(both(outlet_end, intake_end), closed.map_err(Failure::from))
 }
 
-fn start_intake(queue: &Queue, intake: Intake) -> Result<(Worker, Arc<Tally>)> {
-    let (queue, tally) = (queue.clone(), intake.tally());
-    Ok((Worker::start(move |stop| intake.run(&queue, stop))?, tally))
+fn start_intake(queue: &Queue, intake: Intake, signals: &Signals) -> Result<(Worker, Arc<Tally>)> {
+    let (queue, signals, tally) = (queue.clone(), signals.clone(), intake.tally());
+    Ok((Worker::start(move |stop| intake.run(&queue, stop, &signals))?, tally))
 }
 
 fn start_outlet(queue: &Queue, outlet: Outlet) -> Result<Worker> {
@@ -95,9 +75,13 @@ fn start_outlet(queue: &Queue, outlet: Outlet) -> Result<Worker> {
     Worker::start(move |stop| outlet.run(&queue, stop))
 }
 
+/// Waits for the lines that it holds for as long as they keep going in, as on a slow disk.
 fn stop_intake(intake: &mut Worker, tally: &Tally) {
-    if !intake.stop(IO_GRACE) && tally.holds_lines() {
-        intake.wait(HELD_LINES_GRACE);
+    let mut has_ended = intake.stop(IO_GRACE);
+    let mut last_queued = None;
+    while !has_ended && tally.holds_lines() && last_queued != Some(tally.queued()) {
+        last_queued = Some(tally.queued());
+        has_ended = intake.wait(HELD_LINES_GRACE);
     }
 }
 

@@ -1,0 +1,79 @@
+//! `get`: a message leaves the queue only once it is written out.
+
+use crate::sandbox::*;
+
+#[test]
+fn get_takes_no_more_than_it_is_asked_for() {
+    let sandbox = Sandbox::with_numbered(700);
+    assert_eq!(sandbox.run("get spool q -n 0").text(), "");
+    assert_eq!(sandbox.run("get spool q -n 1").text(), numbered(0..1));
+    assert_eq!(sandbox.run("get spool q -n 300").text(), numbered(1..301));
+    assert_eq!((sandbox.snapshot().depth, sandbox.snapshot().pending), (399, 0));
+    assert_eq!(sandbox.run("get spool q -n 1000").text(), numbered(301..700));
+    assert_eq!(sandbox.run("get spool q").text(), "");
+}
+
+#[test]
+fn a_message_that_holds_the_delimiter_is_written_unchanged_with_one_warning() {
+    for command in ["dump", "get", "pipe"] {
+        let run = Sandbox::with(["a\nb", "c\n"]).run(&format!("{command} spool q"));
+        assert_eq!(run.stderr.lines().count(), 1);
+        assert_eq!(run.says(0, &["holds a newline", "--format hex"]), "a\nb\nc\n\n");
+    }
+    let run = Sandbox::with(["a\0b"]).run("get spool q --format nul");
+    assert_eq!(run.says(0, &["holds a NUL"]), "a\0b\0");
+}
+
+#[test]
+fn a_reader_that_leaves_ends_get_quietly_and_the_rest_stays() {
+    let sandbox = Sandbox::with_numbered(20_000);
+    for command in ["dump spool q", "get spool q"] {
+        let mut child = sandbox.spawn(command);
+        assert_eq!(receive_line(&mut child), numbered(0..1));
+        drop(child.stdout.take());
+        Run::finish(child).text();
+    }
+    // No pipe holds more than 1 MiB.
+    let depth = sandbox.snapshot().depth as usize;
+    assert!((9000..20_000).contains(&depth));
+    assert!(sandbox.text() == numbered(20_000 - depth..20_000));
+}
+
+#[cfg(unix)]
+#[test]
+fn nothing_is_acked_if_standard_output_is_closed_or_unwritable() {
+    let sandbox = Sandbox::with(["a", "b"]);
+    for command in ["get", "pipe"] {
+        let run = |redirect| sandbox.shell(&format!("\"$DISKQ\" {command} spool q {redirect}"));
+        run(">&-").says(2, &["standard output is closed"]);
+        run("1<spool/q.diskq.lock").says(2, &["cannot write standard output", "2 messages"]);
+        if cfg!(target_os = "linux") {
+            run(">/dev/full").says(2, &["No space left", "2 messages"]);
+            run(">/dev/full 2>/dev/full").says(2, &[]);
+        }
+        assert_eq!(sandbox.text(), "a\nb\n");
+    }
+    sandbox.shell("\"$DISKQ\" get spool q -n 1 >/dev/null").text();
+    assert_eq!(sandbox.text(), "b\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn after_a_partial_write_only_whole_messages_are_acked() {
+    let sandbox = Sandbox::with_numbered(2000);
+    // A limit on file size cuts one write short, and fails the next.
+    let run = sandbox.shell("trap '' XFSZ; ulimit -f 37; \"$DISKQ\" get spool q >out");
+    run.says(2, &["cannot write standard output"]);
+    let written = std::fs::read(sandbox.path("out")).unwrap().len();
+    assert!(written > 100 && !written.is_multiple_of(100));
+    assert!(sandbox.text() == numbered(written / 100..2000));
+}
+
+#[test]
+fn damage_is_reported_and_the_rest_is_delivered() {
+    let sandbox = Sandbox::with(["one", "two", "three"]);
+    sandbox.edit_segment(|bytes| bytes[96 + 35 + 32] ^= 1);
+    let dumped = sandbox.run("dump spool q").says(0, &["1 message could not be read", "verify"]);
+    assert_eq!(dumped, "one\nthree\n");
+    assert_eq!(sandbox.run("get spool q").says(0, &["diskq: error:", "lost"]), dumped);
+}

@@ -1,0 +1,139 @@
+//! `stat`, `dump`, `verify` and `clear`, as a script sees them.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::*;
+
+fn parse(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
+#[test]
+fn stat_lines_up_all_queues() {
+    let sandbox = Sandbox::with_numbered(12_000);
+    drop(sandbox.open("注文:eu"));
+    let table = sandbox.run("stat spool").text();
+    let [head, q, orders] = table.lines().collect::<Vec<_>>()[..] else { panic!("{table}") };
+    assert!(head.starts_with("NAME      DEPTH  PENDING     SIZE  "), "{table}");
+    assert!(q.starts_with("q        12,000        0  1.2 MiB  "), "{table}");
+    assert!(orders.starts_with("注文:eu       0        0  8.0 KiB  "), "{table}");
+    assert_eq!(head.find("STATE"), q.find("clean"));
+}
+
+#[test]
+fn stat_of_one_queue_has_its_figures_in_text_and_in_json() {
+    let sandbox = Sandbox::with(["a", "b"]);
+    let owner = sandbox.open("q");
+    owner.put_from("app.log", u64::MAX, ["c"]).unwrap();
+    let held = owner.get().unwrap();
+    owner.sync().unwrap();
+    let (uid, snapshot) = (format!("{:032x}", owner.uid()), sandbox.snapshot());
+    let phrases = ["3 messages", "1 handed out", "in use", &uid, "app.log at mark 1844"];
+    assert_has(&sandbox.run("stat spool q").text(), &phrases);
+
+    let stat = parse(&sandbox.run("stat spool q --json").text());
+    let lag = stat["lag_seconds"].as_f64().unwrap();
+    assert!(lag <= held.enqueued_at().elapsed().unwrap().as_secs_f64());
+    let expected = json!({
+        "name": "q", "uid": uid, "clean": false, "depth": 3, "pending": 1, "segments": 1,
+        "disk_bytes": owner.stats().disk_bytes, "oldest": stat["oldest"], "lag_seconds": lag,
+        "read": { "segment": held.id() >> 24, "offset": 96 + 33 },
+        "write": { "segment": held.id() >> 24, "offset": snapshot.write.offset },
+        "source_marks": { "app.log": "18446744073709551615" },
+    });
+    assert_eq!(stat, expected);
+    assert_eq!(humantime::parse_rfc3339(stat["oldest"].as_str().unwrap()), Ok(held.enqueued_at()));
+}
+
+#[cfg(unix)]
+#[test]
+fn stat_goes_on_past_an_unreadable_queue() {
+    let sandbox = Sandbox::with(["a"]);
+    // Not even root can read a link to itself.
+    let path = sandbox.path("spool/broken.diskq.meta");
+    std::os::unix::fs::symlink(&path, &path).unwrap();
+    let table = sandbox.run("stat spool").says(2, &["broken.diskq.meta"]);
+    assert_has(&table, &["unreadable\nq  "]);
+    let all = parse(&sandbox.run("stat spool --json").says(2, &["broken.diskq.meta"]));
+    assert!(all[0]["error"].is_string() && all[0]["name"] == "broken" && all[1]["depth"] == 1);
+}
+
+#[test]
+fn stat_of_a_directory_without_queues_says_so() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.run("stat .").text(), "there are no queues in .\n");
+    assert_eq!(sandbox.run("stat . --json").text(), "[]\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn any_name_is_unchanged_in_a_pipe_and_valid_in_json() {
+    let (sandbox, name) = (Sandbox::new(), "a\"\n\x1b[2J\u{9b}%");
+    drop(sandbox.open(name));
+    assert_has(&sandbox.run("stat spool").text(), &[name]);
+    assert_eq!(parse(&sandbox.run("stat spool --json").text())[0]["name"], name);
+}
+
+#[test]
+fn dump_as_json_has_the_id_the_time_and_any_payload() {
+    let payloads: [&[u8]; 4] = [b"", b"\"\\\n\0\x7f", "é\u{9b}\u{2028}😀".as_bytes(), b"\xff\xc3"];
+    let sandbox = Sandbox::with(payloads);
+    let dump = sandbox.run("dump spool q --format json").text();
+    assert_eq!(dump.lines().count(), 4);
+    for (object, message) in dump.lines().map(parse).zip(sandbox.snapshot().messages()) {
+        let message = message.unwrap();
+        let payload = match object["text"].as_str() {
+            Some(text) => text.as_bytes().to_vec(),
+            None => hex::decode(object["hex"].as_str().unwrap()).unwrap(),
+        };
+        let time = humantime::parse_rfc3339(object["time"].as_str().unwrap()).unwrap();
+        assert_eq!((object["id"].as_u64(), time), (Some(message.id()), message.enqueued_at()));
+        assert_eq!(payload, &message[..]);
+    }
+}
+
+#[test]
+fn dump_stops_at_its_count_and_consumes_nothing() {
+    let sandbox = Sandbox::with_numbered(5);
+    assert_eq!(sandbox.run("dump spool q -n 0").text(), "");
+    assert_eq!(sandbox.run("dump spool q -n 2").text(), numbered(0..2));
+    assert_eq!(sandbox.run("dump spool q -n 9").text(), numbered(0..5));
+}
+
+#[test]
+fn verify_names_the_file_the_offset_and_the_ids_of_damage() {
+    let sandbox = Sandbox::with(["a", "b", "c", "d"]);
+    let first = sandbox.snapshot().messages().next().unwrap().unwrap().id();
+    sandbox.edit_segment(|bytes| bytes[140..170].fill(0));
+    let before = sandbox.files();
+    let report = sandbox.run("verify spool q").says(1, &[]);
+    let file = sandbox.segment().file_name().unwrap().display().to_string();
+    let place = format!("{file}, 66 bytes at offset 129\n");
+    let lost = format!("lost: 2 messages, ids {} to {}\n", first + 1, first + 2);
+    let summary = "q: damage in 1 place, 2 messages lost";
+    assert_has(&report, &["damaged frames: ", &place, &lost, "next: the reader steps", summary]);
+    assert_eq!(sandbox.files(), before);
+
+    fs::remove_file(sandbox.segment()).unwrap();
+    let report = sandbox.run("verify spool q").says(1, &[]);
+    assert_has(&report, &["missing or emptied segment", &file, "4 messages lost"]);
+}
+
+#[test]
+fn verify_passes_a_torn_tail() {
+    let sandbox = Sandbox::with(["a"]);
+    sandbox.edit_segment(|bytes| bytes.extend(b"half a frame"));
+    let phrases = ["torn write: ", "12 bytes at offset 129", "q: no damage, 1 message queued"];
+    assert_has(&sandbox.run("verify spool q").text(), &phrases);
+}
+
+#[test]
+fn clear_does_not_ask_in_a_pipe_and_spares_other_queues() {
+    let sandbox = Sandbox::with(["a", "b"]);
+    sandbox.open("q.a").put("kept").unwrap();
+    assert_eq!(sandbox.run("clear spool q").text(), "q: removed 2 messages\n");
+    assert_eq!(sandbox.run("get spool q").text(), "");
+    assert_eq!(sandbox.run("get spool q.a").text(), "kept\n");
+}
