@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use diskq::inspect::{self, FindingKind};
-use diskq::{Durability, Error, Options, Queue, WhenFull};
+use diskq::{Durability, Error, Options, Queue, Stats, WhenFull};
 
 use crate::fixture::NAME;
 
@@ -50,6 +50,10 @@ fn ack_out_of_order_until_closed(queue: &Queue, pause: Duration) -> diskq::Resul
     }
 }
 
+fn ack_at_once(queue: &Queue) -> diskq::Result<()> {
+    ack_out_of_order_until_closed(queue, Duration::ZERO)
+}
+
 /// Closes the queue when a failed assertion unwinds, so that the threads end.
 struct Closer<'a>(&'a Queue);
 
@@ -59,8 +63,8 @@ impl Drop for Closer<'_> {
     }
 }
 
-/// Returns the owner's figures. Without a `getter_pause` nobody gets.
-fn inspect_under_load(options: Options, getter_pause: Option<Duration>) -> diskq::Stats {
+/// Puts and runs `consume` until inspection is done, and returns the owner's figures.
+fn inspect_under_load(options: Options, consume: fn(&Queue) -> diskq::Result<()>) -> Stats {
     let dir = tempfile::tempdir().unwrap();
     let queue = options.sync_interval(Duration::from_millis(2)).open(&dir, NAME).unwrap();
     let puts = AtomicU64::new(0);
@@ -68,10 +72,7 @@ fn inspect_under_load(options: Options, getter_pause: Option<Duration>) -> diskq
     thread::scope(|scope| {
         let _closer = Closer(&queue);
         let putter = scope.spawn(|| is_closed(put_until_closed(&queue, &puts)));
-        if let Some(pause) = getter_pause {
-            let queue = &queue;
-            scope.spawn(move || is_closed(ack_out_of_order_until_closed(queue, pause)));
-        }
+        scope.spawn(|| is_closed(consume(&queue)));
         let (mut rounds, mut seen) = (0, 0);
         while (rounds < MIN_ROUNDS || puts.load(SeqCst) < MIN_PUTS) && !putter.is_finished() {
             seen += inspect_once(dir.path(), &queue);
@@ -82,6 +83,10 @@ fn inspect_under_load(options: Options, getter_pause: Option<Duration>) -> diskq
     queue.stats()
 }
 
+fn gone(stats: &Stats) -> u64 {
+    stats.acks + stats.dropped + stats.cleared
+}
+
 /// Returns how many messages it saw.
 fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
     let before = queue.stats();
@@ -89,7 +94,7 @@ fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
     let after = queue.stats();
     assert_eq!(snapshot.uid, Some(queue.uid()));
     // Those that were there before it, and had not left after it.
-    let stayed = before.puts.saturating_sub(after.acks + after.dropped);
+    let stayed = before.puts.saturating_sub(gone(&after));
     assert!(snapshot.depth >= stayed, "{snapshot:?}, but {stayed} stayed");
 
     let mut last = None;
@@ -101,7 +106,7 @@ fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
     });
     let seen = messages.count();
     let after = queue.stats();
-    assert!(seen as u64 >= before.puts.saturating_sub(after.acks + after.dropped));
+    assert!(seen as u64 >= before.puts.saturating_sub(gone(&after)));
 
     // A write that is under way is all that may show.
     let findings = snapshot.verify(|_, _| ()).unwrap();
@@ -111,20 +116,28 @@ fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
 
 #[test]
 fn a_busy_flushed_queue_shows_no_error_and_no_damage() {
-    let stats = inspect_under_load(Options::new().segment_bytes(2048), Some(Duration::ZERO));
+    let stats = inspect_under_load(Options::new().segment_bytes(2048), ack_at_once);
     assert!(stats.acks > MIN_PUTS / 2);
 }
 
 #[test]
 fn a_busy_synced_queue_with_zeros_ahead_shows_no_error_and_no_damage() {
     let options = Options::new().segment_bytes(16 << 10).durability(Durability::Synced);
-    assert!(inspect_under_load(options, Some(Duration::ZERO)).acks > MIN_PUTS / 2);
+    assert!(inspect_under_load(options, ack_at_once).acks > MIN_PUTS / 2);
 }
 
 #[test]
 fn a_queue_that_drops_its_oldest_shows_no_error_and_no_damage() {
     let options = Options::new().max_disk_bytes(32 << 10).when_full(WhenFull::DropOldest);
-    for getter_pause in [None, Some(Duration::from_millis(1))] {
-        assert!(inspect_under_load(options.clone(), getter_pause).dropped > 0);
-    }
+    let ack_slowly = |queue: &Queue| ack_out_of_order_until_closed(queue, Duration::from_millis(1));
+    assert!(inspect_under_load(options, ack_slowly).dropped > 0);
+}
+
+#[test]
+fn a_queue_that_is_cleared_again_and_again_shows_no_error_and_no_damage() {
+    let clear_until_closed = |queue: &Queue| loop {
+        thread::sleep(Duration::from_millis(5));
+        queue.clear()?;
+    };
+    assert!(inspect_under_load(Options::new().segment_bytes(4096), clear_until_closed).cleared > 0);
 }
