@@ -41,11 +41,10 @@ fn a_reader_that_leaves_ends_get_quietly_and_the_rest_stays() {
 
 #[cfg(unix)]
 #[test]
-fn nothing_is_acked_if_standard_output_is_closed_or_unwritable() {
+fn nothing_is_acked_if_standard_output_is_unwritable() {
     let sandbox = Sandbox::with(["a", "b"]);
     for command in ["get", "pipe"] {
         let run = |redirect| sandbox.shell(&format!("\"$DISKQ\" {command} spool q {redirect}"));
-        run(">&-").says(2, &["standard output is closed"]);
         run("1<spool/q.diskq.lock").says(2, &["cannot write standard output", "2 messages"]);
         if cfg!(target_os = "linux") {
             run(">/dev/full").says(2, &["No space left", "2 messages"]);
@@ -53,7 +52,8 @@ fn nothing_is_acked_if_standard_output_is_closed_or_unwritable() {
         }
         assert_eq!(sandbox.text(), "a\nb\n");
     }
-    sandbox.shell("\"$DISKQ\" get spool q -n 1 >/dev/null").text();
+    // As process launchers open it, for reading too.
+    sandbox.shell("\"$DISKQ\" get spool q -n 1 1<>/dev/null").text();
     assert_eq!(sandbox.text(), "b\n");
 }
 

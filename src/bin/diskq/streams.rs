@@ -40,16 +40,6 @@ impl Output {
         Ok(Self { is_terminal: file.is_terminal(), file })
     }
 
-    /// For messages that are acked once they are written.
-    pub fn for_delivery() -> Result<Self> {
-        let output = Self::new()?;
-        if stands_in_for_closed(&output.file) {
-            return Err(Failure::new("standard output is closed, so messages would be lost")
-                .note("to throw them away, use `diskq clear` or a shell's `>/dev/null`"));
-        }
-        Ok(output)
-    }
-
     /// Then no pager or other program shares the terminal with a progress bar.
     pub fn is_file(&self) -> bool {
         self.file.metadata().is_ok_and(|metadata| metadata.is_file())
@@ -109,20 +99,4 @@ fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
 #[cfg(windows)]
 fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
     stream.as_handle().try_clone_to_owned().map(File::from)
-}
-
-/// Before `main`, Rust puts `/dev/null` in the place of a closed stream. It opens it for reading
-/// too, which a shell's `>/dev/null` does not.
-#[cfg(unix)]
-fn stands_in_for_closed(mut file: &File) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-    let null = std::fs::metadata("/dev/null").ok().map(identity);
-    file.metadata().is_ok_and(|metadata| Some(identity(metadata)) == null)
-        && file.read(&mut [0]).is_ok()
-}
-
-#[cfg(windows)]
-fn stands_in_for_closed(_: &File) -> bool {
-    false
 }

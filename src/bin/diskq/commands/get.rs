@@ -36,7 +36,7 @@ pub struct Get {
 
 impl Get {
     pub fn run(self) -> Result<Outcome> {
-        let (output, signals) = (Output::for_delivery()?, Signals::catch()?);
+        let (output, signals) = (Output::new()?, Signals::catch()?);
         let queue = self.target.open()?;
         let progress = match output.is_file() {
             true => stderr::progress("getting", Unit::Messages),

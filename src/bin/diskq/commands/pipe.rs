@@ -34,7 +34,7 @@ pub struct Pipe {
 impl Pipe {
     pub fn run(self) -> Result<Outcome> {
         let intake = Intake::new(Input::new()?, self.format, &self.flags);
-        let outlet = Outlet::new(Output::for_delivery()?, self.format);
+        let outlet = Outlet::new(Output::new()?, self.format);
         let signals = Signals::catch()?;
         let queue = self.target.open_or_create(&self.flags.options())?;
 
