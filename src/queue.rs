@@ -104,7 +104,7 @@ impl Queue {
     /// not above the last mark of `source`, nothing is queued and the result is `None`, with the
     /// same durability as a put. The mark is stored in the same write as the messages, and an
     /// empty batch moves it too. A producer that starts before its last mark must cut its batches
-    /// at the same marks as before.
+    /// at the same marks as before, and one source's marks must be put in rising order.
     ///
     /// A source's name has 1 to 255 bytes, and a queue keeps at most 1,024 sources.
     ///
