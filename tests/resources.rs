@@ -22,7 +22,7 @@ fn alone(test: impl FnOnce()) {
     }
     let mut command = rerun(std::thread::current().name().unwrap());
     // Or glibc would keep freed buffers, and they would look like the queue's.
-    let output = command.env(ALONE, "1").env("MALLOC_MMAP_THRESHOLD_", "16384").output().unwrap();
+    let output = command.env(ALONE, "1").env("MALLOC_MMAP_THRESHOLD_", "4096").output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
 }
@@ -105,7 +105,8 @@ fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
         start.settle(IDLE_WITHIN, is_idle);
 
         queues.iter().for_each(|queue| assert_drains(queue, 1..12));
-        start.settle(IDLE_WITHIN, |grown| is_idle(grown) && spool.bytes() <= 64 * KIB * QUEUES);
+        start.settle(IDLE_WITHIN, is_idle);
+        assert!(spool.bytes() <= 64 * KIB * QUEUES, "{} bytes each", spool.bytes() / QUEUES);
 
         queues.into_iter().for_each(|queue| queue.delete().unwrap());
         start.settle(PATIENCE, |grown| grown.threads + grown.descriptors == 0);
@@ -253,5 +254,19 @@ fn a_thousand_tasks_that_put_under_synced_need_no_thread_each() {
             assert!(start.growth().threads < 16, "{:?}", start.growth());
         }
         assert!(queue.stats().syncs < 500, "{:?}", queue.stats());
+    });
+}
+
+#[test]
+fn a_queue_stays_in_its_directory_when_the_process_leaves_it() {
+    alone(|| {
+        let (spool, elsewhere) = (Spool::new(untimed()), Spool::new(untimed()));
+        std::env::set_current_dir(spool.path()).unwrap();
+        let queue = ten_per_segment().open(".", "q").unwrap();
+        put(&queue, 0..15);
+        std::env::set_current_dir(elsewhere.path()).unwrap();
+        put(&queue, 15..25);
+        assert_drains(&queue, 0..25);
+        assert!(elsewhere.files().is_empty());
     });
 }

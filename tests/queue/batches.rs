@@ -136,3 +136,12 @@ fn finish_ends_a_linger_and_wakes_the_getters_of_an_empty_queue() {
     queue.finish();
     assert_fails!(getter.join(), Closed);
 }
+
+#[test]
+fn a_lingering_batch_does_not_hand_out_what_clear_has_removed() {
+    let (_spool, queue) = filled(untimed(), 2);
+    let getter = park(&queue, |queue| ack_batch(&queue, BatchLimits::new(3).linger(HOUR)));
+    assert_eq!(queue.clear().unwrap(), 2);
+    put(&queue, 2..5);
+    assert_eq!(getter.join(), [2, 3, 4]);
+}

@@ -269,3 +269,41 @@ fn a_cap_with_drop_oldest_and_max_age_keeps_one_set_of_books() {
         assert_drains(&spool.open_with(capped(WhenFull::DropOldest)), []);
     }
 }
+
+#[test]
+fn a_large_blocked_put_is_not_starved_by_small_ones() {
+    let (_spool, queue, count) = full(WhenFull::Block);
+    let large = park(&queue, |queue| queue.put(sized(0, CAP / 2)));
+    let small = park(&queue, |queue| (0..).find_map(|nth| queue.put(sized(nth, KIB)).err()));
+    // The consumer is the slowest, as it is whenever a queue is full.
+    let is_large = |_| {
+        std::thread::sleep(Duration::from_micros(200));
+        queue.get().unwrap().ack_into_vec().unwrap().len() as u64 == CAP / 2
+    };
+    let has_arrived = (0..20 * count).any(is_large);
+    queue.close().unwrap();
+    assert!(has_arrived, "twenty queues full of small messages went past it");
+    assert!(large.join().is_ok() && matches!(small.join(), Some(Error::Closed)));
+}
+
+#[test]
+fn a_full_queue_of_empty_messages_records_any_pattern_of_acks_and_retries() {
+    for batch in [1, 1000] {
+        let spool = Spool::fast(capped(WhenFull::Reject));
+        let queue = spool.open();
+        while queue.put_batch(vec![""; batch]).is_ok() {}
+        let mut rng = fastrand::Rng::with_seed(7);
+        let mut held = Vec::new();
+        for _ in 0..20_000 {
+            let Some(delivery) = queue.try_get().unwrap() else { break };
+            match rng.u8(..10) {
+                0 => delivery.ack().unwrap(),
+                1..4 => delivery.nack(),
+                _ => held.push(delivery),
+            }
+        }
+        let depth = queue.depth();
+        assert_eq!(spool.reopen(queue).depth(), depth, "in batches of {batch}");
+        assert!(spool.bytes() <= CAP);
+    }
+}

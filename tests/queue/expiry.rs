@@ -58,9 +58,11 @@ fn whole_segments_expire_at_the_next_put_get_or_open() {
     put(&at_put.1, [30]);
     assert!(at_get.1.try_get().unwrap().is_none());
     let opened = at_open.open_with(ten_per_segment().max_age(AGE));
-    for ((spool, queue), depth) in [(at_put, 1), (at_get, 0), ((at_open, opened), 0)] {
-        assert_eq!(queue.depth(), depth);
-        wait_until("the old segments are gone", || spool.segments().len() == 1);
+    let expired = [at_put.1.stats().expired, at_get.1.stats().expired, 30 - opened.depth()];
+    assert!(expired.iter().all(|&count| count >= 30), "{expired:?}");
+    for (spool, queue) in [at_put, at_get, (at_open, opened)] {
+        queue.sync().unwrap();
+        assert_eq!(spool.segments().len(), 1);
     }
 }
 

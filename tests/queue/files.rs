@@ -171,3 +171,14 @@ fn a_drained_queue_opens_empty_and_uses_no_id_again() {
         spool.assert_quiet();
     }
 }
+
+#[test]
+fn segment_numbers_outgrow_six_digits() {
+    let spool = Spool::new(ten_per_segment());
+    fs::write(spool.segment(999_997), "").unwrap();
+    let queue = spool.open();
+    assert_eq!(put(&queue, 0..45).last(), Some(&((1_000_002 << 24) + 4)));
+    assert!(spool.segment(1_000_000).exists());
+    assert_drains(&spool.killed().open(), 0..45);
+    assert_drains(&spool.reopen(queue), 0..45);
+}

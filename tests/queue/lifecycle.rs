@@ -1,7 +1,5 @@
 //! The lock, `close`, drop, `delete` and the uid.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use crate::support::*;
 
 #[test]
@@ -19,18 +17,13 @@ fn a_second_owner_is_refused_and_changes_nothing() {
 #[test]
 fn a_dropped_queue_opens_again_while_another_thread_spawns_processes() {
     let spool = Spool::fast(untimed());
-    let is_done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            for _ in 0..50 {
-                let _ = rerun("no such test").output().inspect_err(|error| eprintln!("{error}"));
-            }
-            is_done.store(true, Ordering::Relaxed);
-        });
-        while !is_done.load(Ordering::Relaxed) {
-            drop(spool.open());
-        }
+    let spawner = std::thread::spawn(|| {
+        (0..50).for_each(|_| _ = rerun("no such test").output().unwrap());
     });
+    while !spawner.is_finished() {
+        drop(spool.open());
+    }
+    spawner.join().unwrap();
     assert_drains(&spool.open(), []);
 }
 
@@ -148,4 +141,38 @@ fn the_public_types_can_go_to_any_thread() {
     let (delivery, batch) = (next(&queue), queue.get_batch(shared(BatchLimits::new(1))));
     spawn(&shared(queue.clone()), move |_| delivery.ack().and(batch?.ack())).join().unwrap();
     assert_eq!(shared(queue.stats()).acks, 2);
+}
+
+#[test]
+fn whichever_of_two_closes_returns_first_the_lock_is_free() {
+    let spool = Spool::new(untimed());
+    for nth in 0..50 {
+        let queue = spool.open();
+        put(&queue, [nth]);
+        let rival = spawn(&queue, |queue| queue.close());
+        std::thread::sleep(Duration::from_micros(10 * nth));
+        assert_eq!(spool.reopen(queue).depth(), nth + 1);
+        rival.join().unwrap();
+    }
+}
+
+#[test]
+fn owners_that_race_to_open_and_delete_never_overlap() {
+    let spool = Spool::fast(untimed());
+    let own_briefly = |number| match spool.try_open() {
+        Err(Error::Locked { .. }) => false,
+        result => {
+            let queue = result.unwrap();
+            put(&queue, [number]);
+            assert_drains(&queue, [number]);
+            queue.delete().unwrap();
+            true
+        }
+    };
+    std::thread::scope(|scope| {
+        for racer in 0..3 {
+            scope.spawn(move || (0..).filter(|_| own_briefly(racer)).nth(50));
+        }
+    });
+    assert!(spool.files().is_empty(), "{:?}", spool.files());
 }

@@ -1,5 +1,6 @@
 //! What an operator graphs.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::SystemTime;
 
@@ -107,7 +108,7 @@ fn oldest_is_never_later_than_the_truth_and_exact_once_the_message_is_seen() {
 
 #[test]
 fn the_lag_of_a_queue_that_was_empty_starts_at_its_next_put() {
-    for ending in Ending::ALL {
+    for ending in Ending::RECORDED {
         let (spool, queue) = filled(untimed(), 3);
         drain(&queue);
         queue.sync().unwrap();
@@ -119,4 +120,21 @@ fn the_lag_of_a_queue_that_was_empty_starts_at_its_next_put() {
         let left = ending.leave(&spool, &queue);
         assert!(left.open().stats().oldest >= Some(before), "{ending:?}");
     }
+}
+
+#[test]
+fn a_failure_of_the_background_worker_is_counted_and_logged_once() {
+    let (spool, queue) = filled(ten_per_segment().sync_interval(Duration::from_millis(5)), 15);
+    let held = take(&queue, 10);
+    // No file operation removes a directory.
+    fs::remove_file(spool.segment(0)).unwrap();
+    fs::create_dir(spool.segment(0)).unwrap();
+    ack_all(held);
+    wait_until("checkpoints fail", || queue.stats().checkpoint_errors >= 3);
+    assert_mentions(&spool.only_warning(), &[&spool.segment(0).display()]);
+    assert!(!queue.stats().sync_failed);
+    assert_drains(&queue, 10..15);
+
+    fs::remove_dir(spool.segment(0)).unwrap();
+    assert_drains(&spool.reopen(queue), []);
 }

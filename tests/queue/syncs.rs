@@ -80,3 +80,14 @@ fn the_timer_removes_acked_segments() {
     ack_all(take(&queue, 42));
     wait_until("the segments are gone", || spool.segments() == [spool.segment(4)]);
 }
+
+#[test]
+fn under_synced_a_getter_sees_a_message_only_once_it_is_synced() {
+    let (_spool, queue) = fresh(untimed().durability(Durability::Synced));
+    for nth in 0..50 {
+        let getter =
+            spawn(&queue, |queue| (ack(queue.get().unwrap()), queue.stats().unsynced_bytes));
+        put(&queue, [nth]);
+        assert_eq!(getter.join(), (nth, 0));
+    }
+}
