@@ -206,3 +206,15 @@ fn a_call_that_is_polled_once_and_forgotten_holds_nobody_up() {
     }
     assert_eq!(drain(&spool.open()).last(), Some(&1));
 }
+
+#[test]
+fn a_dropped_put_gives_up_its_turn_for_room() {
+    let (_spool, queue) = fresh(untimed().max_disk_bytes(256 * KIB));
+    queue.put(sized(0, 150 * KIB)).unwrap();
+    let mut large = Box::pin(queue.put_async(sized(1, 150 * KIB)));
+    cancel(&mut large);
+    let small = park(&queue, |queue| put(&queue, [2]));
+    drop(large);
+    small.join();
+    assert_drains(&queue, [0, 2]);
+}

@@ -108,7 +108,7 @@ fn oldest_is_never_later_than_the_truth_and_exact_once_the_message_is_seen() {
 
 #[test]
 fn the_lag_of_a_queue_that_was_empty_starts_at_its_next_put() {
-    for ending in Ending::RECORDED {
+    for ending in Ending::ALL {
         let (spool, queue) = filled(untimed(), 3);
         drain(&queue);
         queue.sync().unwrap();
