@@ -19,7 +19,7 @@ impl BatchLimits {
     /// At most this many messages, which must be above zero. Without further limits, a get waits
     /// for the first message and then takes only what is ready.
     pub const fn new(messages: usize) -> Self {
-        Self(Limits::new(messages, FOREVER))
+        Self(Limits { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout: FOREVER })
     }
 
     /// At most this many bytes of payload. A message that is longer comes alone.

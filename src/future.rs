@@ -15,7 +15,7 @@ use futures_timer::Delay;
 use crate::batch::{Batch, BatchLimits};
 use crate::delivery::Delivery;
 use crate::engine::operation::{FOREVER, LONGEST_WAIT, Operation, Step};
-use crate::engine::{Engine, Get, Limits, Put, SyncAll};
+use crate::engine::{Engine, Gather, Put, SyncAll};
 use crate::error::{Error, Result};
 use crate::queue::Queue;
 
@@ -70,7 +70,7 @@ impl Queue {
     /// [`get_batch`](Self::get_batch), as a future.
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         let engine = self.engine();
-        Ok(Batch::new(engine, run(engine, Get::new(engine, limits.checked()?)).await?))
+        Ok(Batch::new(engine, run(engine, Gather::new(engine, limits.checked()?)).await?))
     }
 
     /// [`sync`](Self::sync), as a future.
@@ -136,8 +136,8 @@ impl fmt::Debug for Deliveries {
 }
 
 async fn get(engine: &Arc<Engine>) -> Result<Delivery> {
-    let mut taken = run(engine, Get::new(engine, Limits::new(1, FOREVER))).await?;
-    taken.pop().map(|taken| Delivery::new(engine, taken)).ok_or(Error::Closed)
+    let taken = run(engine, engine.get(FOREVER)).await?;
+    taken.map(|taken| Delivery::new(engine, taken)).ok_or(Error::Closed)
 }
 
 /// The async twin of [`Engine::run`].

@@ -12,7 +12,7 @@ use crate::batch::{Batch, BatchLimits};
 use crate::channel::Channel;
 use crate::delivery::Delivery;
 use crate::engine::operation::FOREVER;
-use crate::engine::{Engine, Get, Limits, Put, SyncAll};
+use crate::engine::{Engine, Gather, Put, SyncAll};
 use crate::error::{Error, Result};
 use crate::message::Message;
 use crate::options::Options;
@@ -173,8 +173,7 @@ impl Queue {
     /// Like [`get`](Self::get), but `None` if no message is ready within `timeout`.
     pub fn get_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
         let engine = self.engine();
-        let mut taken = engine.run(Get::new(engine, Limits::new(1, timeout)))?;
-        Ok(taken.pop().map(|taken| Delivery::new(engine, taken)))
+        Ok(engine.run(engine.get(timeout))?.map(|taken| Delivery::new(engine, taken)))
     }
 
     /// Hands out messages until one of `limits` is reached. The batch is empty only after its
@@ -193,7 +192,7 @@ impl Queue {
     /// ```
     pub fn get_batch(&self, limits: BatchLimits) -> Result<Batch> {
         let engine = self.engine();
-        Ok(Batch::new(engine, engine.run(Get::new(engine, limits.checked()?))?))
+        Ok(Batch::new(engine, engine.run(Gather::new(engine, limits.checked()?))?))
     }
 
     /// A copy of the message that [`try_get`](Self::try_get) would hand out. It counts no attempt.

@@ -1,4 +1,5 @@
-//! The one get path, for single messages, batches, `peek` and the channel.
+//! The one get path. Single gets, batches, `peek` and the channel all wait for the front message
+//! in the same way, and differ in what they do with it.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::error::Result;
 use crate::format::position::Timestamp;
 use crate::message::Message;
 use crate::state::State;
-use crate::state::backlog::{Fetch, Front};
+use crate::state::backlog::{Fetch, Front, Next};
 use crate::state::losses::Losses;
 
 /// A message that has been handed out, and how often that has happened.
@@ -26,13 +27,8 @@ pub(crate) struct Limits {
     pub timeout: Duration,
 }
 
-impl Limits {
-    pub const fn new(messages: usize, timeout: Duration) -> Self {
-        Self { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout }
-    }
-}
-
-pub(crate) struct Get<'a> {
+/// Hands out a batch.
+pub(crate) struct Gather<'a> {
     engine: &'a Engine,
     limits: Limits,
     timeout: Countdown,
@@ -43,7 +39,7 @@ pub(crate) struct Get<'a> {
     losses: Losses,
 }
 
-impl<'a> Get<'a> {
+impl<'a> Gather<'a> {
     pub fn new(engine: &'a Engine, limits: Limits) -> Self {
         // A batch that holds every message in flight would linger in vain.
         let limits =
@@ -62,7 +58,7 @@ impl<'a> Get<'a> {
 
     fn gather(&mut self, state: &mut State) -> Result<Step<Vec<Taken>>> {
         let engine = self.engine;
-        state.check_gettable()?;
+        state.check_open()?;
         let cutoff = engine.catch_up(state);
         if std::mem::replace(&mut self.losses, state.losses()) != self.losses {
             self.taken.retain(|(message, _)| state.backlog.is_pending(message.id));
@@ -71,17 +67,16 @@ impl<'a> Get<'a> {
         while self.taken.is_empty()
             || (self.taken.len() < self.limits.messages && self.bytes < self.limits.bytes)
         {
-            match state.front(cutoff) {
-                Front::InMemory { len, .. } => {
-                    if self.bytes + len > self.limits.bytes && !self.taken.is_empty() {
+            match state.front(cutoff)? {
+                Front::InMemory(next) => {
+                    if self.bytes + next.len > self.limits.bytes && !self.taken.is_empty() {
                         break;
                     }
-                    self.bytes += len;
-                    self.taken.extend(state.hand_out());
+                    self.bytes += next.len;
+                    self.taken.extend(state.hand_out(next));
                 }
                 Front::OnDisk(fetch) => return Ok(engine.fetch(fetch)),
                 Front::Nothing => {
-                    state.check_gettable()?;
                     let patience = match self.taken.is_empty() {
                         true => self.timeout.remaining(engine),
                         false if state.has_no_more_to_read() => None,
@@ -96,7 +91,7 @@ impl<'a> Get<'a> {
     }
 }
 
-impl Operation for Get<'_> {
+impl Operation for Gather<'_> {
     type Output = Vec<Taken>;
 
     fn step(&mut self, chore: Result<()>) -> Result<Step<Vec<Taken>>> {
@@ -113,7 +108,7 @@ impl Operation for Get<'_> {
 }
 
 /// A get that is cancelled, or that ends in `Closed`, consumes nothing and counts no attempt.
-impl Drop for Get<'_> {
+impl Drop for Gather<'_> {
     fn drop(&mut self) {
         if !self.taken.is_empty() {
             self.engine.update_front(|state| {
@@ -126,24 +121,25 @@ impl Drop for Get<'_> {
     }
 }
 
-/// Brings the front message into memory, and shows the state to `look` while it is there.
+/// Brings the front message into memory, and calls `look` while it is there.
 struct Look<'a, F> {
     engine: &'a Engine,
     timeout: Countdown,
     look: F,
 }
 
-impl<T, F: Fn(&State) -> Option<T>> Operation for Look<'_, F> {
+impl<T, F: Fn(&mut State, Next) -> Option<T>> Operation for Look<'_, F> {
     type Output = Option<T>;
 
+    #[inline]
     fn step(&mut self, chore: Result<()>) -> Result<Step<Option<T>>> {
         chore?;
         let engine = self.engine;
         engine.update_front(|state| {
-            state.check_gettable()?;
+            state.check_open()?;
             let cutoff = engine.catch_up(state);
-            Ok(match state.front(cutoff) {
-                Front::InMemory { .. } => Step::Done((self.look)(state)),
+            Ok(match state.front(cutoff)? {
+                Front::InMemory(next) => Step::Done((self.look)(state, next)),
                 Front::OnDisk(fetch) => engine.fetch(fetch),
                 Front::Nothing => match self.timeout.remaining(engine) {
                     Some(patience) => engine.await_front(state, patience),
@@ -158,13 +154,14 @@ impl<T, F: Fn(&State) -> Option<T>> Operation for Look<'_, F> {
 /// takes the message. Others who need the front signal a recall, and wait until this ends.
 pub(crate) struct Offer<'a> {
     engine: Option<&'a Engine>,
+    next: Option<Next>,
     /// After this a retry may be ready, or the message expired.
     pub valid_for: Duration,
 }
 
 impl Offer<'_> {
     pub fn accept(mut self) -> Option<Taken> {
-        self.engine.take()?.end_offer(State::hand_out)
+        self.engine.take()?.end_offer(|state| state.hand_out(self.next?))
     }
 }
 
@@ -177,25 +174,31 @@ impl Drop for Offer<'_> {
 }
 
 impl Engine {
+    /// Hands out one message, or none if none is ready within `timeout`.
+    pub fn get(&self, timeout: Duration) -> impl Operation<Output = Option<Taken>> {
+        Look { engine: self, timeout: Countdown::new(timeout), look: State::hand_out }
+    }
+
     pub fn peek(&self) -> Result<Option<Message>> {
-        let look = |state: &State| state.backlog.peek();
+        let look = |state: &mut State, next| state.backlog.copy(next);
         self.run(Look { engine: self, timeout: Countdown::new(Duration::ZERO), look })
     }
 
     /// Waits until there is a message to offer.
     pub fn offer_message(&self, recall: &Sender<()>) -> Result<Offer<'_>> {
         loop {
-            let valid_for = self.begin_offer(recall, |state| {
+            let offered = self.begin_offer(recall, |state| {
                 state.check_open().ok()?;
                 let cutoff = self.catch_up(state);
-                let Front::InMemory { time, .. } = state.front(cutoff) else { return None };
-                let expiry = self.config.max_age.map_or(FOREVER, |_| time.time_to_pass(cutoff));
-                Some(expiry.min(self.time_to_retry(state)))
+                let Ok(Front::InMemory(next)) = state.front(cutoff) else { return None };
+                let expiry =
+                    self.config.max_age.map_or(FOREVER, |_| next.time().time_to_pass(cutoff));
+                Some((next, expiry.min(self.time_to_retry(state))))
             });
-            if let Some(valid_for) = valid_for {
-                return Ok(Offer { engine: Some(self), valid_for });
+            if let Some((next, valid_for)) = offered {
+                return Ok(Offer { engine: Some(self), next: Some(next), valid_for });
             }
-            let look = |_: &State| Some(());
+            let look = |_: &mut State, _| Some(());
             self.run(Look { engine: self, timeout: Countdown::new(FOREVER), look })?;
         }
     }
@@ -203,11 +206,12 @@ impl Engine {
     /// An offer of no message, which is still recalled by `close`. `None` if that has come.
     pub fn offer_nothing(&self, recall: &Sender<()>) -> Option<Offer<'_>> {
         self.begin_offer(recall, |state| state.check_open().ok())?;
-        Some(Offer { engine: Some(self), valid_for: FOREVER })
+        Some(Offer { engine: Some(self), next: None, valid_for: FOREVER })
     }
 
     /// Does what the passing of time calls for, and returns the time before which messages have
     /// expired. Reads a clock only if something depends on it.
+    #[inline]
     fn catch_up(&self, state: &mut State) -> Timestamp {
         if state.backlog.next_retry().is_some() {
             state.backlog.ready_retries(self.uptime());

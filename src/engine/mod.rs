@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub(crate) use self::checkpoint::SyncAll;
 use self::gate::Gate;
-pub(crate) use self::get::{Get, Limits, Offer, Taken};
+pub(crate) use self::get::{Gather, Limits, Offer, Taken};
 use self::monitor::Monitor;
 pub(crate) use self::put::Put;
 use self::worker::Worker;

@@ -117,6 +117,15 @@ impl Engine {
         change: impl FnOnce(&mut Guarded) -> R,
     ) -> R {
         let result = change(&mut guarded);
+        if guarded.state.needs_attention() {
+            self.attend(guarded);
+        }
+        result
+    }
+
+    /// Wakes sleepers, starts the worker and logs, after letting go of the lock.
+    #[cold]
+    fn attend(&self, mut guarded: MutexGuard<Guarded>) {
         let state = &mut guarded.state;
         let wake = state.take_wakeups();
         let needs_worker = state.schedule.needs_worker() && !state.is_closed();
@@ -141,6 +150,5 @@ impl Engine {
         if let Some(removals) = removals {
             log::warn!("{}: {removals}", self.directory);
         }
-        result
     }
 }

@@ -54,6 +54,7 @@ pub(crate) enum Chore {
 
 impl Engine {
     /// Drives an operation on this thread, which also does its chores.
+    #[inline]
     pub fn run<O: Operation>(&self, mut operation: O) -> Result<O::Output> {
         let mut outcome = Ok(());
         loop {

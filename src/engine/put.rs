@@ -67,6 +67,7 @@ impl<'a> Put<'a> {
         })
     }
 
+    #[inline]
     fn append(&mut self, chore: Result<()>) -> Result<Step<Ids>> {
         let engine = self.engine;
         if let Err(error) = chore {
@@ -156,6 +157,7 @@ impl<'a> Put<'a> {
 impl Operation for Put<'_> {
     type Output = Ids;
 
+    #[inline]
     fn step(&mut self, chore: Result<()>) -> Result<Step<Ids>> {
         match self.queued.take() {
             None => self.append(chore),

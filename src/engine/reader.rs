@@ -7,7 +7,6 @@ use super::{Engine, lock};
 use crate::error::Result;
 use crate::files::quarantine;
 use crate::files::scanner::Scanner;
-use crate::format::frame::Frame;
 use crate::format::names::FileName;
 use crate::state::backlog::Fetch;
 use crate::state::catalog::Damage;
@@ -17,13 +16,11 @@ impl Engine {
     /// An I/O error changes nothing, so the next get tries the same read.
     pub(super) fn read(&self, fetch: &Fetch, _reader: &Pass) -> Result<()> {
         let file = self.open_for_reading(fetch)?;
-        let frames = match &file {
-            Some(file) => read_frames(file, fetch)?,
-            None => Vec::new(),
-        };
+        let mut scanner = Scanner::new(fetch.segment, fetch.span.clone());
+        let frame = file.as_ref().map_or(Ok(None), |file| scanner.next(file))?;
         let damage = self.update_front(|state| {
             state.schedule.touch();
-            state.backlog.fetched(fetch, frames).inspect(|_| state.schedule.change())
+            state.backlog.fetched(fetch, frame, scanner).inspect(|_| state.schedule.change())
         });
         if let Some(damage) = damage {
             self.report(&damage, file.as_deref());
@@ -67,14 +64,4 @@ impl Engine {
         self.update(|state| state.budget.quarantine_bytes = quarantine.bytes());
         kept
     }
-}
-
-/// The first frame in the span and, unless this is a redelivery, those that came in with it.
-fn read_frames(file: &File, fetch: &Fetch) -> Result<Vec<Frame>> {
-    let mut scanner = Scanner::new(fetch.segment, fetch.span.clone());
-    let mut frames = Vec::from_iter(scanner.next(file)?);
-    if fetch.again.is_none() && !frames.is_empty() {
-        frames.extend(std::iter::from_fn(|| scanner.next_in_window()));
-    }
-    Ok(frames)
 }

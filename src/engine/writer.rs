@@ -15,6 +15,7 @@ use crate::storage::{Access, File};
 
 impl Engine {
     /// Appends a frame, and returns what must be synced before its put may return.
+    #[inline]
     pub(super) fn write(
         &self,
         draft: &mut Draft,

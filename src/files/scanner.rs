@@ -8,7 +8,7 @@ use crate::format::position::{Place, SegmentNumber};
 use crate::storage::File;
 
 /// How much is read at a time.
-pub(crate) const WINDOW_BYTES: u64 = 64 << 10;
+pub(crate) const WINDOW_BYTES: u64 = 32 << 10;
 
 /// Walks a segment, stepping over whatever is not a frame.
 ///
@@ -62,6 +62,7 @@ impl Scanner {
     }
 
     /// The frame right behind the last one, if it has been read already and nothing is amiss.
+    #[inline]
     pub fn next_in_window(&mut self) -> Option<Frame> {
         let header = self.header().filter(|header| header.start == self.next)?;
         let frame = Frame::decode(header, self.body_in_window(&header)?).ok()?;
@@ -69,6 +70,7 @@ impl Scanner {
         Some(frame)
     }
 
+    #[inline]
     fn header(&self) -> Option<Header> {
         Header::decode(self.segment, self.next.offset, self.unseen()).filter(|header| {
             // A scan may start in the middle of a batch.
@@ -78,6 +80,7 @@ impl Scanner {
         })
     }
 
+    #[inline]
     fn body_in_window(&self, header: &Header) -> Option<Vec<u8>> {
         let len = (header.end.offset - header.start.offset) as usize;
         Some(self.unseen().get(frame::HEADER_BYTES..len)?.to_vec())

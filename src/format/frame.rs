@@ -176,6 +176,7 @@ pub(crate) struct Header {
 
 impl Header {
     /// Decodes the header that `bytes` start with, which were read at `offset` in `segment`.
+    #[inline]
     pub fn decode(segment: SegmentNumber, offset: u64, bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
         let field = |at: usize| LE::read_u32(&bytes[at..]);
@@ -222,6 +223,7 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    #[inline]
     pub fn decode(header: Header, body: Vec<u8>) -> Result<Self, Rejected> {
         require(crc32fast::hash(&body) == header.body_checksum)?;
         if header.flags & !HAS_MARK != 0 {
@@ -244,6 +246,7 @@ impl Frame {
     }
 
     /// The payload of a message that the frame [holds](Header::holds).
+    #[inline]
     pub fn payload(&self, id: Id) -> &[u8] {
         let (payloads, table) = self.body[self.payloads.start..].split_at(self.payloads.len());
         let end_of = |nth: usize| match table.get(nth * END_BYTES..(nth + 1) * END_BYTES) {
@@ -255,6 +258,7 @@ impl Frame {
     }
 
     /// Like [`payload`](Self::payload), but a message that is alone in its frame is not copied.
+    #[inline]
     pub fn into_payload(mut self, id: Id) -> Vec<u8> {
         if self.header.count() > 1 {
             return self.payload(id).to_vec();

@@ -1,6 +1,5 @@
 //! The unacked messages: which there are, which comes next, and how each one left.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use super::catalog::{Catalog, Damage};
 use super::ledger::Ledger;
 use super::losses::Losses;
 use super::retention::{Reason, Removal};
+use crate::files::scanner::Scanner;
 use crate::files::survey::Survey;
 use crate::format::frame::Frame;
 use crate::format::metadata::Pending;
@@ -16,9 +16,23 @@ use crate::message::Message;
 
 /// The message that a get would hand out now.
 pub(crate) enum Front {
-    InMemory { len: usize, time: Timestamp },
+    InMemory(Next),
     OnDisk(Fetch),
     Nothing,
+}
+
+/// The front message, while its frame is cached.
+#[derive(Clone, Copy)]
+pub(crate) struct Next {
+    message: Pending,
+    is_unread: bool,
+    pub len: usize,
+}
+
+impl Next {
+    pub fn time(&self) -> Timestamp {
+        self.message.time
+    }
 }
 
 /// A read that the backlog needs. It runs without the lock, so it may be outdated when it ends.
@@ -34,8 +48,10 @@ pub(crate) struct Backlog {
     pub(super) catalog: Catalog,
     pub(super) ledger: Ledger,
     max_in_flight: usize,
-    /// Frames from the read position on, back to back. Only a cache: it may go at any time.
-    ahead: VecDeque<Frame>,
+    /// The frame at the read position, and the bytes that were read behind it. Only a cache: it
+    /// may go at any time.
+    ahead: Option<Frame>,
+    further: Option<Scanner>,
     /// The frame last read for a redelivery. Also only a cache.
     again: Option<Frame>,
     pub(super) acks: u64,
@@ -49,7 +65,8 @@ impl Backlog {
             catalog: Catalog::new(&survey.segments, &survey.pending),
             ledger: Ledger::new(&survey.pending),
             max_in_flight,
-            ahead: VecDeque::new(),
+            ahead: None,
+            further: None,
             again: None,
             acks: 0,
             redeliveries: 0,
@@ -91,40 +108,44 @@ impl Backlog {
         self.ledger.len() < self.max_in_flight
     }
 
+    #[inline]
     pub(super) fn front(&mut self, cutoff: Timestamp) -> Front {
-        while let Some((message, frame)) = self.next_in_line() {
-            let is_pending = self.ledger.contains(message.id);
-            match frame {
+        while let Some((message, is_unread)) = self.next_in_line() {
+            let Some(frame) = self.cached_frame(message) else {
                 // An unread message's own time is known only from its frame.
-                _ if message.time < cutoff && (is_pending || frame.is_some()) => {
-                    self.take();
-                    self.losses.expired += u64::from(self.remove(message.id));
+                if is_unread || message.time >= cutoff {
+                    return Front::OnDisk(self.fetch(message, !is_unread));
                 }
-                Some(frame) => {
-                    return Front::InMemory {
-                        len: frame.payload(message.id).len(),
-                        time: message.time,
-                    };
-                }
-                None => return Front::OnDisk(self.fetch(message, is_pending)),
+                self.losses.expired += u64::from(self.remove(message.id));
+                continue;
+            };
+            let (message, len) =
+                (Pending { time: frame.header.time, ..message }, frame.payload(message.id).len());
+            let next = Next { message, is_unread, len };
+            if message.time >= cutoff {
+                return Front::InMemory(next);
             }
+            self.take(next);
+            self.losses.expired += u64::from(self.remove(message.id));
         }
         Front::Nothing
     }
 
-    /// The lowest ready message, or else the first unread one; with its frame, if that is cached.
-    fn next_in_line(&self) -> Option<(Pending, Option<&Frame>)> {
-        let message = self.ledger.first_ready().or_else(|| {
-            let (position, time) = self.catalog.read_position().filter(|_| self.may_read_on())?;
-            Some(Pending { id: position.id(), offset: position.place.offset, time, attempts: 0 })
-        })?;
-        let frame = self.cached_frame(message);
-        let time = frame.map_or(message.time, |frame| frame.header.time);
-        Some((Pending { time, ..message }, frame))
+    /// The lowest ready message, or else the first unread one; and whether it is unread.
+    fn next_in_line(&self) -> Option<(Pending, bool)> {
+        if let Some(message) = self.ledger.first_ready() {
+            return Some((message, false));
+        }
+        let (position, time) = self.catalog.read_position().filter(|_| self.may_read_on())?;
+        Some((
+            Pending { id: position.id(), offset: position.place.offset, time, attempts: 0 },
+            true,
+        ))
     }
 
     fn cached_frame(&self, message: Pending) -> Option<&Frame> {
-        self.ahead.front().into_iter().chain(&self.again).find(|frame| is_frame_of(frame, message))
+        let cached = self.ahead.as_ref().filter(|frame| is_frame_of(frame, message));
+        cached.or_else(|| self.again.as_ref().filter(|frame| is_frame_of(frame, message)))
     }
 
     fn fetch(&self, message: Pending, is_pending: bool) -> Fetch {
@@ -136,64 +157,72 @@ impl Backlog {
         Fetch { segment, span: start..end, again: is_pending.then_some(message) }
     }
 
-    /// A copy of the front message, if it is in memory.
-    pub fn peek(&self) -> Option<Message> {
-        let (Pending { id, time, .. }, frame) = self.next_in_line()?;
-        Some(Message { id, time, payload: frame?.payload(id).to_vec() })
+    pub fn copy(&self, next: Next) -> Option<Message> {
+        let Pending { id, time, .. } = next.message;
+        Some(Message { id, time, payload: self.cached_frame(next.message)?.payload(id).to_vec() })
     }
 
-    pub(super) fn hand_out(&mut self) -> Option<(Message, u32)> {
-        let (message, attempts) = self.take()?;
+    #[inline]
+    pub(super) fn hand_out(&mut self, next: Next) -> Option<(Message, u32)> {
+        let (message, attempts) = self.take(next)?;
         self.redeliveries += u64::from(attempts > 1);
         Some((message, attempts))
     }
 
-    fn take(&mut self) -> Option<(Message, u32)> {
-        let (message, frame) = self.next_in_line()?;
-        let (Pending { id, time, .. }, header) = (message, frame?.header);
-        let is_unread = !self.ledger.contains(id);
-        let is_last = id.index() + 1 == header.end.index;
-        let spent = if is_unread {
+    #[inline]
+    fn take(&mut self, Next { message, is_unread, .. }: Next) -> Option<(Message, u32)> {
+        let Pending { id, time, .. } = message;
+        if is_unread {
+            let header = self.cached_frame(message)?.header;
             self.catalog.hand_out(&header);
-            is_last.then(|| self.ahead.pop_front()).flatten()
-        } else {
-            self.again.take_if(|again| is_last && is_frame_of(again, message))
+        }
+        let cache = if is_unread { &mut self.ahead } else { &mut self.again };
+        let is_spent = |frame: &mut Frame| {
+            is_frame_of(frame, message) && id.index() + 1 == frame.header.end.index
         };
-        let payload = match spent {
+        let payload = match cache.take_if(is_spent) {
             Some(frame) => frame.into_payload(id),
             None => self.cached_frame(message)?.payload(id).to_vec(),
         };
-        if is_unread && is_last {
-            self.look_ahead();
+        if is_unread && self.ahead.is_none() {
+            self.look_ahead(None);
         }
         Some((Message { id, time, payload }, self.ledger.hold(message)))
     }
 
-    /// Puts the read position at the first cached frame that holds an unread message.
-    fn look_ahead(&mut self) {
-        while let Some(Frame { header, .. }) = self.ahead.front() {
-            match self.catalog.read_position() {
-                Some((position, _)) if header.holds(position.id()) => {
-                    return self.catalog.look_at(header);
-                }
-                // It holds a mark and no message.
-                Some((position, _))
-                    if (position.segment, position.place) == (header.segment, header.start) =>
-                {
-                    self.catalog.skip_to(header.segment, header.end);
-                }
-                _ => {}
+    /// Caches the first frame that holds an unread message, among `first` and those in memory
+    /// behind it, and puts the read position there.
+    #[inline]
+    fn look_ahead(&mut self, mut first: Option<Frame>) {
+        while let Some(frame) = first.take().or_else(|| self.further.as_mut()?.next_in_window())
+            && let Some((position, _)) = self.catalog.read_position()
+        {
+            let header = &frame.header;
+            if header.holds(position.id()) {
+                self.catalog.look_at(header);
+                self.ahead = Some(frame);
+                return;
             }
-            self.ahead.pop_front();
+            // It holds a mark and no message.
+            if (position.segment, position.place) == (header.segment, header.start) {
+                self.catalog.skip_to(header.segment, header.end);
+            }
         }
+        self.further = None;
     }
 
-    /// Takes the frames that `fetch` found, which lie back to back. Anything before them is damage.
-    pub fn fetched(&mut self, fetch: &Fetch, frames: Vec<Frame>) -> Option<Damage> {
-        let found_at = frames.first().map_or(fetch.span.end, |frame| frame.header.start);
+    /// Takes the first frame that `fetch` found, with the scanner that stands behind it. Anything
+    /// before that frame is damage.
+    pub fn fetched(
+        &mut self,
+        fetch: &Fetch,
+        frame: Option<Frame>,
+        scanner: Scanner,
+    ) -> Option<Damage> {
+        let found_at = frame.as_ref().map_or(fetch.span.end, |frame| frame.header.start);
         let damage = match fetch.again {
             Some(message) => {
-                self.again = frames.into_iter().find(|frame| is_frame_of(frame, message));
+                self.again = frame.filter(|frame| is_frame_of(frame, message));
                 let is_lost = self.again.is_none() && self.ledger.first_ready() == Some(message);
                 is_lost.then(|| self.lose_frame(message, found_at.offset))
             }
@@ -203,8 +232,8 @@ impl Backlog {
                     return None;
                 }
                 let damage = self.catalog.skip_to(fetch.segment, found_at);
-                self.ahead = frames.into();
-                self.look_ahead();
+                (self.ahead, self.further) = (None, Some(scanner));
+                self.look_ahead(frame);
                 damage
             }
         }?;
@@ -219,6 +248,7 @@ impl Backlog {
         Damage { segment: first.id.segment(), bytes: first.offset..end_offset, messages }
     }
 
+    #[inline]
     pub fn ack(&mut self, id: Id) {
         self.acks += u64::from(self.remove(id));
     }
@@ -233,6 +263,7 @@ impl Backlog {
         self.ledger.unhold(id);
     }
 
+    #[inline]
     fn remove(&mut self, id: Id) -> bool {
         let was_pending = self.ledger.remove(id);
         if was_pending {
@@ -251,12 +282,13 @@ impl Backlog {
         };
         *counter += self.catalog.discard(segment);
         self.ledger.remove_segment(segment);
-        self.ahead.retain(|frame| frame.header.segment != segment);
+        self.ahead.take_if(|frame| frame.header.segment == segment);
     }
 
     /// Gives back the memory of the caches.
     pub fn shed(&mut self) {
-        (self.ahead, self.again) = (VecDeque::new(), None);
+        (self.ahead, self.further, self.again) = (None, None, None);
+        self.ledger.shed();
     }
 }
 

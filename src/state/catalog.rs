@@ -155,6 +155,7 @@ impl Catalog {
     }
 
     /// Notes that `frame` holds the first unread message.
+    #[inline]
     pub fn look_at(&mut self, frame: &frame::Header) {
         self.change(frame.segment, |segment| {
             (segment.next.offset, segment.next_time) = (frame.start.offset, frame.time);
@@ -162,6 +163,7 @@ impl Catalog {
     }
 
     /// Makes the first unread message, which `frame` holds, pending.
+    #[inline]
     pub fn hand_out(&mut self, frame: &frame::Header) {
         self.change(frame.segment, |segment| {
             segment.next.index += 1;
@@ -174,6 +176,7 @@ impl Catalog {
     }
 
     /// Notes that a pending message has left.
+    #[inline]
     pub fn release(&mut self, number: SegmentNumber) {
         self.change(number, |segment| segment.pending -= 1);
     }

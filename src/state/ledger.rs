@@ -1,15 +1,16 @@
 //! The pending messages: handed out at least once, and not acked. It holds no payloads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::pending::PendingMap;
 use crate::format::metadata::Pending;
 use crate::format::position::{Id, SegmentNumber};
 
 /// A pending message is ready, retrying, or else held by a delivery.
 #[derive(Default)]
 pub(crate) struct Ledger {
-    pending: BTreeMap<Id, Pending>,
+    pending: PendingMap,
     ready: BTreeSet<Id>,
     /// By the uptime at which each is ready again.
     retrying: BTreeSet<(Duration, Id)>,
@@ -18,11 +19,12 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// After a restart nobody holds anything, and no delay is remembered.
     pub fn new(pending: &[Pending]) -> Self {
-        Self {
-            pending: pending.iter().map(|message| (message.id, *message)).collect(),
-            ready: pending.iter().map(|message| message.id).collect(),
-            retrying: BTreeSet::new(),
+        let mut ledger = Self::default();
+        for &message in pending {
+            ledger.pending.insert(message);
+            ledger.ready.insert(message.id);
         }
+        ledger
     }
 
     pub fn len(&self) -> usize {
@@ -38,16 +40,16 @@ impl Ledger {
     }
 
     pub fn contains(&self, id: Id) -> bool {
-        self.pending.contains_key(&id)
+        self.pending.get(id).is_some()
     }
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = &Pending> {
-        self.pending.values()
+        self.pending.iter()
     }
 
     pub fn first_ready(&self) -> Option<Pending> {
-        self.pending.get(self.ready.first()?).copied()
+        self.pending.get(*self.ready.first()?)
     }
 
     pub fn next_retry(&self) -> Option<Duration> {
@@ -55,10 +57,11 @@ impl Ledger {
     }
 
     /// Hands a message out, for the first time or because it is ready, and returns its attempts.
+    #[inline]
     pub fn hold(&mut self, message: Pending) -> u32 {
         let attempts = message.attempts.saturating_add(1);
         self.ready.remove(&message.id);
-        self.pending.insert(message.id, Pending { attempts, ..message });
+        self.pending.insert(Pending { attempts, ..message });
         attempts
     }
 
@@ -74,7 +77,9 @@ impl Ledger {
 
     /// Undoes [`hold`](Self::hold), for a message that never reached its getter.
     pub fn unhold(&mut self, id: Id) {
-        self.pending.entry(id).and_modify(|message| message.attempts -= 1);
+        if let Some(message) = self.pending.get(id) {
+            self.pending.insert(Pending { attempts: message.attempts - 1, ..message });
+        }
         self.take_back(id, None);
     }
 
@@ -85,25 +90,32 @@ impl Ledger {
     }
 
     /// Removes a message that is held or ready. `false` if it had left already.
+    #[inline]
     pub fn remove(&mut self, id: Id) -> bool {
         self.ready.remove(&id);
-        self.pending.remove(&id).is_some()
+        self.pending.remove(id)
     }
 
     /// The ready messages from `first` on that share its frame.
     pub fn ready_in_frame(&self, first: Pending) -> Vec<Id> {
         let shares_frame = |id: &&Id| {
             id.segment() == first.id.segment()
-                && self.pending.get(id).is_some_and(|message| message.offset == first.offset)
+                && self.pending.get(**id).is_some_and(|message| message.offset == first.offset)
         };
         self.ready.range(first.id..).take_while(shares_frame).copied().collect()
     }
 
     pub fn remove_segment(&mut self, segment: SegmentNumber) {
-        if self.pending.range(segment.id(0)..segment.next().id(0)).next().is_some() {
-            self.pending.retain(|id, _| id.segment() != segment);
-            self.ready.retain(|id| id.segment() != segment);
+        let ids = self.iter().map(|message| message.id).take_while(|id| id.segment() <= segment);
+        let ids: Vec<_> = ids.filter(|id| id.segment() == segment).collect();
+        if !ids.is_empty() {
+            ids.into_iter().for_each(|id| _ = self.remove(id));
             self.retrying.retain(|(_, id)| id.segment() != segment);
         }
+    }
+
+    /// Gives back the memory that a long list took.
+    pub fn shed(&mut self) {
+        self.pending.shrink_to_fit();
     }
 }

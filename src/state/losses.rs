@@ -43,6 +43,10 @@ pub(super) struct LossLog {
 }
 
 impl LossLog {
+    pub fn is_behind(&self, losses: Losses) -> bool {
+        (losses.dropped, losses.expired) != (self.logged.dropped, self.logged.expired)
+    }
+
     /// What to log now, if anything. `is_last` means that there may be no later chance.
     pub fn take(
         &mut self,
@@ -50,11 +54,11 @@ impl LossLog {
         is_last: bool,
         now: impl FnOnce() -> Duration,
     ) -> Option<Removals> {
-        let dropped = losses.dropped - self.logged.dropped;
-        let expired = losses.expired - self.logged.expired;
-        if dropped == 0 && expired == 0 {
+        if !self.is_behind(losses) {
             return None;
         }
+        let dropped = losses.dropped - self.logged.dropped;
+        let expired = losses.expired - self.logged.expired;
         let now = now();
         (is_last || now >= self.quiet_until).then(|| {
             *self = Self { logged: losses, quiet_until: now + LOG_EVERY };

@@ -8,6 +8,7 @@ pub(crate) mod catalog;
 mod ledger;
 pub(crate) mod losses;
 mod marks;
+mod pending;
 pub(crate) mod retention;
 pub(crate) mod schedule;
 mod snapshot;
@@ -15,7 +16,7 @@ pub(crate) mod tail;
 
 use std::time::Duration;
 
-use self::backlog::{Backlog, Front};
+use self::backlog::{Backlog, Front, Next};
 use self::budget::{Budget, Growth};
 use self::losses::{LossLog, Losses, Removals};
 use self::marks::Marks;
@@ -101,9 +102,9 @@ impl State {
         if self.phase == Phase::Open { Ok(()) } else { Err(Error::Closed) }
     }
 
-    pub fn check_gettable(&self) -> Result<()> {
-        let is_over = self.has_no_more_to_read() && self.backlog.depth() == 0;
-        if is_over { Err(Error::Closed) } else { self.check_open() }
+    /// Whether every message that there will ever be has left.
+    fn is_drained(&self) -> bool {
+        self.has_no_more_to_read() && self.backlog.depth() == 0
     }
 
     /// Whether every message that there will ever be has been handed out once.
@@ -114,19 +115,24 @@ impl State {
     }
 
     /// Finds the next message, and expires those before it that are older than `cutoff`.
-    pub fn front(&mut self, cutoff: Timestamp) -> Front {
+    #[inline]
+    pub fn front(&mut self, cutoff: Timestamp) -> Result<Front> {
         let expired = self.losses().expired;
         let front = self.backlog.front(cutoff);
         if self.losses().expired != expired {
             self.schedule.change();
         }
-        front
+        match front {
+            Front::Nothing if self.is_drained() => Err(Error::Closed),
+            front => Ok(front),
+        }
     }
 
-    /// Hands the front message out, if it is in memory. Returns it with its attempts.
-    pub fn hand_out(&mut self) -> Option<(Message, u32)> {
+    /// Hands out what [`front`](Self::front) has found. Returns it with its attempts.
+    #[inline]
+    pub fn hand_out(&mut self, next: Next) -> Option<(Message, u32)> {
         self.schedule.change();
-        self.backlog.hand_out()
+        self.backlog.hand_out(next)
     }
 
     /// Takes a held message back, to be ready at once or at the uptime `due`.
@@ -178,16 +184,31 @@ impl State {
         self.has_news = true;
     }
 
-    /// Which sleepers have something to do. It is asked after every change, so none is forgotten.
+    /// Whether there may be someone to wake or something to log. It is asked after every change,
+    /// so none is forgotten.
+    #[inline]
+    pub fn needs_attention(&self) -> bool {
+        let Sleepers { getters, putters, worker } = self.sleepers;
+        getters
+            || putters
+            || (worker && self.has_work_now())
+            || self.schedule.needs_worker()
+            || self.loss_log.is_behind(self.losses())
+    }
+
+    fn has_work_now(&self) -> bool {
+        self.is_closed() || self.schedule.is_urgent()
+    }
+
+    /// Which sleepers have something to do.
     pub fn take_wakeups(&mut self) -> Sleepers {
         let has_news = std::mem::take(&mut self.has_news);
         let has_room = self.backlog.catalog.take_has_drained_one();
         let Sleepers { getters, putters, worker } = self.sleepers;
         let wake = Sleepers {
-            getters: getters
-                && (has_news || self.backlog.has_front() || self.check_gettable().is_err()),
+            getters: getters && (has_news || self.backlog.has_front() || self.is_drained()),
             putters: putters && (has_news || has_room),
-            worker: worker && (self.is_closed() || self.schedule.is_urgent()),
+            worker: worker && self.has_work_now(),
         };
         self.sleepers = Sleepers {
             getters: getters && !wake.getters,

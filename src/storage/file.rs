@@ -37,6 +37,7 @@ impl File {
         Ok(bytes)
     }
 
+    #[inline]
     pub fn write(&self, mut bytes: &[u8], mut offset: u64) -> Result<()> {
         while !bytes.is_empty() {
             let count = self.call("write", |raw| match raw.write_at(bytes, offset)? {
