@@ -148,6 +148,10 @@ async fn run<O: Operation>(engine: &Arc<Engine>, mut operation: O) -> Result<O::
         outcome = match operation.step(outcome)? {
             Step::Done(output) => return Ok(output),
             Step::Run(chore, pass) => unblock(engine, |engine| engine.run_chore(chore, pass)).await,
+            Step::Behind(comes_back) => {
+                comes_back.wait_async().await;
+                Ok(())
+            }
             Step::Wait(listener, patience) => {
                 if patience == FOREVER {
                     listener.await;

@@ -1,40 +1,47 @@
 //! A lock for slow work that both threads and tasks can wait for.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use event_listener::{Event, EventListener, Listener};
+use event_listener::Event;
 
 use super::lock;
 
 /// Lets one caller through at a time, in one of two ways.
 ///
 /// A [`Hold`] is for work as short as one write; others wait for it on a mutex, even tasks. A
-/// [`Pass`] is for work as long as a sync; others get a listener to wait on as suits them.
+/// [`Pass`] is for work as long as a sync; others get its [`Return`] to wait for as suits them.
 #[derive(Default)]
-pub(crate) struct Gate(Arc<Inner>);
+pub(crate) struct Gate(Arc<Out>);
 
-#[derive(Default)]
-struct Inner {
-    is_passed: Mutex<bool>,
-    returned: Event,
-}
+/// The return of the pass that is out, if one is.
+type Out = Mutex<Option<Arc<Return>>>;
 
 pub(crate) struct Hold<'a> {
     gate: &'a Gate,
-    is_passed: MutexGuard<'a, bool>,
+    out: MutexGuard<'a, Option<Arc<Return>>>,
 }
 
 /// Can go to another thread with the work that it is for.
-pub(crate) struct Pass(Arc<Inner>);
+pub(crate) struct Pass(Arc<Out>);
+
+/// The moment at which a pass comes back.
+#[derive(Default)]
+pub(crate) struct Return {
+    /// Wakes all threads with one system call, where an event would take one for each.
+    for_threads: OnceLock<()>,
+    for_tasks: Event,
+}
 
 impl Gate {
-    /// Fails with a listener that fires when the pass that is out comes back.
-    pub fn hold(&self) -> Result<Hold<'_>, EventListener> {
-        let is_passed = lock(&self.0.is_passed);
-        if *is_passed { Err(self.0.returned.listen()) } else { Ok(Hold { gate: self, is_passed }) }
+    pub fn hold(&self) -> Result<Hold<'_>, Arc<Return>> {
+        let out = lock(&self.0);
+        match &*out {
+            Some(comes_back) => Err(comes_back.clone()),
+            None => Ok(Hold { gate: self, out }),
+        }
     }
 
-    pub fn try_pass(&self) -> Result<Pass, EventListener> {
+    pub fn try_pass(&self) -> Result<Pass, Arc<Return>> {
         self.hold().map(Hold::into_pass)
     }
 
@@ -43,7 +50,7 @@ impl Gate {
         loop {
             match self.try_pass() {
                 Ok(pass) => return pass,
-                Err(listener) => listener.wait(),
+                Err(comes_back) => comes_back.wait(),
             }
         }
     }
@@ -51,14 +58,29 @@ impl Gate {
 
 impl Hold<'_> {
     pub fn into_pass(mut self) -> Pass {
-        *self.is_passed = true;
+        *self.out = Some(Arc::default());
         Pass(self.gate.0.clone())
     }
 }
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        *lock(&self.0.is_passed) = false;
-        self.0.returned.notify(usize::MAX);
+        let Some(comes_back) = lock(&self.0).take() else { return };
+        comes_back.for_threads.get_or_init(|| ());
+        comes_back.for_tasks.notify(usize::MAX);
+    }
+}
+
+impl Return {
+    pub fn wait(&self) {
+        self.for_threads.wait();
+    }
+
+    #[cfg(feature = "async")]
+    pub async fn wait_async(&self) {
+        let listener = self.for_tasks.listen();
+        if self.for_threads.get().is_none() {
+            listener.await;
+        }
     }
 }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use event_listener::Event;
 
 use super::Engine;
 use super::operation::{Chore, Countdown, FOREVER, Operation, Step};
@@ -13,6 +14,9 @@ use crate::message::Message;
 use crate::state::State;
 use crate::state::backlog::{Fetch, Front, Next};
 use crate::state::losses::Losses;
+
+const LONG_RUN: u64 = 8;
+const NAP: Duration = Duration::from_micros(100);
 
 /// A message that has been handed out, and how often that has happened.
 pub(crate) type Taken = (Message, u32);
@@ -234,6 +238,12 @@ impl Engine {
     }
 
     fn await_front<T>(&self, state: &mut State, patience: Duration) -> Step<T> {
-        Step::Wait(self.monitor.listen_as_getter(state), patience.min(self.time_to_retry(state)))
+        let patience = patience.min(self.time_to_retry(state));
+        // Behind a fast putter, being woken for each message would cost that putter more than its
+        // writes. So the first wait after a run of messages is a nap that nobody has to end.
+        if state.end_run() >= LONG_RUN {
+            return Step::Wait(Event::new().listen(), patience.min(NAP));
+        }
+        Step::Wait(self.monitor.listen_as_getter(state), patience)
     }
 }

@@ -13,6 +13,7 @@ pub(super) struct Monitor {
     offer_changed: Condvar,
     getters: Event,
     putters: Event,
+    syncer: Event,
 }
 
 struct Guarded {
@@ -30,6 +31,7 @@ impl Monitor {
             offer_changed: Condvar::new(),
             getters: Event::new(),
             putters: Event::new(),
+            syncer: Event::new(),
         }
     }
 
@@ -44,6 +46,12 @@ impl Monitor {
     pub fn listen_as_putter(&self, state: &mut State) -> EventListener {
         state.sleepers.putters = true;
         self.putters.listen()
+    }
+
+    /// Fires when the puts that a sync waits for have been written.
+    pub fn listen_as_syncer(&self, state: &mut State) -> EventListener {
+        state.sleepers.syncer = true;
+        self.syncer.listen()
     }
 
     fn wait_while<'a>(
@@ -140,6 +148,9 @@ impl Engine {
         }
         if wake.putters {
             self.monitor.putters.notify(usize::MAX);
+        }
+        if wake.syncer {
+            self.monitor.syncer.notify(usize::MAX);
         }
         if wake.worker {
             self.worker.wake();

@@ -1,12 +1,13 @@
 //! Puts, gets and syncs are written once, as steps that never wait. A thread drives them with
 //! [`Engine::run`]; a task drives the same steps and awaits between them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::{EventListener, Listener};
 
 use super::Engine;
-use super::gate::{Gate, Pass};
+use super::gate::{Gate, Pass, Return};
 use crate::error::{Error, Result};
 use crate::state::admission::Preparation;
 use crate::state::backlog::Fetch;
@@ -23,6 +24,8 @@ pub(crate) enum Step<T> {
     Done(T),
     /// Step again when the listener fires or the time is over. [`FOREVER`] needs no timer.
     Wait(EventListener, Duration),
+    /// Step again when the pass of a gate has come back.
+    Behind(Arc<Return>),
     /// Run the chore, even if the operation is dropped meanwhile, and step again.
     Run(Chore, Pass),
 }
@@ -37,7 +40,7 @@ impl<T> Step<T> {
     pub(super) fn through(gate: &Gate, chore: Chore) -> Self {
         match gate.try_pass() {
             Ok(pass) => Self::Run(chore, pass),
-            Err(listener) => Self::Wait(listener, FOREVER),
+            Err(comes_back) => Self::Behind(comes_back),
         }
     }
 }
@@ -61,6 +64,10 @@ impl Engine {
             outcome = match operation.step(outcome)? {
                 Step::Done(output) => return Ok(output),
                 Step::Run(chore, pass) => self.run_chore(chore, pass),
+                Step::Behind(comes_back) => {
+                    comes_back.wait();
+                    Ok(())
+                }
                 Step::Wait(listener, patience) => {
                     listener.wait_timeout(patience.min(LONGEST_WAIT));
                     Ok(())
@@ -73,7 +80,7 @@ impl Engine {
         match chore {
             Chore::Prepare(preparation) => self.prepare(preparation, &pass),
             Chore::CutBack(error) => self.cut_back(error, &pass),
-            Chore::SyncData => self.sync_data(&pass),
+            Chore::SyncData => self.sync_group(&pass),
             Chore::Checkpoint => self.routine_checkpoint(&pass),
             Chore::Read(fetch) => self.read(&fetch, &pass),
         }

@@ -75,7 +75,7 @@ impl<'a> Put<'a> {
         }
         let hold = match engine.writer.hold() {
             Ok(hold) => hold,
-            Err(listener) => return Ok(Step::Wait(listener, FOREVER)),
+            Err(comes_back) => return Ok(Step::Behind(comes_back)),
         };
         // Read under the gate, so that times are in the order of ids.
         let time = engine.now();

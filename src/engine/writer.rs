@@ -2,6 +2,8 @@
 
 use std::io;
 
+use event_listener::Listener;
+
 use super::Engine;
 use super::gate::Pass;
 use crate::error::{Error, Result};
@@ -9,8 +11,8 @@ use crate::format::frame::Draft;
 use crate::format::names::FileName;
 use crate::format::position::{Position, SegmentNumber, Timestamp};
 use crate::format::segment::Header;
-use crate::state::Goal;
 use crate::state::admission::{Preparation, Slot};
+use crate::state::{Goal, State};
 use crate::storage::{Access, File};
 
 impl Engine {
@@ -29,7 +31,7 @@ impl Engine {
         Ok(self.update(|state| {
             state.tail.has_failed_zeros |= zeros.is_err();
             state.appended(draft, time);
-            state.owed_sync()
+            state.owed_sync().inspect(|_| state.group.join())
         }))
     }
 
@@ -102,6 +104,17 @@ impl Engine {
         self.sync_data(&self.syncer.pass())
     }
 
+    /// Syncs for a put, and for the others that are about to ask.
+    pub(super) fn sync_group(&self, syncer: &Pass) -> Result<()> {
+        let wait = |state: &mut State| {
+            Some((state.group.patience()?, self.monitor.listen_as_syncer(state)))
+        };
+        if let Some((patience, listener)) = self.update(wait) {
+            listener.wait_timeout(patience);
+        }
+        self.sync_data(syncer)
+    }
+
     /// Syncs whatever has been written by now.
     pub(super) fn sync_data(&self, syncer: &Pass) -> Result<()> {
         let unsynced = self.view(|state| {
@@ -114,9 +127,11 @@ impl Engine {
     /// One sync runs at a time, because the kernel reports a failure to only one caller.
     fn sync_file(&self, file: &File, _syncer: &Pass) -> Result<()> {
         let covered = self.update(|state| state.tail.check().map(|()| state.begin_sync()))?;
+        let start = self.uptime();
         match file.sync() {
             Ok(()) => {
-                self.update(|state| state.end_sync(covered));
+                let took = self.uptime() - start;
+                self.update(|state| state.end_sync(covered, took));
                 Ok(())
             }
             // The kernel may have dropped the pages, and then a second sync would succeed falsely.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::budget::{Growth, Ticket};
 use super::tail::{CleanFlag, Progress};
@@ -227,11 +228,13 @@ impl State {
 
     /// What a sync that starts now will cover.
     pub fn begin_sync(&mut self) -> Progress {
+        self.group.begin_sync();
         self.marks.begin_sync();
         self.tail.begin_sync()
     }
 
-    pub fn end_sync(&mut self, covered: Progress) {
+    pub fn end_sync(&mut self, covered: Progress, took: Duration) {
+        self.group.end_sync(took);
         self.marks.end_sync();
         self.tail.end_sync(covered);
         if self.config.durability == Durability::Synced {

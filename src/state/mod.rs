@@ -5,6 +5,7 @@ pub(crate) mod admission;
 pub(crate) mod backlog;
 pub(crate) mod budget;
 pub(crate) mod catalog;
+mod group;
 mod ledger;
 pub(crate) mod losses;
 mod marks;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use self::backlog::{Backlog, Front, Next};
 use self::budget::{Budget, Growth};
+use self::group::Group;
 use self::losses::{LossLog, Losses, Removals};
 use self::marks::Marks;
 use self::schedule::Schedule;
@@ -44,6 +46,7 @@ pub(crate) enum Phase {
 pub(crate) struct Sleepers {
     pub getters: bool,
     pub putters: bool,
+    pub syncer: bool,
     pub worker: bool,
 }
 
@@ -52,6 +55,7 @@ pub(crate) struct State {
     phase: Phase,
     pub backlog: Backlog,
     pub tail: Tail,
+    pub group: Group,
     pub marks: Marks,
     pub budget: Budget,
     pub schedule: Schedule,
@@ -60,6 +64,8 @@ pub(crate) struct State {
     has_news: bool,
     /// No later than the time of the first message that getters cannot see yet, if there is one.
     unpublished_since: Option<Timestamp>,
+    /// Messages handed out since a getter last had to wait.
+    run: u64,
     puts: u64,
     checkpoint_errors: u64,
     loss_log: LossLog,
@@ -72,12 +78,14 @@ impl State {
             phase: Phase::Open,
             backlog: Backlog::new(survey, config.max_in_flight),
             tail: Tail::new(survey.active, active),
+            group: Group::default(),
             marks: Marks::new(&survey.marks),
             budget,
             schedule: Schedule::new(config.sync_interval),
             sleepers: Sleepers::default(),
             has_news: false,
             unpublished_since: None,
+            run: 0,
             puts: 0,
             checkpoint_errors: 0,
             loss_log: LossLog::default(),
@@ -132,7 +140,13 @@ impl State {
     #[inline]
     pub fn hand_out(&mut self, next: Next) -> Option<(Message, u32)> {
         self.schedule.change();
+        self.run += 1;
         self.backlog.hand_out(next)
+    }
+
+    /// A getter has to wait. Returns how many messages were handed out since the last one had to.
+    pub fn end_run(&mut self) -> u64 {
+        std::mem::take(&mut self.run)
     }
 
     /// Takes a held message back, to be ready at once or at the uptime `due`.
@@ -188,9 +202,10 @@ impl State {
     /// so none is forgotten.
     #[inline]
     pub fn needs_attention(&self) -> bool {
-        let Sleepers { getters, putters, worker } = self.sleepers;
+        let Sleepers { getters, putters, syncer, worker } = self.sleepers;
         getters
             || putters
+            || (syncer && self.group.is_complete())
             || (worker && self.has_work_now())
             || self.schedule.needs_worker()
             || self.loss_log.is_behind(self.losses())
@@ -204,15 +219,17 @@ impl State {
     pub fn take_wakeups(&mut self) -> Sleepers {
         let has_news = std::mem::take(&mut self.has_news);
         let has_room = self.backlog.catalog.take_has_drained_one();
-        let Sleepers { getters, putters, worker } = self.sleepers;
+        let Sleepers { getters, putters, syncer, worker } = self.sleepers;
         let wake = Sleepers {
             getters: getters && (has_news || self.backlog.has_front() || self.is_drained()),
             putters: putters && (has_news || has_room),
+            syncer: syncer && self.group.is_complete(),
             worker: worker && self.has_work_now(),
         };
         self.sleepers = Sleepers {
             getters: getters && !wake.getters,
             putters: putters && !wake.putters,
+            syncer: syncer && !wake.syncer,
             worker: worker && !wake.worker,
         };
         wake
