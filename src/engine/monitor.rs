@@ -69,12 +69,14 @@ impl Engine {
     }
 
     /// Makes a change that leaves the front message where it is.
+    #[inline]
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         self.apply(lock(&self.monitor.guarded), |guarded| change(&mut guarded.state))
     }
 
     /// Makes a change that may move the front message, after taking back any offer of it. That
     /// waits for the offering thread to wake, but never for I/O.
+    #[inline]
     pub(super) fn update_front<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut guarded = lock(&self.monitor.guarded);
         if let Some(recall) = &guarded.offer {
@@ -119,6 +121,7 @@ impl Engine {
     }
 
     /// Every change ends here, so that nobody has to remember whom to wake.
+    #[inline]
     fn apply<R>(
         &self,
         mut guarded: MutexGuard<Guarded>,
