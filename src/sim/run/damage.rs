@@ -12,7 +12,7 @@ use crate::sim::scenario::Damage;
 impl Run {
     pub(super) fn damage(&mut self, damage: Damage) {
         let mut segments = Vec::from_iter(self.disk.files());
-        segments.retain(|(name, bytes)| name.ends_with(".dat") && !bytes.is_empty());
+        segments.retain(|(name, _)| name.ends_with(".dat"));
         match damage {
             // P3: it costs the messages of that frame, and no others.
             Damage::Frame { message, bit } => {
@@ -22,7 +22,11 @@ impl Run {
                 let found = segments.iter().find_map(|(name, bytes)| {
                     Some((name, bytes.windows(payload.len()).position(|bytes| bytes == payload)?))
                 });
-                let Some((name, start)) = found else { return };
+                // A second flip could undo the first.
+                let Some((name, start)) = found.filter(|_| self.damaged_puts.insert(batch.start))
+                else {
+                    return;
+                };
                 // Before a frame's first payload lies at least its header.
                 let header_bytes = if serial == batch.start { frame::HEADER_BYTES } else { 0 };
                 let bit = usize::from(bit) % (8 * (header_bytes + payload.len()));
@@ -33,10 +37,10 @@ impl Run {
             }
             // It costs no message.
             Damage::Header { segment, bit } => {
+                segments.retain(|(_, bytes)| segment::Header::decode(bytes).is_ok());
                 let Some(nth) = usize::from(segment).checked_rem(segments.len()) else { return };
-                let (name, bytes) = &segments[nth];
-                let bit = usize::from(bit) % (8 * bytes.len().min(segment::HEADER_BYTES as usize));
-                self.disk.corrupt(name, |bytes| flip(bytes, bit));
+                let bit = usize::from(bit) % (8 * segment::HEADER_BYTES as usize);
+                self.disk.corrupt(&segments[nth].0, |bytes| flip(bytes, bit));
             }
             Damage::Metadata(filler) => {
                 self.restart(Crash::Kill);

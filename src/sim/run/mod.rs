@@ -64,6 +64,8 @@ struct Run {
     uid: Option<u128>,
     /// The queue may count messages as damaged, and count them in its depth until then.
     is_damaged: bool,
+    /// By their first messages.
+    damaged_puts: BTreeSet<Serial>,
     trace: Trace,
 }
 
@@ -86,6 +88,7 @@ impl Run {
             life: None,
             uid: None,
             is_damaged: false,
+            damaged_puts: BTreeSet::new(),
             trace: Trace::default(),
         };
         faults.iter().for_each(|&(call, fault)| run.disk.inject(call, fault));
