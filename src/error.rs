@@ -93,6 +93,26 @@ impl Error {
         Self::InvalidOptions { reason: reason.into() }
     }
 
+    /// The same failure, for a second caller.
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Io { operation, path, source } => {
+                Self::io(operation, path, io::Error::new(source.kind(), source.to_string()))
+            }
+            Self::SyncFailed { operation, path, source } => {
+                Self::SyncFailed { operation, path: path.clone(), source: source.clone() }
+            }
+            Self::Locked { path } => Self::Locked { path: path.clone() },
+            Self::InvalidOptions { reason } => Self::invalid(reason),
+            Self::UnsupportedFormat { path, feature } => {
+                Self::UnsupportedFormat { path: path.clone(), feature: feature.clone() }
+            }
+            Self::MessageSize { reason } => Self::MessageSize { reason: reason.clone() },
+            Self::Full => Self::Full,
+            Self::Closed => Self::Closed,
+        }
+    }
+
     /// Whether removing files could mend this.
     pub(crate) fn is_no_space(&self) -> bool {
         matches!(self.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
@@ -14,8 +14,9 @@ use futures_timer::Delay;
 
 use crate::batch::{Batch, BatchLimits};
 use crate::delivery::Delivery;
+use crate::engine::gate::{Gate, Pass};
 use crate::engine::operation::{FOREVER, LONGEST_WAIT, Operation, Step};
-use crate::engine::{Engine, Gather, Put, SyncAll};
+use crate::engine::{Engine, Gather, Put, SyncAll, lock};
 use crate::error::{Error, Result};
 use crate::queue::Queue;
 
@@ -80,7 +81,8 @@ impl Queue {
 
     /// [`close`](Self::close), as a future. Once polled, it closes the queue even if it is dropped.
     pub async fn close_async(&self) -> Result<()> {
-        unblock(self.engine(), Engine::close).await
+        // `close` takes its own gates. This one only tells when it has ended.
+        unblock(self.engine(), Gate::default().pass(), |engine, _| engine.close()).await
     }
 
     /// The messages as a stream. It ends when [`get`](Self::get) would return `Closed`, and goes
@@ -147,7 +149,9 @@ async fn run<O: Operation>(engine: &Arc<Engine>, mut operation: O) -> Result<O::
     loop {
         outcome = match operation.step(outcome)? {
             Step::Done(output) => return Ok(output),
-            Step::Run(chore, pass) => unblock(engine, |engine| engine.run_chore(chore, pass)).await,
+            Step::Run(chore, pass) => {
+                unblock(engine, pass, |engine, pass| engine.run_chore(chore, pass)).await
+            }
             Step::Behind(comes_back) => {
                 comes_back.wait_async().await;
                 Ok(())
@@ -172,38 +176,30 @@ async fn take_turns() {
     }
 }
 
-/// Runs `work` on the pool, to its end even if this future is dropped.
+/// Runs `work` off this thread, to its end even if this future is dropped.
 async fn unblock(
     engine: &Arc<Engine>,
-    work: impl FnOnce(&Engine) -> Result<()> + Send + 'static,
+    pass: Pass,
+    work: impl FnOnce(&Engine, &Pass) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    /// Dropping a task would cancel work that has not begun.
-    struct Detached(Option<blocking::Task<Unclaimed>>);
-
-    impl Drop for Detached {
-        fn drop(&mut self) {
-            self.0.take().into_iter().for_each(blocking::Task::detach);
-        }
-    }
-
-    let engine = engine.clone();
-    let mut task =
-        Detached(Some(blocking::unblock(move || Unclaimed { result: work(&engine), engine })));
-    match &mut task.0 {
-        Some(task) => std::mem::replace(&mut task.await.result, Ok(())),
-        None => Ok(()),
-    }
+    let outcome = Arc::new(Outcome { engine: engine.clone(), error: Mutex::new(None) });
+    let shared = outcome.clone();
+    let comes_back = pass.lend(move |pass| *lock(&shared.error) = work(&shared.engine, pass).err());
+    let lent = comes_back.clone();
+    blocking::unblock(move || lent.help()).detach();
+    comes_back.wait_async().await;
+    lock(&outcome.error).take().map_or(Ok(()), Err)
 }
 
-/// A result that is logged if its caller has gone.
-struct Unclaimed {
-    result: Result<()>,
+/// An error that is logged if its caller has gone.
+struct Outcome {
     engine: Arc<Engine>,
+    error: Mutex<Option<Error>>,
 }
 
-impl Drop for Unclaimed {
+impl Drop for Outcome {
     fn drop(&mut self) {
-        if let Err(error) = &self.result {
+        if let Some(error) = &*lock(&self.error) {
             log::warn!("{}: a cancelled call failed: {error}", self.engine.directory());
         }
     }

@@ -308,7 +308,7 @@ impl Queue {
     }
 
     /// Wakes everyone who waits, syncs, and releases the lock, even if it fails. Calling it again
-    /// does nothing.
+    /// does nothing, and has the same result.
     ///
     /// From then on calls on any clone fail with [`Closed`](Error::Closed), and so do acks. Messages
     /// that were in flight come back at the next open.

@@ -270,3 +270,23 @@ fn a_queue_stays_in_its_directory_when_the_process_leaves_it() {
         assert!(elsewhere.files().is_empty());
     });
 }
+
+#[cfg(feature = "async")]
+#[test]
+fn async_calls_go_on_when_the_pool_has_fewer_threads_than_they_have_work() {
+    alone(|| {
+        let threads = std::num::NonZero::new(1).unwrap();
+        blocking::set_max_blocking_threads(threads);
+        let (_spool, queue) = fresh(untimed().durability(Durability::Synced));
+        let calls = spawn(&queue, |queue| {
+            use futures_lite::future::{block_on, zip};
+            for nth in 0..200 {
+                let (synced, put) =
+                    block_on(zip(queue.sync_async(), queue.put_async(message(nth))));
+                synced.and(put).unwrap();
+            }
+        });
+        calls.join();
+        assert_drains(&queue, 0..200);
+    });
+}

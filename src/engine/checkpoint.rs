@@ -48,7 +48,7 @@ impl Engine {
         let mut file = lock(&self.metadata);
         let file = file.as_mut().ok_or(Error::Closed)?;
         let changes = self.view(|state| state.schedule.changes());
-        let synced = self.sync_data(&self.syncer.pass());
+        let synced = self.sync_written();
         // The failure stays in the state, for puts, `sync` and `close` to return. Acks are still
         // recorded, but no message is given up for a put that cannot happen.
         if goal != Goal::Routine {
@@ -204,7 +204,7 @@ impl Engine {
         // With putters kept out, the checkpoint passes every frame that could bring the mark back.
         let (writer, checkpointer) = (self.writer.pass(), self.checkpointer.pass());
         self.view(|state| state.check_open())?;
-        self.sync_data(&self.syncer.pass())?;
+        self.sync_written()?;
         self.update(|state| state.marks.forget(source));
         self.checkpoint(Goal::Routine, &checkpointer, Some(&writer)).map(drop)
     }

@@ -30,6 +30,8 @@ pub(crate) struct Return {
     /// Wakes all threads with one system call, where an event would take one for each.
     for_threads: OnceLock<()>,
     for_tasks: Event,
+    /// The work that the pass was [lent](Pass::lend) to, until a thread begins it.
+    work: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Gate {
@@ -63,16 +65,42 @@ impl Hold<'_> {
     }
 }
 
+impl Pass {
+    /// Leaves `work` to the first thread that [helps](Return::help) or waits. If it were only
+    /// queued for a pool, all threads of that pool could come to wait for this pass.
+    #[cfg(feature = "async")]
+    pub fn lend(self, work: impl FnOnce(&Self) + Send + 'static) -> Arc<Return> {
+        let (out, comes_back) = (self.0.clone(), Arc::<Return>::default());
+        *lock(&comes_back.work) = Some(Box::new(move || work(&self)));
+        // Those who wait already must look again, to find the work.
+        let earlier = lock(&out).replace(comes_back.clone());
+        earlier.inspect(|earlier| earlier.wake());
+        comes_back
+    }
+}
+
 impl Drop for Pass {
     fn drop(&mut self) {
-        let Some(comes_back) = lock(&self.0).take() else { return };
-        comes_back.for_threads.get_or_init(|| ());
-        comes_back.for_tasks.notify(usize::MAX);
+        let comes_back = lock(&self.0).take();
+        comes_back.inspect(|comes_back| comes_back.wake());
     }
 }
 
 impl Return {
+    fn wake(&self) {
+        self.for_threads.get_or_init(|| ());
+        self.for_tasks.notify(usize::MAX);
+    }
+
+    /// Does the work that the pass was lent to, unless another thread has begun it.
+    pub fn help(&self) {
+        let work = lock(&self.work).take();
+        work.into_iter().for_each(|work| work());
+    }
+
+    /// Returns when it is time to try the gate again.
     pub fn wait(&self) {
+        self.help();
         self.for_threads.wait();
     }
 

@@ -37,7 +37,8 @@ pub(crate) struct Gather<'a> {
     limits: Limits,
     timeout: Countdown,
     linger: Countdown,
-    taken: Vec<Taken>,
+    /// Their attempts count only once the batch is complete.
+    taken: Vec<Message>,
     bytes: usize,
     /// As of the last step, to notice when some of `taken` may have been removed.
     losses: Losses,
@@ -65,8 +66,8 @@ impl<'a> Gather<'a> {
         state.check_open()?;
         let cutoff = engine.catch_up(state);
         if std::mem::replace(&mut self.losses, state.losses()) != self.losses {
-            self.taken.retain(|(message, _)| state.backlog.is_pending(message.id));
-            self.bytes = self.taken.iter().map(|(message, _)| message.len()).sum();
+            self.taken.retain(|message| state.backlog.is_pending(message.id));
+            self.bytes = self.taken.iter().map(|message| message.len()).sum();
         }
         while self.taken.is_empty()
             || (self.taken.len() < self.limits.messages && self.bytes < self.limits.bytes)
@@ -77,7 +78,7 @@ impl<'a> Gather<'a> {
                         break;
                     }
                     self.bytes += next.len;
-                    self.taken.extend(state.hand_out(next));
+                    self.taken.extend(state.take(next));
                 }
                 Front::OnDisk(fetch) => return Ok(engine.fetch(fetch)),
                 Front::Nothing => {
@@ -91,7 +92,11 @@ impl<'a> Gather<'a> {
                 }
             }
         }
-        Ok(Step::Done(std::mem::take(&mut self.taken)))
+        Ok(Step::Done(self.deliver(state)))
+    }
+
+    fn deliver(&mut self, state: &mut State) -> Vec<Taken> {
+        self.taken.drain(..).filter_map(|message| state.deliver(message)).collect()
     }
 }
 
@@ -99,28 +104,23 @@ impl Operation for Gather<'_> {
     type Output = Vec<Taken>;
 
     fn step(&mut self, chore: Result<()>) -> Result<Step<Vec<Taken>>> {
-        match chore {
-            Ok(()) => self.engine.update_front(|state| self.gather(state)),
-            Err(error) if self.taken.is_empty() => Err(error),
-            // The next get tries the same read, and returns the error if it is still there.
-            Err(error) => {
-                log::warn!("{}: a batch ends early: {error}", self.engine.directory);
-                Ok(Step::Done(std::mem::take(&mut self.taken)))
-            }
+        let engine = self.engine;
+        let Err(error) = chore else { return engine.update_front(|state| self.gather(state)) };
+        let batch = engine.update(|state| self.deliver(state));
+        if batch.is_empty() {
+            return Err(error);
         }
+        // The next get tries the same read, and returns the error if it is still there.
+        log::warn!("{}: a batch ends early: {error}", engine.directory);
+        Ok(Step::Done(batch))
     }
 }
 
-/// A get that is cancelled, or that ends in `Closed`, consumes nothing and counts no attempt.
+/// A get that is cancelled, or that ends in `Closed`, consumes nothing.
 impl Drop for Gather<'_> {
     fn drop(&mut self) {
         if !self.taken.is_empty() {
-            self.engine.update_front(|state| {
-                for (message, attempts) in &self.taken {
-                    state.backlog.undo_hand_out(message.id, *attempts);
-                }
-                state.schedule.change();
-            });
+            self.engine.retry(self.taken.iter().map(|message| message.id), Duration::ZERO);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A running queue: it joins the state to the files, and says who may do I/O when.
 
 mod checkpoint;
-mod gate;
+pub(crate) mod gate;
 mod get;
 mod monitor;
 pub(crate) mod operation;
@@ -22,7 +22,7 @@ use self::monitor::Monitor;
 pub(crate) use self::put::Put;
 use self::worker::Worker;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::metadata_file::MetadataFile;
 use crate::files::quarantine::Quarantine;
 use crate::format::position::{Id, Timestamp};
@@ -39,8 +39,7 @@ pub(crate) struct Engine {
 
     // The lock order is the order of these fields. Against it, a gate is only tried, never waited
     // for. The monitor is never held across I/O.
-    /// The lock on the queue's files; `None` once closed.
-    lock: Mutex<Option<Lock>>,
+    lock: Mutex<Ownership>,
     /// Writing to the active segment, and replacing it.
     writer: Gate,
     /// Reading segments. No putter takes it.
@@ -53,6 +52,13 @@ pub(crate) struct Engine {
     syncer: Gate,
     quarantine: Mutex<Quarantine>,
     monitor: Monitor,
+}
+
+enum Ownership {
+    /// With the lock on the queue's files.
+    Held(Lock),
+    /// With what went wrong on the way out.
+    Released(Option<Error>),
 }
 
 impl Engine {

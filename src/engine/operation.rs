@@ -63,7 +63,7 @@ impl Engine {
         loop {
             outcome = match operation.step(outcome)? {
                 Step::Done(output) => return Ok(output),
-                Step::Run(chore, pass) => self.run_chore(chore, pass),
+                Step::Run(chore, pass) => self.run_chore(chore, &pass),
                 Step::Behind(comes_back) => {
                     comes_back.wait();
                     Ok(())
@@ -76,13 +76,13 @@ impl Engine {
         }
     }
 
-    pub fn run_chore(&self, chore: Chore, pass: Pass) -> Result<()> {
+    pub fn run_chore(&self, chore: Chore, pass: &Pass) -> Result<()> {
         match chore {
-            Chore::Prepare(preparation) => self.prepare(preparation, &pass),
-            Chore::CutBack(error) => self.cut_back(error, &pass),
-            Chore::SyncData => self.sync_group(&pass),
-            Chore::Checkpoint => self.routine_checkpoint(&pass),
-            Chore::Read(fetch) => self.read(&fetch, &pass),
+            Chore::Prepare(preparation) => self.prepare(preparation, pass),
+            Chore::CutBack(error) => self.cut_back(error, pass),
+            Chore::SyncData => self.sync_group(pass),
+            Chore::Checkpoint => self.routine_checkpoint(pass),
+            Chore::Read(fetch) => self.read(&fetch, pass),
         }
     }
 }

@@ -171,6 +171,10 @@ impl Drop for Put<'_> {
         if self.ticket.is_some() {
             self.engine.update(|state| self.leave_line(state));
         }
+        // It is cancelled after its write. Getters may see its messages only once they are synced.
+        if self.queued.is_some() {
+            self.engine.update(|state| state.schedule.hurry());
+        }
     }
 }
 

@@ -36,8 +36,15 @@ impl Engine {
         if active.is_some() {
             return Ok(active);
         }
-        let name = FileName::Segment(fetch.segment);
-        Ok(self.directory.open_if_present(name, Access::Read)?.map(Arc::new))
+        let directory = &self.directory;
+        match directory.open(FileName::Segment(fetch.segment), Access::Read) {
+            // Without the lock file, it is the directory that is moved or unmounted. It may return.
+            Err(error) if error.is_not_found() => {
+                let files = directory.own_files(&directory.list_all()?);
+                if files.contains(&FileName::Lock) { Ok(None) } else { Err(error) }
+            }
+            opened => Ok(Some(Arc::new(opened?))),
+        }
     }
 
     fn report(&self, damage: &Damage, file: Option<&File>) {

@@ -5,10 +5,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::Engine;
 use super::gate::Gate;
 use super::monitor::Monitor;
 use super::worker::Worker;
+use super::{Engine, Ownership};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files::metadata_file::MetadataFile;
@@ -40,6 +40,13 @@ impl Engine {
         let names = directory.list_all()?;
         on_listing(&names);
         let files = directory.own_files(&names);
+        // The segments would not be listed either, and the metadata would record them as lost.
+        if !files.contains(&FileName::Lock) {
+            return Err(Error::invalid(format!(
+                "{directory}: the file system lists its files under another name, perhaps in \
+                 another case"
+            )));
+        }
         let survey = Survey::take(&directory, &files, stored, Access::Write)?;
         let quarantine = Quarantine::survey(&directory, &files)?;
 
@@ -64,7 +71,7 @@ impl Engine {
             directory,
             uid,
             recovery,
-            lock: Mutex::new(Some(lock)),
+            lock: Mutex::new(Ownership::Held(lock)),
             writer: Gate::default(),
             reader: Gate::default(),
             checkpointer: Gate::default(),

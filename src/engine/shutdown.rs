@@ -1,7 +1,7 @@
 //! The ways in which a queue ends: finish, close, delete.
 
 use super::gate::Pass;
-use super::{Engine, lock};
+use super::{Engine, Ownership, lock};
 use crate::error::{Error, Result};
 use crate::format::names::FileName;
 use crate::state::tail::CleanFlag;
@@ -25,7 +25,11 @@ impl Engine {
             let synced = self.view(|state| state.tail.check());
             self.first_error([synced.and(trimmed), recorded.and_then(|r| r.into_result())])
         });
-        closed.unwrap_or_else(|| self.view(|state| state.tail.check()))
+        // An `Ok` promises that the acks are recorded, so a second call repeats a failure.
+        closed.unwrap_or_else(|| match &*lock(&self.lock) {
+            Ownership::Released(Some(error)) => Err(error.duplicate()),
+            _ => Ok(()),
+        })
     }
 
     pub fn delete(&self) -> Result<()> {
@@ -54,7 +58,7 @@ impl Engine {
     fn shut_down(&self, last: impl FnOnce(&Pass, &Pass) -> Result<()>) -> Option<Result<()>> {
         self.update_front(|state| state.enter(Phase::Closed));
         let mut owner = lock(&self.lock);
-        let file_lock = owner.take()?;
+        let Ownership::Held(_file_lock) = &*owner else { return None };
         let (writer, reader, checkpointer) =
             (self.writer.pass(), self.reader.pass(), self.checkpointer.pass());
         let result = last(&writer, &checkpointer);
@@ -63,7 +67,8 @@ impl Engine {
             state.tail.close_file();
             state.backlog.shed();
         });
-        drop((writer, reader, checkpointer, file_lock));
+        drop((writer, reader, checkpointer));
+        *owner = Ownership::Released(result.as_ref().err().map(Error::duplicate));
         self.join_worker();
         Some(result)
     }

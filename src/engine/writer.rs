@@ -101,7 +101,21 @@ impl Engine {
             self.update(|state| state.trimmed());
             return self.sync_file(&file, &self.syncer.pass());
         }
-        self.sync_data(&self.syncer.pass())
+        self.sync_written()
+    }
+
+    /// Returns once all that is written by now is synced, by this thread or by another. Busy
+    /// putters could keep the gate from it for long.
+    pub(super) fn sync_written(&self) -> Result<()> {
+        let end =
+            self.view(|state| state.tail.check().map(|()| state.tail.written().end_position()))?;
+        while !self.view(|state| state.tail.is_synced(end))? {
+            match self.syncer.try_pass() {
+                Ok(syncer) => self.sync_data(&syncer)?,
+                Err(comes_back) => comes_back.wait(),
+            }
+        }
+        Ok(())
     }
 
     /// Syncs for a put, and for the others that are about to ask.
@@ -116,7 +130,7 @@ impl Engine {
     }
 
     /// Syncs whatever has been written by now.
-    pub(super) fn sync_data(&self, syncer: &Pass) -> Result<()> {
+    fn sync_data(&self, syncer: &Pass) -> Result<()> {
         let unsynced = self.view(|state| {
             let tail = &state.tail;
             tail.check().map(|()| tail.file().filter(|_| tail.unsynced_bytes() > 0))

@@ -7,11 +7,12 @@ use std::ops::Range;
 use super::metadata_file::Stored;
 use super::scanner::{self, Scanner};
 use crate::error::Result;
+use crate::format::envelope;
 use crate::format::frame::SourceMark;
 use crate::format::metadata::{MAX_SOURCES, Metadata, Pending};
 use crate::format::names::FileName;
 use crate::format::position::{Place, Position, SegmentNumber, Timestamp};
-use crate::format::segment::{HEADER_BYTES, Header, START, Summary};
+use crate::format::segment::{self, HEADER_BYTES, Header, START, Summary};
 use crate::storage::{Access, Directory, File};
 
 /// A segment that is on the disk.
@@ -141,11 +142,21 @@ fn read_heads(directory: &Directory, files: &[FileName]) -> Result<Heads> {
             && let Some(file) = directory.open_if_present(name, Access::Read)?
         {
             let file_bytes = file.len()?;
-            let header = file.accept(Header::decode(&file.read(0..HEADER_BYTES)?))?;
+            let header = read_header(&file)?;
             heads.insert(segment, Head { file_bytes, header });
         }
     }
     Ok(heads)
+}
+
+/// A later version's header may be longer, and must not pass for a damaged one.
+fn read_header(file: &File) -> Result<Option<Header>> {
+    let mut bytes = file.read(0..HEADER_BYTES)?;
+    let claimed = envelope::claimed_len(segment::MAGIC, &bytes).map_or(0, |len| len as u64);
+    if claimed <= segment::MAX_HEADER_BYTES {
+        bytes.extend(file.read(HEADER_BYTES..claimed)?);
+    }
+    file.accept(Header::decode(&bytes))
 }
 
 fn has_frames(heads: &Heads, segment: SegmentNumber) -> bool {

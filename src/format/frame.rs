@@ -78,9 +78,7 @@ impl Builder {
             let guess = (message.len() + END_BYTES).saturating_mul(self.expected_count);
             self.begin(guess.min(1 << 20));
         }
-        let table_bytes = self.count as usize * END_BYTES;
-        let body_bytes = self.bytes.len() - HEADER_BYTES + table_bytes + message.len();
-        if self.count == MAX_MESSAGES || body_bytes > MAX_BODY_BYTES {
+        if !self.has_room_for(message.len()) {
             return false;
         }
         if self.count > 0 {
@@ -89,6 +87,12 @@ impl Builder {
         self.bytes.extend_from_slice(message);
         self.count += 1;
         true
+    }
+
+    pub(super) fn has_room_for(&self, len: usize) -> bool {
+        let table_bytes = self.count as usize * END_BYTES;
+        let body_bytes = self.bytes.len() - HEADER_BYTES + table_bytes + len;
+        self.count < MAX_MESSAGES && body_bytes <= MAX_BODY_BYTES
     }
 
     fn payloads_at(&self) -> usize {

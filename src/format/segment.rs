@@ -7,6 +7,8 @@ use super::{Rejected, envelope, frame, require};
 
 pub(crate) const MAGIC: &envelope::Magic = b"diskqDAT";
 pub(crate) const HEADER_BYTES: u64 = 96;
+/// In any version.
+pub(crate) const MAX_HEADER_BYTES: u64 = 64 << 10;
 
 /// Where a segment's first frame goes.
 pub(crate) const START: Place = Place { offset: HEADER_BYTES, index: 0 };

@@ -1,5 +1,7 @@
 //! The codecs round-trip, reject what is not theirs, and keep the bytes of `docs/format.md`.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use quickcheck::{Gen, QuickCheck, Testable};
 
@@ -72,7 +74,7 @@ fn random_metadata(seed: u64) -> Metadata {
     Metadata {
         uid: rng.u128(..),
         clean: rng.bool(),
-        read: Position { segment: number(100), place: START },
+        read: Position { segment: number(100), place: Place { offset: 1 << 20, index: 0 } },
         read_time: Timestamp::from_millis(rng.u64(..)),
         write: summary(102, &[(rng.u64(32..9999), rng.u32(..99))]),
         sealed: rng.bool().then(|| summary(101, &[(40, 1), (50, 3)])),
@@ -213,10 +215,38 @@ fn a_builder_stops_at_the_limits_of_a_frame() {
     let mut builder = Builder::new(None, 0);
     assert!((0..frame::MAX_MESSAGES).all(|_| builder.push(b"")));
     assert!(!builder.push(b""));
-    // Zeroed pages that are never touched cost nothing.
-    let (mut builder, zeros) = (Builder::new(None, 0), vec![0; frame::MAX_BODY_BYTES - 8]);
-    assert!(builder.push(b"a") && builder.push(b""));
-    assert!(!builder.push(&zeros));
+    let mut builder = Builder::new(Some(mark("s", 1)), 0);
+    assert!(builder.push(b"abc") && builder.push(b""));
+    let room = frame::MAX_BODY_BYTES - (10 + 3 + 2 * 4);
+    assert!(builder.has_room_for(room) && !builder.has_room_for(room + 1));
+}
+
+#[test]
+fn a_time_passes_a_cutoff_a_millisecond_after_they_are_equal() {
+    let time = Timestamp::from_millis(TIME);
+    let cutoff = time.before(Duration::from_millis(1500));
+    assert_eq!(time.time_to_pass(cutoff), Duration::from_millis(1501));
+    assert_eq!(cutoff.time_to_pass(time), Duration::ZERO);
+}
+
+#[test]
+fn the_last_segment_has_the_last_ids() {
+    assert_eq!(SegmentNumber::LAST.id(MAX_INDEX).0, u64::MAX);
+    assert_eq!(SegmentNumber::LAST.get(), (1 << 40) - 1);
+}
+
+#[test]
+fn a_pending_offset_counts_from_zero_in_each_segment() {
+    let pending = |id, offset, attempts| Pending { id, offset, attempts, ..Pending::default() };
+    let (first, second) = (number(0), number(1));
+    let pending = vec![
+        pending(first.id(1), 50, 1),
+        pending(first.id(2), 50, 3),
+        pending(first.id(4), 60, 3),
+        pending(second.id(4), 40, 3),
+    ];
+    let bytes = Metadata { pending, ..Metadata::default() }.encode(0);
+    assert_eq!(hex::encode(&bytes[FIXED_BYTES..]), "06640005030a1400828080205000");
 }
 
 #[test]

@@ -87,7 +87,11 @@ impl Disk {
     }
 
     pub fn open(&self, options: &Options) -> Result<Queue> {
-        options.open_on(Arc::new(self.clone()), Path::new(DIR), QUEUE)
+        self.open_named(options, QUEUE)
+    }
+
+    pub fn open_named(&self, options: &Options, name: &str) -> Result<Queue> {
+        options.open_on(Arc::new(self.clone()), Path::new(DIR), name)
     }
 
     /// Inspects the queue, out of the reach of faults.

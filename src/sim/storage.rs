@@ -42,8 +42,11 @@ impl Machine {
         self.draw(call)?.map_or(Ok(()), |fault| self.fail(fault))
     }
 
+    /// Case is ignored, as it is on macOS and Windows.
     fn find(&self, path: &Path) -> io::Result<usize> {
-        self.medium.names.get(name_of(path)).copied().ok_or(ErrorKind::NotFound.into())
+        let found =
+            self.medium.names.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_of(path)));
+        found.map(|(_, &inode)| inode).ok_or(ErrorKind::NotFound.into())
     }
 }
 

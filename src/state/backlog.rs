@@ -162,15 +162,17 @@ impl Backlog {
         Some(Message { id, time, payload: self.cached_frame(next.message)?.payload(id).to_vec() })
     }
 
+    /// Counts the attempt of a message that was [taken](Self::take), and returns its attempts.
     #[inline]
-    pub(super) fn hand_out(&mut self, next: Next) -> Option<(Message, u32)> {
-        let (message, attempts) = self.take(next)?;
+    pub(super) fn count_attempt(&mut self, id: Id) -> Option<u32> {
+        let attempts = self.ledger.count_attempt(id)?;
         self.redeliveries += u64::from(attempts > 1);
-        Some((message, attempts))
+        Some(attempts)
     }
 
+    /// Holds the front message for a getter.
     #[inline]
-    fn take(&mut self, Next { message, is_unread, .. }: Next) -> Option<(Message, u32)> {
+    pub(super) fn take(&mut self, Next { message, is_unread, .. }: Next) -> Option<Message> {
         let Pending { id, time, .. } = message;
         if is_unread {
             let header = self.cached_frame(message)?.header;
@@ -187,7 +189,8 @@ impl Backlog {
         if is_unread && self.ahead.is_none() {
             self.look_ahead(None);
         }
-        Some((Message { id, time, payload }, self.ledger.hold(message)))
+        self.ledger.hold(message);
+        Some(Message { id, time, payload })
     }
 
     /// Caches the first frame that holds an unread message, among `first` and those in memory
@@ -255,12 +258,6 @@ impl Backlog {
 
     pub(super) fn take_back(&mut self, id: Id, due: Option<Duration>) {
         self.ledger.take_back(id, due);
-    }
-
-    /// Undoes [`hand_out`](Self::hand_out), for a message that never reached its getter.
-    pub fn undo_hand_out(&mut self, id: Id, attempts: u32) {
-        self.redeliveries -= u64::from(attempts > 1);
-        self.ledger.unhold(id);
     }
 
     #[inline]

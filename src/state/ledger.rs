@@ -56,13 +56,19 @@ impl Ledger {
         self.retrying.first().map(|&(due, _)| due)
     }
 
-    /// Hands a message out, for the first time or because it is ready, and returns its attempts.
+    /// Holds a message that is unread or ready.
     #[inline]
-    pub fn hold(&mut self, message: Pending) -> u32 {
-        let attempts = message.attempts.saturating_add(1);
+    pub fn hold(&mut self, message: Pending) {
         self.ready.remove(&message.id);
-        self.pending.insert(Pending { attempts, ..message });
-        attempts
+        self.pending.insert(message);
+    }
+
+    /// Returns the message's attempts, this one included. `None` if it has left.
+    #[inline]
+    pub fn count_attempt(&mut self, id: Id) -> Option<u32> {
+        let message = self.pending.get_mut(id)?;
+        message.attempts = message.attempts.saturating_add(1);
+        Some(message.attempts)
     }
 
     /// Takes a held message back, to be ready at once or at the uptime `due`.
@@ -73,14 +79,6 @@ impl Ledger {
                 None => self.ready.insert(id),
             };
         }
-    }
-
-    /// Undoes [`hold`](Self::hold), for a message that never reached its getter.
-    pub fn unhold(&mut self, id: Id) {
-        if let Some(message) = self.pending.get(id) {
-            self.pending.insert(Pending { attempts: message.attempts - 1, ..message });
-        }
-        self.take_back(id, None);
     }
 
     pub fn ready_retries(&mut self, now: Duration) {

@@ -136,12 +136,26 @@ impl State {
         }
     }
 
-    /// Hands out what [`front`](Self::front) has found. Returns it with its attempts.
+    /// Holds what [`front`](Self::front) has found for a getter.
+    #[inline]
+    pub fn take(&mut self, next: Next) -> Option<Message> {
+        self.run += 1;
+        self.backlog.take(next)
+    }
+
+    /// A message that was taken now reaches its getter. Returns it with its attempts, unless it
+    /// has been removed meanwhile.
+    #[inline]
+    pub fn deliver(&mut self, message: Message) -> Option<(Message, u32)> {
+        self.schedule.change();
+        let attempts = self.backlog.count_attempt(message.id)?;
+        Some((message, attempts))
+    }
+
+    /// Both at once.
     #[inline]
     pub fn hand_out(&mut self, next: Next) -> Option<(Message, u32)> {
-        self.schedule.change();
-        self.run += 1;
-        self.backlog.hand_out(next)
+        self.take(next).and_then(|message| self.deliver(message))
     }
 
     /// A getter has to wait. Returns how many messages were handed out since the last one had to.

@@ -2,13 +2,15 @@
 //!
 //! A `BTreeMap` would do, but takes a seventh of the time of a get and its ack.
 
+use std::collections::VecDeque;
+
 use crate::format::metadata::Pending;
 use crate::format::position::Id;
 
 #[derive(Default)]
 pub(super) struct PendingMap {
-    /// In order of id. Closing each gap at once would take quadratic time.
-    slots: Vec<(Id, Option<Pending>)>,
+    /// In order of id. The first is no gap; closing every gap at once would take quadratic time.
+    slots: VecDeque<(Id, Option<Pending>)>,
     len: usize,
 }
 
@@ -27,12 +29,19 @@ impl PendingMap {
     }
 
     #[inline]
+    pub fn get_mut(&mut self, id: Id) -> Option<&mut Pending> {
+        let nth = self.find(id).ok()?;
+        self.slots[nth].1.as_mut()
+    }
+
+    #[inline]
     pub fn insert(&mut self, message: Pending) {
         let slot = (message.id, Some(message));
         match self.find(message.id) {
             Ok(nth) => {
                 self.len -= usize::from(std::mem::replace(&mut self.slots[nth], slot).1.is_some())
             }
+            Err(nth) if nth == self.slots.len() => self.slots.push_back(slot),
             Err(nth) => self.slots.insert(nth, slot),
         }
         self.len += 1;
@@ -43,9 +52,10 @@ impl PendingMap {
     pub fn remove(&mut self, id: Id) -> bool {
         let was_there = self.find(id).is_ok_and(|nth| self.slots[nth].1.take().is_some());
         self.len -= usize::from(was_there);
-        if self.len == 0 {
-            self.slots.clear();
-        } else if self.slots.len() > 2 * self.len {
+        while let Some((_, None)) = self.slots.front() {
+            self.slots.pop_front();
+        }
+        if self.slots.len() > 2 * self.len {
             self.slots.retain(|(_, message)| message.is_some());
         }
         was_there
@@ -57,7 +67,7 @@ impl PendingMap {
 
     #[inline]
     fn find(&self, id: Id) -> Result<usize, usize> {
-        match self.slots.last() {
+        match self.slots.back() {
             Some(&(last, _)) if id < last => self.slots.binary_search_by_key(&id, |&(id, _)| id),
             Some(&(last, _)) if id == last => Ok(self.slots.len() - 1),
             _ => Err(self.slots.len()),
@@ -85,6 +95,7 @@ mod tests {
                 model.insert(id, message);
             }
             assert!(map.iter().eq(model.values()) && map.slots.len() <= 2 * model.len());
+            assert!(map.slots.front().is_none_or(|(_, message)| message.is_some()));
             assert_eq!((map.len(), map.get(id)), (model.len(), model.get(&id).copied()));
         }
     }

@@ -169,3 +169,23 @@ fn a_seed_replays_a_power_cut_exactly() {
     assert!((0..20).all(|seed| leavings(seed) == leavings(seed)));
     assert_ne!(leavings(1), leavings(2));
 }
+
+#[test]
+fn a_close_that_has_failed_fails_again() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    put_hundreds(&queue, 1);
+    queue.sync().unwrap();
+    drain(&queue);
+    disk.inject(0, Fault::Io);
+    let [first, second] = [(); 2].map(|()| queue.close().unwrap_err().to_string());
+    assert!(first == second && first.contains("q.diskq.meta"), "{first}, {second}");
+}
+
+#[test]
+fn a_name_that_the_file_system_takes_for_another_is_refused() {
+    let disk = Disk::new(1);
+    let payloads = put_hundreds(&disk.open(&Options::new()).unwrap(), 3);
+    assert!(matches!(disk.open_named(&Options::new(), "Q"), Err(Error::InvalidOptions { .. })));
+    assert_eq!(drain(&disk.open(&Options::new()).unwrap()), payloads);
+}

@@ -156,3 +156,17 @@ fn a_cancelled_sync_or_close_leaves_the_queue_sound() {
         });
     }
 }
+
+#[test]
+fn a_put_that_is_cancelled_behind_a_sync_does_not_wait_for_the_timer() {
+    let disk = Disk::with_threads(1, Duration::from_millis(50));
+    let options = Options::new().durability(Durability::Synced).sync_interval(Duration::MAX);
+    let queue = disk.open(&options).unwrap();
+    queue.put("first").unwrap();
+    for message in ["starts a sync", "misses it"] {
+        assert!(cancel_at(0, queue.put_async(message)).is_none());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let limits = BatchLimits::new(3).linger(Duration::from_secs(60));
+    assert_eq!(queue.get_batch(limits).unwrap().len(), 3);
+}

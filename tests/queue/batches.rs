@@ -145,3 +145,13 @@ fn a_lingering_batch_does_not_hand_out_what_clear_has_removed() {
     put(&queue, 2..5);
     assert_eq!(getter.join(), [2, 3, 4]);
 }
+
+#[test]
+fn a_batch_that_is_still_lingering_has_counted_no_attempt() {
+    let (spool, queue) = filled(untimed(), 1);
+    let getter = spawn(&queue, |queue| queue.get_batch(BatchLimits::new(2).linger(HOUR)));
+    wait_until("the message is held", || queue.stats().in_flight == 1);
+    let queue = spool.reopen(queue);
+    assert_fails!(getter.join(), Closed);
+    assert_eq!(next(&queue).attempts(), 1);
+}

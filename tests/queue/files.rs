@@ -182,3 +182,18 @@ fn segment_numbers_outgrow_six_digits() {
     assert_drains(&spool.killed().open(), 0..45);
     assert_drains(&spool.reopen(queue), 0..45);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_directory_that_is_away_for_a_while_costs_no_message() {
+    let (spool, queue) = filled(ten_per_segment(), 25);
+    let away = spool.path().with_extension("away");
+    std::fs::rename(spool.path(), &away).unwrap();
+    assert_fails!(queue.try_get(), Io);
+    // As a mount point is, once its file system has gone.
+    std::fs::create_dir(spool.path()).unwrap();
+    assert_fails!(queue.try_get(), Io);
+
+    std::fs::rename(&away, spool.path()).unwrap();
+    assert_drains(&queue, 0..25);
+}

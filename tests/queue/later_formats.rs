@@ -66,6 +66,20 @@ fn a_segment_of_an_unknown_version_is_refused() {
 }
 
 #[test]
+fn a_later_header_that_is_longer_does_not_pass_for_damage() {
+    for body_bytes in [77_u32, 65_536 - 20] {
+        let spool = Wreck::new(untimed(), 5, Ending::Closed).damaged(|spool| {
+            edit(&spool.segment(0), |bytes| {
+                bytes.resize(70_000, 1);
+                bytes[12..16].copy_from_slice(&body_bytes.to_le_bytes());
+            });
+            forge_envelope(&spool.segment(0), 0, VERSION_AT);
+        });
+        assert_refused_at_open(&spool, &spool.segment(0), "version 129");
+    }
+}
+
+#[test]
 fn a_frame_with_an_unknown_flag_in_the_tail_is_refused_at_open() {
     let spool = Wreck::new(untimed(), 5, Ending::Killed).damaged(|spool| forge_frame(spool, 3));
     assert_refused_at_open(&spool, &spool.segment(0), "flags");
