@@ -14,7 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A file operation failed. No message was queued or skipped, and the call may be repeated.
+    /// A file operation failed. A put has then queued nothing and a get has skipped nothing, so
+    /// either may be repeated.
     #[error("cannot {operation} {}: {source}", path.display())]
     #[non_exhaustive]
     Io {

@@ -120,7 +120,8 @@
 //! ```
 //!
 //! Room comes back a segment at a time, and a segment is at most an eighth of the cap. So one
-//! message that is never acked holds that much.
+//! message that is never acked holds that much. Segments from before the cap may be larger, and
+//! `DropOldest` drops those whole too: drain a backlog before you give it a cap below its size.
 //!
 //! # Typed messages
 //!
@@ -161,7 +162,7 @@
 
 // Imports point down this list.
 
-// The edges, which nothing below knows of.
+// The edges. Nothing below knows of them, but that `options` lets `go` warn of its files.
 #[cfg(feature = "async")]
 mod future;
 pub mod go;

@@ -82,7 +82,8 @@ impl Options {
 
     /// How many messages may have been handed out and not yet acked: 16,384, and above zero.
     ///
-    /// Nacked and retrying messages count too. At the limit, gets only redeliver until an ack.
+    /// Nacked and retrying messages count too, as in [`Stats::pending`](crate::Stats::pending). At
+    /// the limit, gets only redeliver until an ack.
     pub fn max_in_flight(mut self, messages: usize) -> Self {
         self.config.max_in_flight = messages;
         self

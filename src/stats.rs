@@ -16,6 +16,9 @@ pub struct Stats {
     pub in_flight: u64,
     /// Messages that wait out a [`retry_after`](crate::Delivery::retry_after).
     pub retrying: u64,
+    /// Messages that were handed out and are not acked: those two kinds, and those that are ready
+    /// again. [`max_in_flight`](crate::Options::max_in_flight) limits this.
+    pub pending: u64,
     /// The lengths of the queue's files, added up.
     pub disk_bytes: u64,
     /// Bytes that are written but not yet synced: what a power cut could take.

@@ -208,7 +208,7 @@ impl Backlog {
             }
             // It holds a mark and no message.
             if (position.segment, position.place) == (header.segment, header.start) {
-                self.catalog.skip_to(header.segment, header.end);
+                self.catalog.pass(header);
             }
         }
         self.further = None;

@@ -162,6 +162,11 @@ impl Catalog {
         });
     }
 
+    /// Moves the reader past `frame`, which stands at the read position and holds no message.
+    pub fn pass(&mut self, frame: &frame::Header) {
+        self.change(frame.segment, |segment| segment.next = frame.end);
+    }
+
     /// Makes the first unread message, which `frame` holds, pending.
     #[inline]
     pub fn hand_out(&mut self, frame: &frame::Header) {

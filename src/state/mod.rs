@@ -255,6 +255,7 @@ impl State {
             depth: self.backlog.depth(),
             in_flight: ledger.held() as u64,
             retrying: ledger.retrying() as u64,
+            pending: ledger.len() as u64,
             disk_bytes: self.budget.used(catalog.file_bytes()),
             unsynced_bytes: self.tail.unsynced_bytes(),
             oldest: self.backlog.oldest().map(|(_, time)| time.into()),

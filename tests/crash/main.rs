@@ -4,6 +4,7 @@
 
 mod errors;
 mod properties;
+mod regressions;
 mod sweep;
 #[cfg(feature = "async")]
 mod tasks;

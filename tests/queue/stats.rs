@@ -27,6 +27,7 @@ fn the_counters_follow_every_call_and_start_again_at_open() {
     let _held = take(&queue, 2);
     let Stats { depth, in_flight, retrying, puts, acks, redeliveries, .. } = queue.stats();
     assert_eq!((depth, in_flight, retrying, puts, acks, redeliveries), (7, 2, 1, 10, 3, 1));
+    assert_eq!(queue.stats().pending, 3);
 
     queue.close().unwrap();
     let Stats { depth, acks, unsynced_bytes, sync_failed, checkpoint_errors, .. } = queue.stats();
