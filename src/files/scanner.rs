@@ -116,3 +116,82 @@ pub(crate) fn torn_tail(file: &File, tail: Range<u64>) -> Result<Range<u64>> {
     }
     Ok(tail.start..tail.start)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::format::frame::Builder;
+    use crate::format::names::FileName;
+    use crate::format::position::{Position, Timestamp};
+    use crate::storage::{Access, Directory, Os};
+
+    fn file_of(bytes: &[u8]) -> (tempfile::TempDir, File) {
+        let dir = tempfile::tempdir().unwrap();
+        let directory = Directory::new(Arc::new(Os), dir.path(), "q").unwrap();
+        let file = directory.open(FileName::Metadata, Access::CreateNew).unwrap();
+        file.write(bytes, 0).unwrap();
+        (dir, file)
+    }
+
+    /// Appends a frame of one empty message for each of `indexes`.
+    fn with_frames(mut bytes: Vec<u8>, indexes: impl IntoIterator<Item = u32>) -> Vec<u8> {
+        for index in indexes {
+            let mut builder = Builder::new(None, 1);
+            assert!(builder.push(b""));
+            let place = Place { offset: bytes.len() as u64, index };
+            let position = Position { place, ..Position::default() };
+            bytes.extend(builder.finish().stamp(position, Timestamp::default()));
+        }
+        bytes
+    }
+
+    fn scanner(limit: Place) -> Scanner {
+        Scanner::new(SegmentNumber::default(), Place::default()..limit)
+    }
+
+    fn indexes(bytes: &[u8], limit: Place) -> Vec<u32> {
+        let ((_dir, file), mut scanner) = (file_of(bytes), scanner(limit));
+        let frames = std::iter::from_fn(|| scanner.next(&file).unwrap());
+        frames.map(|frame| frame.header.start.index).collect()
+    }
+
+    #[test]
+    fn a_last_frame_behind_garbage_is_found_wherever_the_window_ends() {
+        for garbage in (0..3).chain(WINDOW_BYTES as usize - 34..WINDOW_BYTES as usize + 2) {
+            for byte in [0, frame::MAGIC[0]] {
+                assert_eq!(indexes(&with_frames(vec![byte; garbage], [5]), Place::UNBOUNDED), [5]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_frame_counts_only_if_it_is_new_and_within_the_limit() {
+        let bytes = with_frames(Vec::new(), [0, 0, 3, 2, 9, 4]);
+        assert_eq!(indexes(&bytes, Place::UNBOUNDED), [0, 3, 9]);
+        assert_eq!(indexes(&bytes, Place { index: 9, ..Place::UNBOUNDED }), [0, 3, 4]);
+    }
+
+    #[test]
+    fn frames_come_from_memory_up_to_a_gap_or_the_end_of_the_window() {
+        let in_window = |bytes: Vec<u8>| {
+            let ((_dir, file), mut scanner) = (file_of(&bytes), scanner(Place::UNBOUNDED));
+            scanner.next(&file).unwrap();
+            scanner.next(&file).unwrap();
+            std::iter::from_fn(|| scanner.next_in_window()).count() as u64
+        };
+        assert_eq!(in_window(with_frames(Vec::new(), [0, 1, 2, 3, 5, 6])), 2);
+        assert_eq!(in_window(with_frames(Vec::new(), 0..5000)), WINDOW_BYTES / 32 - 2);
+    }
+
+    #[test]
+    fn zeros_that_were_laid_ahead_are_not_torn() {
+        let mut bytes = vec![0; 3 * WINDOW_BYTES as usize];
+        bytes[..150].fill(1);
+        let ((_dir, file), len) = (file_of(&bytes), bytes.len() as u64);
+        assert_eq!(torn_tail(&file, 100..len).unwrap(), 100..150);
+        assert_eq!(torn_tail(&file, 100..len - 1).unwrap(), 100..len - 1);
+        assert_eq!(torn_tail(&file, 150..len - 1).unwrap(), 150..150);
+    }
+}

@@ -4,6 +4,7 @@
 
 mod errors;
 mod properties;
+mod recovery;
 mod regressions;
 mod sweep;
 #[cfg(feature = "async")]
