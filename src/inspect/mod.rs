@@ -157,8 +157,14 @@ impl Snapshot {
     }
 
     /// The unacked messages that went with missing segments. The depth leaves them out.
-    pub(crate) fn missing(&self) -> u64 {
+    pub fn missing(&self) -> u64 {
         self.survey.missing.messages
+    }
+
+    /// Whether the metadata is missing or unusable. Then every stored message counts as unacked,
+    /// and nothing tells of missing segments.
+    pub fn is_metadata_lost(&self) -> bool {
+        self.survey.is_rebuilt && !self.survey.segments.is_empty()
     }
 
     /// The pending messages in one segment.

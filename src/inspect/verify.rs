@@ -74,7 +74,7 @@ impl Snapshot {
 
     fn whole_file_findings(&self) -> Vec<Finding> {
         let (survey, mut findings) = (&self.survey, Vec::new());
-        if survey.is_rebuilt && !survey.segments.is_empty() {
+        if self.is_metadata_lost() {
             findings.push(self.finding(FindingKind::DamagedMetadata, FileName::Metadata));
         }
         let mut unplaced = survey.missing.messages;

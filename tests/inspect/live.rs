@@ -93,6 +93,7 @@ fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
     let snapshot = inspect::snapshot(dir, NAME).unwrap();
     let after = queue.stats();
     assert_eq!(snapshot.uid, Some(queue.uid()));
+    assert_eq!((snapshot.is_metadata_lost(), snapshot.missing()), (false, 0));
     // Those that were there before it, and had not left after it.
     let stayed = before.puts.saturating_sub(gone(&after));
     assert!(snapshot.depth >= stayed, "{snapshot:?}, but {stayed} stayed");
