@@ -68,7 +68,7 @@ fuzz_target!(|input: Input| {
     let imported = import(&files, &queue).unwrap();
     assert_eq!(drain(&queue), unread);
     assert!(imported.passed_over.is_empty() && !imported.read_position_ignored);
-    assert_eq!(imported.salvaged, 0);
+    assert_eq!((imported.salvaged, imported.recorded_depth), (0, Some(unread.len() as u64)));
 
     input.edits.iter().take(8).for_each(|edit| edit.apply(&mut files, input.first_file.into()));
     if files.is_empty() {
@@ -97,14 +97,15 @@ fuzz_target!(|input: Input| {
 impl Input {
     /// A closed Go queue, and its unread messages.
     fn well_formed(&self) -> (Files, Messages) {
-        let stored = &self.files[..self.files.len().min(8)];
+        // A file is created by its first message.
+        let stored: Vec<_> = self.files.iter().filter(|f| !f.is_empty()).take(8).cloned().collect();
         let first = u64::from(self.first_file);
         let first_messages = stored.first().map_or(&[][..], Vec::as_slice);
         let read = &first_messages[..first_messages.len().min(self.read.into())];
         let unread = stored.concat().split_off(read.len());
 
         let (mut files, mut write) = (Files::new(), (first, 0));
-        for (number, messages) in (first..).zip(stored) {
+        for (number, messages) in (first..).zip(&stored) {
             write = (number, records(messages).len());
             files.insert(format!("q.diskqueue.{number:06}.dat"), records(messages));
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
 use super::report::Exported;
-use super::{files_of, refusal};
+use super::{files_of, read_metadata, refusal};
 use crate::error::Result;
 use crate::format::names::FileName;
 use crate::inspect::Snapshot;
@@ -54,6 +54,9 @@ pub fn export(
             log::warn!("{source}: leaving the files of a failed export: {error}");
         }
     })?;
+    if snapshot.is_metadata_lost() {
+        log::warn!("{source}: the metadata is lost, so the export may hold acked messages");
+    }
     if exported.damaged > 0 {
         log::error!("{source}: damage kept {} messages out of the export", exported.damaged);
     }
@@ -64,10 +67,17 @@ pub fn export(
 /// and removes nothing.
 fn remove_unfinished(target: &Directory) -> Result<()> {
     let files = files_of(target, &target.list_all()?);
-    let is_unfinished = files.contains(&GoFile::StagedMetadata);
+    // Renames begin only once the staged metadata is synced, and it tells their numbers.
+    let staged = match files.contains(&GoFile::StagedMetadata) {
+        true => read_metadata(target, GoFile::StagedMetadata)?,
+        false => None,
+    };
+    let numbers = staged.map_or(0..0, |staged| staged.read.file.max(FIRST_FILE)..staged.write.file);
     let is_ours = |file: &GoFile| match *file {
         GoFile::StagedData(_) | GoFile::StagedMetadata => true,
-        GoFile::Data(number) => is_unfinished && number >= FIRST_FILE,
+        GoFile::Data(number) => {
+            numbers.contains(&number) && !files.contains(&GoFile::StagedData(number))
+        }
         GoFile::Bad(_) | GoFile::Metadata => false,
     };
     if let Some(&file) = files.iter().find(|file| !is_ours(file)) {

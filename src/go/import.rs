@@ -62,6 +62,7 @@ impl Source {
         let plan = Plan::make(&self.directory, &files)?;
         let bad_files = files.into_iter().filter(|file| matches!(file, GoFile::Bad(_)));
         let imported = Imported {
+            recorded_depth: plan.metadata.map(|metadata| metadata.depth),
             read_position_ignored: plan.read_position_ignored,
             bad_files: bad_files.map(|file| self.directory.path_of(file)).collect(),
             ..self.copy(plan, queue, progress)?
@@ -79,6 +80,7 @@ impl Source {
         let mut loader = Loader::new(&self.directory, &self.source_name, queue);
         let mut imported = Imported::default();
         let (mut done, total) = (0_u64, plan.bytes());
+        let mut evidence = plan.evidence(&self.directory, loader.skips_zero_tails())?;
         for step in plan.steps {
             let (start, bytes) = match step {
                 Step::Read { start, bytes } => (start, bytes),
@@ -87,7 +89,7 @@ impl Source {
                     continue;
                 }
             };
-            let mut records = Records::open(&self.directory, start, plan.metadata)?;
+            let mut records = Records::open(&self.directory, start, evidence)?;
             while let Some(record) = records.next()? {
                 loader.admit(record)?;
                 let message = records.message(record)?;
@@ -98,10 +100,11 @@ impl Source {
                     loader.put(record, message)?;
                     imported.messages += 1;
                     imported.bytes += record.message_bytes();
-                    imported.salvaged += u64::from(record.start >= plan.metadata.write);
+                    imported.salvaged += u64::from(record.start >= evidence.write);
                 }
                 progress(done.saturating_add(bytes.min(record.end - start.offset)), total);
             }
+            evidence = records.evidence;
             imported.passed_over.extend(records.rest()?);
             done = done.saturating_add(bytes);
             progress(done, total);
@@ -118,7 +121,8 @@ impl Source {
         }
         let is_staged = |file: &&_| matches!(file, GoFile::StagedData(_) | GoFile::StagedMetadata);
         if let Some(&staged) = files.iter().rfind(is_staged) {
-            let cause = "it belongs to an export that did not finish; run that export again";
+            let cause = "it belongs to an export that did not finish; run that export again, or, \
+                         if the .export files lie beside a real queue, remove them";
             let path = self.directory.path_of(staged);
             return Err(refusal("import", &path, ErrorKind::InvalidData, cause));
         }

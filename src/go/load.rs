@@ -17,6 +17,8 @@ const BATCH_BYTES: u64 = 128 << 10;
 
 /// A mark's low bits. The count lies above them, so that marks rise, and has room for 68 billion.
 const CHECKSUM_BITS: u32 = 28;
+/// The lowest of them is no checksum, but keeps [`Loader::skips_zero_tails`] for later runs.
+const SKIPS_ZERO_TAILS: u64 = 1;
 const MAX_MESSAGES: u64 = u64::MAX >> CHECKSUM_BITS;
 
 /// Stands for the messages that have been read so far.
@@ -24,6 +26,7 @@ const MAX_MESSAGES: u64 = u64::MAX >> CHECKSUM_BITS;
 struct Digest {
     count: u64,
     checksum: crc32fast::Hasher,
+    skips_zero_tails: bool,
 }
 
 impl Digest {
@@ -37,7 +40,8 @@ impl Digest {
 
     fn mark(&self) -> u64 {
         let checksum = self.checksum.clone().finalize() >> (u32::BITS - CHECKSUM_BITS);
-        self.count << CHECKSUM_BITS | u64::from(checksum)
+        let low_bits = u64::from(checksum) & !SKIPS_ZERO_TAILS | u64::from(self.skips_zero_tails);
+        self.count << CHECKSUM_BITS | low_bits
     }
 }
 
@@ -55,8 +59,19 @@ pub(super) struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(source: &'a Directory, source_name: &'a str, queue: &'a Queue) -> Self {
         let earlier_mark = queue.source_mark(source_name);
-        let (digest, batch, messages) = Default::default();
+        let skips_zero_tails = match earlier_mark {
+            Some(mark) => mark & SKIPS_ZERO_TAILS != 0,
+            None => queue.engine().config().min_message_bytes > 0,
+        };
+        let digest = Digest { skips_zero_tails, ..Digest::default() };
+        let (batch, messages) = Default::default();
         Self { source, source_name, queue, earlier_mark, digest, batch, messages }
+    }
+
+    /// A queue that refuses empty messages expects none, so zeros that end a file are not taken for
+    /// them. The first run decides, since all runs must find the same messages.
+    pub fn skips_zero_tails(&self) -> bool {
+        self.digest.skips_zero_tails
     }
 
     /// Whether the next message is one that an earlier run has queued.

@@ -34,11 +34,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::export::export;
-use self::format::GoFile;
+use self::format::{GoFile, Metadata};
 pub use self::import::Source;
 pub use self::report::{Exported, Imported, PassedOver, Reason};
 use crate::error::{Error, Result};
-use crate::storage::{Directory, Os};
+use crate::storage::{Access, Directory, Os};
 
 /// The names of the go-diskqueue queues in `dir`, in order.
 pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
@@ -64,6 +64,11 @@ pub(crate) fn warn_of_files(directory: &Directory, names: &[String]) {
 fn files_of(directory: &Directory, names: &[String]) -> BTreeSet<GoFile> {
     let files = names.iter().filter_map(|name| GoFile::parse(name));
     files.filter_map(|(queue, file)| (queue == directory.queue()).then_some(file)).collect()
+}
+
+/// `None` if it is garbled.
+fn read_metadata(directory: &Directory, file: GoFile) -> Result<Option<Metadata>> {
+    Ok(Metadata::decode(&directory.open(file, Access::Read)?.read(0..Metadata::MAX_BYTES)?))
 }
 
 /// An error whose cause is the state of the files, not a failed call.

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::format::{GoFile, Metadata, Position};
-use super::records::Records;
+use super::read_metadata;
+use super::records::{Evidence, Records};
 use super::report::{PassedOver, Reason};
 use crate::error::Result;
 use crate::storage::{Access, Directory};
 
 pub(super) struct Plan {
-    pub metadata: Metadata,
+    /// `None` if it is missing or garbled.
+    pub metadata: Option<Metadata>,
     pub read_position_ignored: bool,
     pub steps: Vec<Step>,
 }
@@ -32,12 +34,11 @@ impl Plan {
     pub fn make(directory: &Directory, files: &BTreeSet<GoFile>) -> Result<Self> {
         let (mut stored, mut lengths) = (None, Lengths::new());
         for &file in files {
-            let open = || directory.open(file, Access::Read);
             match file {
-                GoFile::Metadata => {
-                    stored = Metadata::decode(&open()?.read(0..Metadata::MAX_BYTES)?)
+                GoFile::Metadata => stored = read_metadata(directory, file)?,
+                GoFile::Data(number) => {
+                    lengths.insert(number, directory.open(file, Access::Read)?.len()?);
                 }
-                GoFile::Data(number) => drop(lengths.insert(number, open()?.len()?)),
                 _ => {}
             }
         }
@@ -45,11 +46,44 @@ impl Plan {
             Some(stored) if is_borne_out(directory, stored, &lengths)? => Some(stored.read),
             _ => None,
         };
-        let metadata = stored.unwrap_or_default();
         Ok(Self {
-            metadata,
+            metadata: stored,
             read_position_ignored: read.is_none(),
-            steps: steps(directory, &lengths, read.unwrap_or_default(), metadata.write),
+            steps: steps(directory, &lengths, read, stored.unwrap_or_default().write),
+        })
+    }
+
+    pub fn evidence(&self, directory: &Directory, skips_zero_tails: bool) -> Result<Evidence> {
+        let Metadata { depth, read, write } = self.metadata.unwrap_or_default();
+        let last_file = self.starts().last().map_or(0, |start| start.file);
+        let evidence = Evidence { write, spare_depth: None, last_file, skips_zero_tails };
+        let open = |start| {
+            Records::open(directory, start, Evidence { skips_zero_tails: true, ..evidence })
+        };
+        let recorded = || self.starts().take_while(|&start| start < write);
+
+        // Counting takes a pass over the files, so it is done only where it decides something.
+        let mut has_zero_tail = false;
+        for start in recorded() {
+            has_zero_tail |= open(start)?.ends_with_zeros()?;
+        }
+        if skips_zero_tails || !has_zero_tail {
+            return Ok(evidence);
+        }
+        let mut others = 0;
+        for start in recorded() {
+            let mut records = open(start)?;
+            while let Some(record) = records.next()? {
+                others += u64::from((read..write).contains(&record.start));
+            }
+        }
+        Ok(Evidence { spare_depth: depth.checked_sub(others), ..evidence })
+    }
+
+    fn starts(&self) -> impl Iterator<Item = Position> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Read { start, .. } => Some(*start),
+            Step::Report(_) => None,
         })
     }
 
@@ -64,25 +98,32 @@ impl Plan {
 
 /// Whether the files agree with the read position.
 fn is_borne_out(directory: &Directory, metadata: Metadata, lengths: &Lengths) -> Result<bool> {
-    if lengths.contains_key(&metadata.read.file) {
-        return Records::open(directory, metadata.read, metadata)?.is_at_boundary();
-    }
     // Files are removed in order, each before the metadata says that it has been read.
-    Ok(lengths.range(..metadata.read.file).next().is_none())
+    match lengths.keys().next() {
+        Some(&first) if first == metadata.read.file => {
+            Records::open(directory, metadata.read, Evidence::default())?.is_at_boundary()
+        }
+        first => Ok(first.is_none_or(|&first| first > metadata.read.file)),
+    }
 }
 
-fn steps(directory: &Directory, lengths: &Lengths, read: Position, write: Position) -> Vec<Step> {
+/// No file lies before `read`, which is `None` if it is not believed.
+fn steps(
+    directory: &Directory,
+    lengths: &Lengths,
+    read: Option<Position>,
+    write: Position,
+) -> Vec<Step> {
     let report = |number, span: Range<u64>, reason| {
         let (path, bytes) = (directory.path_of(GoFile::Data(number)), span.end - span.start);
         Step::Report(PassedOver { path, offset: span.start, bytes, reason })
     };
     let mut steps = Vec::new();
-    let mut next_file = None;
+    // The read file alone may be gone for having been read.
+    let mut next_file = read.filter(|_| !lengths.is_empty()).map(|read| read.file + 1);
+    let read = read.unwrap_or_default();
+    let newest = lengths.keys().fold(write.file, |newest, &file| newest.max(file));
     for (&file, &len) in lengths {
-        if file < read.file {
-            steps.push(report(file, 0..len, Reason::AlreadyRead));
-            continue;
-        }
         if let Some(gap) = next_file.filter(|&next| next < file) {
             steps.push(report(gap, 0..0, Reason::Missing));
         }
@@ -90,6 +131,8 @@ fn steps(directory: &Directory, lengths: &Lengths, read: Position, write: Positi
         steps.push(Step::Read { start, bytes: len.saturating_sub(start.offset) });
         if file == write.file && len < write.offset {
             steps.push(report(file, len..write.offset, Reason::Missing));
+        } else if len == 0 && file < newest {
+            steps.push(report(file, 0..0, Reason::Missing));
         }
         next_file = Some(file + 1);
     }

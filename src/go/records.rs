@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use byteorder::{BE, ByteOrder};
 
-use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
+use super::format::{GoFile, LENGTH_BYTES, Position};
 use super::refusal;
 use super::report::{PassedOver, Reason};
 use crate::error::Result;
@@ -28,10 +28,24 @@ impl Record {
     }
 }
 
+/// What is known beyond a file's own bytes, to judge its end by.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Evidence {
+    /// The recorded write position.
+    pub write: Position,
+    /// How much of the recorded depth no other message accounts for; `None` if it is too low for
+    /// those alone.
+    pub spare_depth: Option<u64>,
+    pub last_file: u64,
+    /// Zeros that end a file are never messages.
+    pub skips_zero_tails: bool,
+}
+
 pub(super) struct Records {
     file: File,
     len: u64,
-    metadata: Metadata,
+    /// Kept up to date, for the next file to go on from.
+    pub evidence: Evidence,
     next: Position,
     /// The zeros before this offset have been judged to be empty messages.
     empty_until: u64,
@@ -40,10 +54,10 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn open(directory: &Directory, next: Position, metadata: Metadata) -> Result<Self> {
+    pub fn open(directory: &Directory, next: Position, evidence: Evidence) -> Result<Self> {
         let file = directory.open(GoFile::Data(next.file), Access::Read)?;
         let len = file.len()?;
-        Ok(Self { file, len, metadata, next, empty_until: 0, buffer: Vec::new(), buffer_offset: 0 })
+        Ok(Self { file, len, evidence, next, empty_until: 0, buffer: Vec::new(), buffer_offset: 0 })
     }
 
     /// Whether the file bears out that a record starts, or the last one ends, where it was opened.
@@ -57,6 +71,10 @@ impl Records {
         let from_start = self.follow(reached, self.len)?;
         let from_offset = self.follow(offset, self.len)?;
         Ok(from_offset > from_start && (from_offset > offset || offset == self.len))
+    }
+
+    pub fn ends_with_zeros(&mut self) -> Result<bool> {
+        Ok(self.zeros_end(self.len.saturating_sub(LENGTH_BYTES))? == self.len)
     }
 
     /// The next record, whose message is not yet read.
@@ -86,9 +104,12 @@ impl Records {
         }
         let zeros_end = self.zeros_end(offset)?;
         let is_negative = self.read(offset..offset + 1)? >= &[0x80][..];
+        // A file is synced before the next is begun, and before the write position is recorded.
+        let Evidence { write, last_file, .. } = self.evidence;
+        let was_synced = self.next < write || self.next.file < last_file;
         let reason = if zeros_end == len && len - offset >= LENGTH_BYTES {
-            Reason::Zeros
-        } else if self.next >= self.metadata.write && !is_negative {
+            if was_synced && self.zeros_end(0)? == len { Reason::Wiped } else { Reason::Zeros }
+        } else if !was_synced && !is_negative {
             Reason::Torn
         } else {
             Reason::ImpossibleLength
@@ -100,21 +121,25 @@ impl Records {
     /// far the zeros from `start` on are messages.
     fn empty_messages_end(&mut self, start: u64) -> Result<u64> {
         let zeros_end = self.zeros_end(start)?;
-        let count = (zeros_end - start) / LENGTH_BYTES;
+        let Evidence { write, spare_depth, skips_zero_tails, .. } = self.evidence;
+        let is_tail = zeros_end == self.len;
+        let is_write_file = write.file == self.next.file;
+        let limit = if is_tail && is_write_file { write.offset.min(zeros_end) } else { zeros_end };
+        let count = limit.saturating_sub(start) / LENGTH_BYTES;
         let end = start + count * LENGTH_BYTES;
         let is_short = end - start < SECTOR_BYTES;
-        let Metadata { write, depth, .. } = self.metadata;
-        let are_messages = if zeros_end < self.len {
+        let are_messages = if !is_tail {
             // A lost sector seldom ends just where a record starts.
             is_short || self.record_end(end)?.is_some()
-        } else if write <= self.next {
+        } else if skips_zero_tails || write <= self.next {
             false
-        } else if write.file == self.next.file && write.offset <= self.len {
-            return Ok(write.offset);
         } else {
-            // Each restart after a crash moves the write position on, past any tail of zeros.
-            is_short || count <= depth
+            // The write position proves nothing: each restart after a crash moves it past any tail.
+            spare_depth.map_or(is_short, |spare| count <= spare)
         };
+        if is_tail && are_messages {
+            self.evidence.spare_depth = spare_depth.map(|spare| spare - count);
+        }
         Ok(if are_messages { end } else { start })
     }
 

@@ -16,6 +16,10 @@ pub struct Imported {
     pub salvaged: u64,
     /// Messages that earlier runs had queued, and this one only compared.
     pub already_imported: u64,
+    /// The depth in the Go queue's metadata; `None` if that is missing or garbled. If
+    /// [`messages`](Self::messages) and [`already_imported`](Self::already_imported) add up to less,
+    /// either a crash left it stale or messages are lost.
+    pub recorded_depth: Option<u64>,
     /// The metadata is missing or garbled, or the files contradict its read position. So every
     /// file was read from its start, and some messages may have been consumed before.
     pub read_position_ignored: bool,
@@ -33,7 +37,7 @@ pub struct PassedOver {
     pub path: PathBuf,
     /// Where the stretch starts.
     pub offset: u64,
-    /// How long it is; 0 for a file that is missing.
+    /// How long it is; 0 for a file that is missing or empty.
     pub bytes: u64,
     /// Why it gave none.
     pub reason: Reason,
@@ -43,23 +47,24 @@ pub struct PassedOver {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// Past the write position, the file ends inside a record. It is normal after a crash.
+    /// Past the write position, the last file ends inside a record. It is normal after a crash.
     Torn,
     /// Zeros that nothing shows to be empty messages. They are normal after a power cut.
     Zeros,
-    /// The file lies before the read position, so go-diskqueue had handed out its messages.
-    AlreadyRead,
+    /// The whole file is zeros, although it lies before the write position or before another file.
+    Wiped,
     /// A length is negative, or leads past the end of the file. Nothing tells where the next record
     /// starts, so the rest of the file is lost.
     ImpossibleLength,
-    /// The file is shorter than the write position; or it is gone, with any up to the next one.
+    /// The file is shorter than the write position, or emptied; or it is gone, with any up to the
+    /// next one.
     Missing,
 }
 
 impl Reason {
     /// Whether it is more than a crash explains, so that messages are probably lost.
     pub fn is_damage(self) -> bool {
-        matches!(self, Self::ImpossibleLength | Self::Missing)
+        matches!(self, Self::Wiped | Self::ImpossibleLength | Self::Missing)
     }
 }
 
@@ -69,9 +74,11 @@ impl fmt::Display for PassedOver {
         let why = match self.reason {
             Reason::Torn => "the file ends inside a record",
             Reason::Zeros => "they are zeros",
-            Reason::AlreadyRead => "the file lies before the read position",
+            Reason::Wiped => "the whole file is zeros",
             Reason::ImpossibleLength => "a length is impossible",
-            Reason::Missing if *bytes == 0 => return write!(f, "{path}: the file is missing"),
+            Reason::Missing if *bytes == 0 => {
+                return write!(f, "{path}: the file is missing or empty");
+            }
             Reason::Missing => "they are cut off",
         };
         write!(f, "{path}: passed over {bytes} bytes at offset {offset}: {why}")

@@ -34,6 +34,10 @@ fn metadata_that_gives_no_true_read_position_costs_duplicates_and_no_messages() 
         "5\n1,9223372036854775807\n2,12\n",
         "5\n9223372036854775807,0\n2,12\n",
         "0\n3,0\n3,0\n",
+        "3\n1,6\n2,12\n",
+        "6\n2,0\n1,0\n",
+        "5\n0,3\n2,12\n",
+        "5\n0,13\n2,12\n",
     ];
     for metadata in cases {
         assert!(check(&three_files(metadata), &ALL, &[]).read_position_ignored, "{metadata:?}");
@@ -81,8 +85,69 @@ fn metadata_alone_is_an_empty_queue_unless_it_tells_of_messages() {
 }
 
 #[test]
-fn files_before_the_read_file_are_left_out_and_reported() {
-    check(&three_files("3\n1,6\n2,12\n"), &ALL[3..], &[(0, 0, 12, AlreadyRead)]);
+fn files_that_are_gone_or_emptied_are_reported() {
+    let site = Site::with_sample("closed");
+    site.write(2, b"");
+    let (got, imported) = site.outcome();
+    assert_eq!((got.len(), imported.recorded_depth), (67, Some(103)));
+    assert_eq!(stretches(&imported), [(2, 0, 0, Missing)]);
+
+    (1..=2).for_each(|number| fs::remove_file(site.data(number)).unwrap());
+    let (got, imported) = site.outcome();
+    assert_eq!((got.len(), stretches(&imported)), (44, vec![(2, 0, 0, Missing)]));
+}
+
+#[test]
+fn a_file_that_another_follows_is_damaged_and_not_torn_even_without_metadata() {
+    let cases: [(&[u8], _); 3] =
+        [(b"\0\0\0\x09b0", ImpossibleLength), (&[0; 12], Wiped), (b"", Missing)];
+    for (bytes, reason) in cases {
+        let site = Site::with_files(&[&records(&["a"]), bytes, &records(&["c"])]);
+        let imported = check(&site, &["a", "c"], &[(1, 0, bytes.len() as u64, reason)]);
+        assert!(reason.is_damage() && imported.recorded_depth.is_none());
+    }
+}
+
+#[test]
+fn a_zeroed_file_before_the_write_position_is_damage_and_gives_no_messages() {
+    for number in 2..=4 {
+        let site = Site::with_sample("closed");
+        let len = fs::metadata(site.data(number)).unwrap().len();
+        site.write(number, &vec![0; len as usize]);
+        let (got, imported) = site.outcome();
+        assert!(!got.contains(&Vec::new()));
+        assert_eq!(stretches(&imported), [(number, 0, len, Wiped)]);
+    }
+}
+
+#[test]
+fn a_zero_tail_is_no_messages_if_those_before_it_use_up_the_depth() {
+    let all = numbered(200, 10);
+    for zeros in [8, 512] {
+        let last = [records(&all[190..]), vec![0; zeros]].concat();
+        let site = Site::with_files(&[&records(&all[..190]), &last]);
+        site.set_metadata("200\n0,0\n2,0\n");
+        let (got, imported) = site.outcome();
+        assert_eq!((&got, stretches(&imported)), (&all, vec![(1, 140, zeros as u64, Zeros)]));
+    }
+}
+
+#[test]
+fn zeros_early_in_a_deep_backlog_are_no_messages_if_later_ones_use_up_the_depth() {
+    let later = numbered(1000, 10);
+    let tailed = [records(&["a"]), vec![0; 512]].concat();
+    let site = Site::with_files(&[&tailed, &[0; 140], &records(&later)]);
+    site.set_metadata("1011\n0,0\n3,0\n");
+    let (got, imported) = site.outcome();
+    assert_eq!(got, [messages(&["a"]), later].concat());
+    assert_eq!(stretches(&imported), [(0, 5, 512, Zeros), (1, 0, 140, Wiped)]);
+}
+
+#[test]
+fn a_depth_that_is_plainly_too_low_does_not_cost_a_few_empty_messages() {
+    let site = Site::with_files(&[&records(&["a", "", ""])]);
+    site.set_metadata("-2\n0,0\n0,13\n");
+    check(&site, &["a", "", ""], &[]);
 }
 
 #[test]

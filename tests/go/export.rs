@@ -116,7 +116,8 @@ fn a_half_finished_export_is_no_queue_and_can_be_run_again() {
     check();
 
     // Between the renames, and with more files than the next run needs.
-    fs::rename(site.path("meta.dat"), site.path("meta.dat.export")).unwrap();
+    fs::remove_file(site.path("meta.dat")).unwrap();
+    fs::write(site.path("meta.dat.export"), "4\n1,0\n4,0\n").unwrap();
     site.write(2, &records(&["c"]));
     fs::write(site.path("000003.dat.export"), records(&["d"])).unwrap();
     check();
@@ -128,6 +129,20 @@ fn what_go_diskqueue_wrote_after_a_half_finished_export_is_not_overwritten() {
     interrupt(1, |progress| export(&site.ours, "q", &site.go, progress));
     site.write(0, &records(&["theirs"]));
     site.assert_export_is_refused();
+}
+
+#[test]
+fn staged_files_beside_a_real_queue_do_not_make_it_an_exports_own() {
+    let cases = [("", 1), ("1\n1,0\n", 1), ("1\n1,0\n2,0\n", 2), ("2\n1,0\n4,0\n", 3)];
+    for (staged_metadata, number) in cases {
+        let site = Site::with_backlog(&["a"]);
+        site.write(number, &records(&["theirs"]));
+        fs::write(site.path("meta.dat.export"), staged_metadata).unwrap();
+        fs::write(site.path("000003.dat.export"), "").unwrap();
+        site.assert_export_is_refused();
+        let error = Source::open(&site.go, "q").unwrap_err().to_string();
+        assert!(error.contains("beside a real queue, remove them"), "{error}");
+    }
 }
 
 #[test]

@@ -117,3 +117,20 @@ fn an_import_that_another_has_overtaken_fails_and_adds_nothing() {
     assert_eq!(kind(error), io::ErrorKind::ResourceBusy);
     assert_eq!(drain(&queue), messages(&["a", "b"]));
 }
+
+#[test]
+fn a_queue_that_refuses_empty_messages_passes_over_zero_tails_and_a_rerun_judges_alike() {
+    let site = Site::with_files(&[&records(&["a", "", ""]), &records(&["b"])]);
+    site.set_metadata("4\n0,0\n1,5\n");
+    let cases: [(_, &[&str], &[_]); 2] =
+        [([1, 0], &["a", "b"], &[(0, 5, 8, Reason::Zeros)]), ([0, 1], &["a", "", "", "b"], &[])];
+    for (minimums, texts, passed_over) in cases {
+        let (dir, mut got) = (TempDir::new().unwrap(), Vec::new());
+        for min in minimums {
+            let queue = Options::new().min_message_bytes(min).open(&dir, "q").unwrap();
+            assert_eq!(stretches(&site.import(&queue).unwrap()), passed_over);
+            got.extend(drain(&queue));
+        }
+        assert_eq!(got, messages(texts));
+    }
+}
