@@ -45,7 +45,34 @@ fn damage_and_bad_files_in_the_source_are_reported() {
     fs::write(sandbox.path("go/q.diskqueue.000000.dat.bad"), "x").unwrap();
     let warnings = ["000002.dat: passed over 50 bytes at offset 0", "000000.dat.bad: left out"];
     let report = sandbox.run("import-go go q spool").says(0, &warnings);
-    assert_has(&report, &["1 place with damage", "1 .bad file left out"]);
+    let phrases = ["1 place with damage", "50 bytes passed over from an impossible length"];
+    assert_has(&report, &phrases);
+    assert_has(&report, &["1 .bad file left out", "Go recorded 103 messages, and 67 came"]);
+}
+
+#[test]
+fn the_summary_tells_of_all_that_was_passed_over_or_not_believed() {
+    let cases = [
+        ("torn-tail", "bytes passed over in a torn record"),
+        ("zero-tail", "512 bytes passed over as zeros"),
+        ("no-metadata", "consumed messages may come again"),
+    ];
+    for (directory, phrase) in cases {
+        let report = with_go_directory(directory).run("import-go go q spool").says(0, &[]);
+        assert!(report.contains(phrase) && !report.contains("Go recorded"), "{report}");
+    }
+}
+
+#[test]
+fn an_import_afresh_that_a_limit_stops_goes_on_when_it_is_run_again() {
+    let sandbox = Sandbox::new();
+    let path = sandbox.path("q.diskqueue.000000.dat");
+    fs::write(&path, b"\0\0\0\x03old").unwrap();
+    sandbox.run("import-go . q spool").says(0, &[]);
+    fs::write(&path, b"\0\0\0\x03new\0\0\0\x04long").unwrap();
+    sandbox.run("import-go . q spool --afresh --max-message-bytes 3").says(2, &["run it again"]);
+    sandbox.run("import-go . q spool --afresh").says(0, &[]);
+    assert_eq!(sandbox.text(), "old\nnew\nlong\n");
 }
 
 #[test]
@@ -77,6 +104,7 @@ fn a_mistyped_source_creates_nothing_and_the_go_queues_are_listed() {
     sandbox.run("import-go go order spool").says(2, &["Go queues in go: orders, orders.eu"]);
     sandbox.run("import-go og orders spool").says(2, &["og"]);
     sandbox.run("import-go . orders spool").says(2, &["holds no Go queues"]);
+    assert_has(&sandbox.run("stat go").text(), &["Go queues in go: orders, orders.eu"]);
     sandbox.run("stat go orders").says(2, &["Go queues in go: orders, orders.eu", "import-go"]);
     assert_eq!(sandbox.files(), before);
 }
@@ -112,6 +140,6 @@ fn a_directory_that_nsqd_has_locked_is_refused() {
     let nsqd = fs::File::open(sandbox.path("go")).unwrap();
     nsqd.lock().unwrap();
     for args in ["import-go go q spool", "export-go spool other go"] {
-        sandbox.run(args).says(2, &["stop nsqd first"]);
+        sandbox.run(args).says(2, &["nsqd, or another import or export, is using"]);
     }
 }

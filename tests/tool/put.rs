@@ -192,3 +192,13 @@ fn put_fails_if_nobody_reads_its_ids() {
     let run = Run::finish(put);
     run.says(2, &["has gone", &format!("including line {}", sandbox.snapshot().depth)]);
 }
+
+#[test]
+fn the_longest_message_by_default_is_the_librarys() {
+    let sandbox = Sandbox::new();
+    for (len, fits) in [(16 << 20, true), ((16 << 20) + 1, false)] {
+        let message = vec![b'x'; len];
+        assert_eq!(sandbox.open("library").put(&message).is_ok(), fits);
+        assert_eq!(sandbox.feed("put spool q", &message).status == Some(0), fits);
+    }
+}

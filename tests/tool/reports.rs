@@ -38,6 +38,7 @@ fn stat_of_one_queue_has_its_figures_in_text_and_in_json() {
     assert!(lag <= held.enqueued_at().elapsed().unwrap().as_secs_f64());
     let expected = json!({
         "name": "q", "uid": uid, "clean": false, "depth": 3, "pending": 1, "segments": 1,
+        "metadata_lost": false, "missing": 0,
         "disk_bytes": owner.stats().disk_bytes, "oldest": stat["oldest"], "lag_seconds": lag,
         "read": { "segment": held.id() >> 24, "offset": 96 + 33 },
         "write": { "segment": held.id() >> 24, "offset": snapshot.write.offset },
@@ -136,4 +137,21 @@ fn clear_does_not_ask_in_a_pipe_and_spares_other_queues() {
     assert_eq!(sandbox.run("clear spool q").text(), "q: removed 2 messages\n");
     assert_eq!(sandbox.run("get spool q").text(), "");
     assert_eq!(sandbox.run("get spool q.a").text(), "kept\n");
+}
+
+#[test]
+fn lost_metadata_and_missing_segments_are_told_once_by_every_command_that_looks() {
+    let [no_metadata, no_segment] = [(); 2].map(|()| Sandbox::with(["a", "b"]));
+    fs::remove_file(no_metadata.path("spool/q.diskq.meta")).unwrap();
+    fs::remove_file(no_segment.segment()).unwrap();
+    for (sandbox, warning) in [(no_metadata, "the metadata is lost"), (no_segment, "2 messages")] {
+        for args in ["stat spool", "stat spool q", "dump spool q", "export-go spool q go"] {
+            let run = sandbox.run(args);
+            assert_eq!(run.stderr.lines().count(), 1, "{args}: {}", run.stderr);
+            let output = run.says(0, &[warning]);
+            assert!(!args.starts_with("stat") || output.contains("damaged"), "{output}");
+        }
+        let verify = sandbox.run("verify spool q");
+        assert_eq!((verify.status, verify.stderr.as_str()), (Some(1), ""));
+    }
 }

@@ -18,7 +18,7 @@ pub struct QueueFlags {
     /// Also sync whenever this many messages are unsynced
     #[arg(long, value_name = "N")]
     sync_every: Option<u64>,
-    /// Start a new data file at this length [default: 64MiB]
+    /// Start a new segment at this length [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
     segment_bytes: Option<u64>,
     /// Refuse a shorter message

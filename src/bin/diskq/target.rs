@@ -8,6 +8,11 @@ use diskq::inspect::{self, Snapshot};
 use diskq::{Error, Options, Queue, go};
 
 use crate::failure::{Failure, Result};
+use crate::text::human;
+
+/// The note for a Go directory that is locked.
+pub const GO_DIR_IN_USE: &str =
+    "nsqd, or another import or export, is using that directory; stop it or let it finish";
 
 const MAX_NAMES_LISTED: usize = 50;
 const MAX_NEIGHBOURS_SEARCHED: usize = 200;
@@ -46,12 +51,24 @@ impl Target {
             true => with_queues_near(failure.note("that directory holds no queues"), dir),
             false => failure.note(listing(dir, &names)),
         };
-        Err(match go::queues(dir) {
-            Ok(names) if !names.is_empty() => {
-                failure.note(format!("Go {} (see `diskq import-go`)", listing(dir, &names)))
-            }
-            _ => failure,
-        })
+        Err(go_hint(dir).into_iter().fold(failure, Failure::note))
+    }
+}
+
+/// Lists the Go queues in `dir`, if it has any.
+pub fn go_hint(dir: &Path) -> Option<String> {
+    let names = go::queues(dir).ok().filter(|names| !names.is_empty())?;
+    Some(format!("Go {} (see `diskq import-go`)", listing(dir, &names)))
+}
+
+/// Tells of the damage that makes a snapshot's depth and messages misleading.
+pub fn warn_of_losses(name: &str, snapshot: &Snapshot) {
+    if snapshot.is_metadata_lost() {
+        log::warn!("{name}: the metadata is lost, so acked messages may count as unacked");
+    }
+    if snapshot.missing() > 0 {
+        let messages = human::count(snapshot.missing(), "message");
+        log::warn!("{name}: {messages} went with missing segments; `diskq verify` names them");
     }
 }
 

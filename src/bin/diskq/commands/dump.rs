@@ -1,5 +1,7 @@
 //! `diskq dump`.
 
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use diskq::Message;
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -8,7 +10,7 @@ use super::Outcome;
 use crate::failure::Result;
 use crate::stderr::{self, Unit};
 use crate::streams::Output;
-use crate::target::Target;
+use crate::target::{self, Target};
 use crate::text::framing::{Encoder, Format};
 use crate::text::{human, json};
 
@@ -34,28 +36,39 @@ pub struct Dump {
     format: DumpFormat,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy)]
 enum DumpFormat {
-    /// A newline after each message
-    Lines,
-    /// A NUL after each message
-    Nul,
-    /// A line of hex digits for each message: right for any bytes
-    Hex,
-    /// An object a line: id, time, and text or, if it is not UTF-8, hex
+    Plain(Format),
     Json,
+}
+
+impl ValueEnum for DumpFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[
+            Self::Plain(Format::Lines),
+            Self::Plain(Format::Nul),
+            Self::Plain(Format::Hex),
+            Self::Json,
+        ]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let json_help = "An object a line: id, time, and text or, if it is not UTF-8, hex";
+        match self {
+            Self::Plain(format) => format.to_possible_value(),
+            Self::Json => Some(PossibleValue::new("json").help(json_help)),
+        }
+    }
 }
 
 impl Dump {
     pub fn run(self) -> Result<Outcome> {
         let (mut output, snapshot) = (Output::new()?, self.target.snapshot()?);
-        let format = match self.format {
-            DumpFormat::Lines => Some(Format::Lines),
-            DumpFormat::Nul => Some(Format::Nul),
-            DumpFormat::Hex => Some(Format::Hex),
+        target::warn_of_losses(&self.target.name, &snapshot);
+        let mut encoder = match self.format {
+            DumpFormat::Plain(format) => Some(Encoder::new(format, output.is_terminal)),
             DumpFormat::Json => None,
         };
-        let mut encoder = format.map(|format| Encoder::new(format, output.is_terminal));
         let limit = self.count.unwrap_or(u64::MAX);
         let expected = snapshot.depth.min(limit);
         let progress = match output.is_file() {

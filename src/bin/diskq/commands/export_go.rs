@@ -37,7 +37,7 @@ impl ExportGo {
         drop(progress);
         let exported = exported.map_err(|error| match &error {
             Error::Locked { path, .. } if path.is_dir() => {
-                Failure::from(error).note("stop nsqd first")
+                Failure::from(error).note(target::GO_DIR_IN_USE)
             }
             _ => target::explain_lock(error),
         })?;

@@ -1,10 +1,12 @@
 //! `diskq import-go`.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use diskq::Error;
-use diskq::go::{self, Imported, Source};
+use diskq::go::{self, Imported, Reason, Source};
+use indicatif::HumanCount;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
@@ -32,7 +34,7 @@ pub struct ImportGo {
     name: String,
     /// The directory to import into
     dir: PathBuf,
-    /// Forget earlier imports of this name, and add all that the Go queue holds now
+    /// If the Go queue has changed since an earlier import, add all that it holds now
     #[arg(long)]
     afresh: bool,
     #[command(flatten)]
@@ -46,16 +48,21 @@ impl ImportGo {
         let source = Source::open(&self.go_dir, &self.name).map_err(|error| self.explain(error))?;
         let target = Target { dir: self.dir, name: self.name };
         let queue = target.open_or_create(&self.flags.options_without_getters())?;
-        if self.afresh {
-            queue.forget_source(source.source_name())?;
-        }
         let progress = stderr::progress("importing", Unit::Bytes);
-        let imported = source.import(&queue, stderr::updater(&progress)).map_err(|error| {
-            let note = match &error {
-                Error::Io { source, .. } if source.kind() == ErrorKind::InvalidData => {
+        let import = || source.import(&queue, stderr::updater(&progress));
+        let imported = match import() {
+            // Only then, so that the same command goes on where it stopped.
+            Err(error) if self.afresh && has_changed(&error) => {
+                queue.forget_source(source.source_name()).and_then(|()| import())
+            }
+            imported => imported,
+        };
+        let imported = imported.map_err(|error| {
+            let note = match has_changed(&error) {
+                true => {
                     "--afresh does that; messages that were imported before may then come twice"
                 }
-                _ => "mend the cause and run it again: it goes on where it stopped",
+                false => "mend the cause and run it again: it goes on where it stopped",
             };
             Failure::from(error).note(note)
         })?;
@@ -67,7 +74,7 @@ impl ImportGo {
 
     fn explain(&self, error: Error) -> Failure {
         let note = match (&error, go::queues(&self.go_dir)) {
-            (Error::Locked { .. }, _) => "stop nsqd first".to_owned(),
+            (Error::Locked { .. }, _) => target::GO_DIR_IN_USE.to_owned(),
             (_, Ok(names)) if names.is_empty() => "that directory holds no Go queues".to_owned(),
             (_, Ok(names)) if !names.contains(&self.name) => {
                 format!("Go {}", target::listing(&self.go_dir, &names))
@@ -76,6 +83,11 @@ impl ImportGo {
         };
         Failure::from(error).note(note)
     }
+}
+
+/// Whether an import was refused because the Go queue is not the one that was imported before.
+fn has_changed(error: &Error) -> bool {
+    matches!(error, Error::Io { operation: "import", source, .. } if source.kind() == ErrorKind::InvalidData)
 }
 
 /// The library has logged each stretch and file that it left out.
@@ -91,5 +103,38 @@ fn report(name: &str, imported: &Imported) -> Vec<String> {
     ];
     let details = details.into_iter().filter(|&(number, ..)| number > 0);
     let details = details.map(|(n, noun, what)| format!("  {} {what}", human::count(n, noun)));
-    [format!("{name}: imported {messages}, {size}")].into_iter().chain(details).collect()
+    let mut lines = vec![format!("{name}: imported {messages}, {size}")];
+    lines.extend(details.chain(bytes_passed_over(imported)));
+    if imported.read_position_ignored {
+        lines.push("  no read position fits the files, so consumed messages may come again".into());
+    }
+    let found = imported.messages + imported.already_imported;
+    if let Some(depth) = imported.recorded_depth.filter(|&depth| depth > found) {
+        lines.push(format!(
+            "  Go recorded {}, and {} came; a crash can leave that record too high",
+            human::count(depth, "message"),
+            HumanCount(found),
+        ));
+    }
+    lines
+}
+
+/// A line for each reason.
+fn bytes_passed_over(imported: &Imported) -> impl Iterator<Item = String> {
+    let mut totals = BTreeMap::<_, u64>::new();
+    for stretch in imported.passed_over.iter().filter(|stretch| stretch.bytes > 0) {
+        let why = match stretch.reason {
+            Reason::Torn => "in a torn record",
+            Reason::Zeros => "as zeros at the end of a file",
+            Reason::Wiped => "in files that are all zeros",
+            Reason::ImpossibleLength => "from an impossible length on",
+            Reason::Missing => "as cut off",
+            _ => "for other reasons",
+        };
+        let total = totals.entry(why).or_default();
+        *total = total.saturating_add(stretch.bytes);
+    }
+    totals
+        .into_iter()
+        .map(|(why, bytes)| format!("  {} passed over {why}", human::count(bytes, "byte")))
 }

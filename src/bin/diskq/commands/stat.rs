@@ -45,6 +45,7 @@ impl Stat {
         let mut output = Output::new()?;
         let Some(name) = &self.name else { return self.run_on_all(&mut output) };
         let snapshot = Target { dir: self.dir, name: name.clone() }.snapshot()?;
+        target::warn_of_losses(name, &snapshot);
         let lines = match self.json {
             true => vec![json::render(&object(name, &snapshot))],
             false => details(name, &snapshot),
@@ -61,6 +62,7 @@ impl Stat {
             let shown = escape::for_stream(&name, output.is_terminal);
             match inspect::snapshot(&self.dir, &name) {
                 Ok(snapshot) => {
+                    target::warn_of_losses(&name, &snapshot);
                     rows.push(row(shown, &snapshot));
                     objects.push(object(&name, &snapshot));
                 }
@@ -75,7 +77,10 @@ impl Stat {
         }
         let lines = match (self.json, objects.is_empty()) {
             (true, _) => vec![json::render(&objects.into())],
-            (false, true) => vec![format!("there are no queues in {}", self.dir.display())],
+            (false, true) => {
+                let none = format!("there are no queues in {}", self.dir.display());
+                [none].into_iter().chain(target::go_hint(&self.dir)).collect()
+            }
             (false, false) => {
                 table::render([Left, Right, Right, Right, Right, Right, Right, Left], &rows)
             }
@@ -130,6 +135,8 @@ fn object(name: &str, snapshot: &Snapshot) -> Value {
         "name": name,
         "uid": uid(snapshot),
         "clean": snapshot.clean,
+        "metadata_lost": snapshot.is_metadata_lost(),
+        "missing": snapshot.missing(),
         "depth": snapshot.depth,
         "pending": snapshot.pending,
         "disk_bytes": snapshot.disk_bytes,
@@ -148,7 +155,11 @@ fn lag(snapshot: &Snapshot) -> Option<Duration> {
 
 /// Only the lock could tell a running owner from a dead one, and to try it could turn one away.
 fn state(snapshot: &Snapshot) -> &'static str {
-    if snapshot.clean { "clean" } else { "in use or crashed" }
+    match snapshot.clean {
+        _ if snapshot.is_metadata_lost() || snapshot.missing() > 0 => "damaged",
+        true => "clean",
+        false => "in use or crashed",
+    }
 }
 
 fn uid(snapshot: &Snapshot) -> Option<String> {

@@ -48,14 +48,6 @@ impl Tally {
         Failure::new(format!("stopped with {lines} read but not queued"))
             .note("the queue was full, or the line had no end yet; all earlier lines are queued")
     }
-
-    /// Adds to a failure where the input has to be taken up again.
-    fn locate(&self, failure: Failure) -> Failure {
-        failure.note(match self.queued() {
-            0 => "no line is queued".to_owned(),
-            last => format!("the input is queued up to and including line {last}"),
-        })
-    }
 }
 
 pub struct Intake {
@@ -70,6 +62,8 @@ pub struct Intake {
     /// The line that is being read, so far.
     line: Vec<u8>,
     batch: Batch,
+    /// The lines of a put that ended in a failed sync, which may be queued all the same.
+    in_doubt: u64,
 }
 
 /// Messages back to back.
@@ -91,6 +85,7 @@ impl Intake {
             tally: Arc::default(),
             line: Vec::new(),
             batch: Batch::default(),
+            in_doubt: 0,
         }
     }
 
@@ -99,8 +94,9 @@ impl Intake {
     }
 
     pub(super) fn run(mut self, queue: &Queue, stop: &Stop, signals: &Signals) -> Result<End> {
+        let end = self.read_all(queue, stop, signals);
         let end =
-            self.read_all(queue, stop, signals).map_err(|failure| self.tally.locate(failure))?;
+            end.map_err(|failure| failure.note(whereabouts(self.tally.queued(), self.in_doubt)))?;
         if end == End::Done {
             queue.finish();
         }
@@ -181,10 +177,15 @@ impl Intake {
         if spans.is_empty() {
             return Ok(());
         }
-        let ids = match queue.put_batch(spans.into_iter().map(|span| &bytes[span])) {
+        let ids = match queue.put_batch(spans.iter().map(|span| &bytes[span.clone()])) {
             Ok(ids) => ids,
             Err(Error::Closed) => return Err(Halt::Stopped),
-            Err(error) => return Err(self.refuse(&error.to_string())),
+            Err(error) => {
+                if matches!(error, Error::SyncFailed { .. }) {
+                    self.in_doubt = spans.len() as u64;
+                }
+                return Err(self.refuse(&error.to_string()));
+            }
         };
         self.tally.queued.fetch_add(ids.end - ids.start, SeqCst);
         self.progress.set_position(self.tally.queued());
@@ -205,8 +206,32 @@ impl Intake {
     }
 }
 
+/// Where the input has to be taken up again after a failure.
+fn whereabouts(queued: u64, in_doubt: u64) -> String {
+    match (queued, in_doubt) {
+        (0, 0) => "no line is queued".to_owned(),
+        (_, 0) => format!("the input is queued up to and including line {queued}"),
+        _ => format!(
+            "no line after line {} is queued, and those since the last good sync may or may not \
+             be; `diskq dump` shows what is there",
+            queued + in_doubt
+        ),
+    }
+}
+
 /// Why no more lines are queued.
 enum Halt {
     Stopped,
     Failed(Failure),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_sync_promises_nothing_of_the_latest_lines() {
+        assert!(whereabouts(7, 3).starts_with("no line after line 10 is queued"));
+        assert!(whereabouts(0, 3).contains("may or may not"));
+    }
 }
