@@ -21,6 +21,12 @@ pub fn settle(dir: &Path) -> Result<()> {
     sync().with_context(|| format!("cannot sync {}", dir.display()))
 }
 
+/// Touches and frees `bytes` of memory. A virtual machine hands idle memory back to its host, and
+/// then pays for its first use, which would fall on whoever runs first.
+pub fn warm_memory(bytes: u64) {
+    std::hint::black_box(vec![1_u8; bytes as usize]);
+}
+
 /// Drops the files of `dir` from the page cache. It needs no privilege.
 pub fn evict(dir: &Path) -> Result<()> {
     // Dirty pages would stay.

@@ -27,7 +27,7 @@ use crate::work::Limit;
 
 const ROUNDS: usize = 5;
 /// Without `--rounds`, no round starts that would end after this.
-const BUDGET: Duration = Duration::from_secs(220);
+const BUDGET: Duration = Duration::from_secs(240);
 /// A getter whose last message was lost would wait for ever.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Enough to take yaque past its first file, of 4 MiB.
@@ -156,6 +156,7 @@ fn compare(args: &Args) -> Result<Vec<Results>> {
 fn sample(args: &Args, row: &'static Row, contestant: Contestant) -> Result<Vec<f64>> {
     let limit = if args.quick { QUICK_LIMIT } else { row.limit };
     machine::with_scratch(&args.dir, |dir| {
+        machine::warm_memory(limit.bytes);
         let setup = Setup { dir: dir.into(), size: row.size, durability: row.durability };
         let (done, result) = mpsc::channel();
         thread::spawn(move || done.send(row.work.run(contestant, &setup, limit)));

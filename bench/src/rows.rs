@@ -48,7 +48,7 @@ const fn synced(threads: usize) -> Row {
     Row {
         work: Work::Put { threads, batch: 1 },
         durability: Durability::Synced,
-        limit: limit(500, 256),
+        limit: limit(500, 32),
         // A mutex lets queue-file's threads sync only in turn, so more would show nothing new.
         contestants: match threads {
             1 => &[Diskq, Okaywal, Bare, QueueFile],
@@ -133,7 +133,7 @@ pub const ROWS: &[Row] = &[
         title: "put latency at 100 k puts/s, 256 B",
         work: Work::Paced { gap: Duration::from_micros(10) },
         // Past the first roll, at 64 MiB, and two interval syncs.
-        limit: limit(2700, 512),
+        limit: limit(2700, 128),
         contestants: &[Diskq, Bare],
         ..PUT
     },
