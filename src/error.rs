@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// The result of a queue operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,7 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a queue operation failed.
 ///
 /// Damage to stored messages is not an error: it is stepped over, logged, and counted in
-/// [`Stats::damaged`](crate::Stats::damaged).
+/// [`Stats::damaged`](crate::Stats::damaged). The texts in an error are for people, and their
+/// wording may change.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -79,8 +79,8 @@ pub enum Error {
         operation: &'static str,
         /// The segment.
         path: PathBuf,
-        /// The cause, shared by every call that reports it.
-        source: Arc<io::Error>,
+        /// The cause.
+        source: io::Error,
     },
 }
 
@@ -96,12 +96,14 @@ impl Error {
 
     /// The same failure, for a second caller.
     pub(crate) fn duplicate(&self) -> Self {
+        let copy = |cause: &io::Error| match cause.raw_os_error() {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::new(cause.kind(), cause.to_string()),
+        };
         match self {
-            Self::Io { operation, path, source } => {
-                Self::io(operation, path, io::Error::new(source.kind(), source.to_string()))
-            }
+            Self::Io { operation, path, source } => Self::io(operation, path, copy(source)),
             Self::SyncFailed { operation, path, source } => {
-                Self::SyncFailed { operation, path: path.clone(), source: source.clone() }
+                Self::SyncFailed { operation, path: path.clone(), source: copy(source) }
             }
             Self::Locked { path } => Self::Locked { path: path.clone() },
             Self::InvalidOptions { reason } => Self::invalid(reason),
@@ -140,5 +142,24 @@ impl Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::new(error.kind(), error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn a_second_caller_gets_the_same_text_and_the_same_os_error() {
+        let (operation, path, cause) = ("sync", Path::new("q"), || io::Error::from_raw_os_error(5));
+        let sync_failed = Error::SyncFailed { operation, path: path.into(), source: cause() };
+        for error in [Error::io(operation, path, cause()), sync_failed] {
+            let second = error.duplicate();
+            let source = second.source().and_then(|source| source.downcast_ref::<io::Error>());
+            assert_eq!(source.and_then(io::Error::raw_os_error), Some(5));
+            assert_eq!(second.to_string(), error.to_string());
+        }
     }
 }

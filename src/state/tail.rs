@@ -1,7 +1,5 @@
 //! The end of the queue that takes writes: how far it is written, and how far synced.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
@@ -27,19 +25,14 @@ pub(crate) struct Progress {
     puts: u64,
 }
 
-struct Failure {
-    operation: &'static str,
-    path: PathBuf,
-    cause: Arc<io::Error>,
-}
-
 pub(crate) struct Tail {
     /// The active segment. `None` until a put creates it.
     file: Option<Arc<File>>,
     written: Progress,
     synced: Progress,
     syncs: u64,
-    failure: Option<Failure>,
+    /// The `SyncFailed` that has ended all writing.
+    failure: Option<Error>,
     pub clean_flag: CleanFlag,
     /// Whether laying zeros ahead has failed in this segment.
     pub has_failed_zeros: bool,
@@ -95,8 +88,7 @@ impl Tail {
     }
 
     pub fn check(&self) -> Result<()> {
-        let Some(Failure { operation, path, cause }) = &self.failure else { return Ok(()) };
-        Err(Error::SyncFailed { operation, path: path.clone(), source: cause.clone() })
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.duplicate()))
     }
 
     /// Whether everything before `position` is synced; an error if it never will be.
@@ -111,7 +103,7 @@ impl Tail {
     /// Stops all writing for good, because what the active segment holds is no longer known.
     pub fn fail(&mut self, error: Error) {
         if let (None, Error::Io { operation, path, source }) = (&self.failure, error) {
-            self.failure = Some(Failure { operation, path, cause: Arc::new(source) });
+            self.failure = Some(Error::SyncFailed { operation, path, source });
         }
     }
 
