@@ -23,8 +23,8 @@ use crate::queue::Queue;
 /// The async calls, behind the feature `async`. They work on any executor.
 ///
 /// None of them makes the executor's thread wait for room, a message, a sync or a read. A put does
-/// its one write there. Each may be cancelled at any await: a get then consumes nothing, and a put
-/// is queued whole or not at all.
+/// its writes to the page cache there. Each may be cancelled at any await: a get then consumes
+/// nothing, and a put is queued whole or not at all.
 ///
 /// ```
 /// # futures_lite::future::block_on(async {

@@ -119,9 +119,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Room comes back a segment at a time, and a segment is at most an eighth of the cap. So one
-//! message that is never acked holds that much. Segments from before the cap may be larger, and
-//! `DropOldest` drops those whole too: drain a backlog before you give it a cap below its size.
+//! Room comes back a segment at a time, and a segment is at most an eighth of the cap, or one
+//! larger put. So one message that is never acked holds that much. Segments from before the cap
+//! may be larger, and `DropOldest` drops those whole too: drain a backlog before you give it a cap
+//! below its size.
 //!
 //! # Typed messages
 //!
@@ -152,8 +153,8 @@
 //! | `sync_failed` | The disk is failing. Puts fail until the queue is opened again. |
 //! | `checkpoint_errors` rises | Acks are not being recorded, and space may not come back. |
 //!
-//! The same events go to the [`log`] crate, under targets that start with `diskq`. A logger that
-//! spools into a queue must leave those out: they may be logged from inside a put.
+//! Losses and failures also go to the [`log`] crate, under targets that start with `diskq`. A
+//! logger that spools into a queue must leave those out: they may be logged from inside a put.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]

@@ -74,7 +74,8 @@ impl Options {
         self
     }
 
-    /// Makes a put wait for a sync when it brings the unsynced messages to this many: off.
+    /// Makes a put wait for a sync when it brings the unsynced messages to this many: off, and
+    /// above zero.
     pub fn sync_every(mut self, messages: u64) -> Self {
         self.config.sync_every = Some(messages);
         self
@@ -105,10 +106,11 @@ impl Options {
         self
     }
 
-    /// The age, by the wall clock, past which a message is removed undelivered: off.
+    /// The age, by the wall clock, past which a message is removed undelivered: off, and above
+    /// zero.
     ///
     /// It is checked on each message as it is handed out. A segment whose messages are all too old
-    /// goes whole at the next put, get or open, with those in flight.
+    /// goes whole at the next put, get, checkpoint or open, with those in flight.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.config.max_age = Some(age);
         self

@@ -258,7 +258,7 @@ impl Queue {
     }
 
     /// A random number that names this queue for as long as its files exist. Under one uid, no id
-    /// is ever given to two messages.
+    /// is given to two messages, unless the metadata and the newest segment are lost together.
     pub fn uid(&self) -> u128 {
         self.engine().uid()
     }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 /// A snapshot of a queue, from [`Queue::stats`](crate::Queue::stats).
 ///
-/// Counters count messages and start at zero at each open. Every message is accounted for:
+/// Counters start at zero at each open. Every message is accounted for:
 /// `depth` at open + `puts` = `acks` + `dropped` + `expired` + `damaged` + `cleared` + `depth`,
 /// except that `damaged` also includes what `open` itself found missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

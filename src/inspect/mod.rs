@@ -74,7 +74,8 @@ pub struct Snapshot {
     pub read: Position,
     /// The end of the last frame.
     pub write: Position,
-    /// Nothing has been put since a clean close. If not, an owner is running or has crashed.
+    /// Nothing has been put since a clean close. If not, an owner is running or has crashed, or a
+    /// file is damaged.
     pub clean: bool,
     /// As [`Queue::source_mark`](crate::Queue::source_mark), for every source.
     pub source_marks: BTreeMap<String, u64>,

@@ -121,6 +121,8 @@ fn a_failed_sync_ends_the_puts_and_not_the_gets() {
     disk.inject(1, Fault::Io);
     assert!(matches!(queue.put("in doubt"), Err(Error::SyncFailed { operation: "sync", .. })));
     assert!(matches!(queue.put("refused"), Err(Error::SyncFailed { .. })));
+    assert!(matches!(queue.clear(), Err(Error::SyncFailed { .. })));
+    assert!(matches!(queue.forget_source("source"), Err(Error::SyncFailed { .. })));
     assert!(queue.stats().sync_failed);
 
     assert_eq!(drain(&queue), payloads);

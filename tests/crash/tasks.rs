@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use diskq::sim::Disk;
-use diskq::{BatchLimits, Durability, Options, Queue};
+use diskq::sim::{Disk, Fault};
+use diskq::{BatchLimits, Durability, Error, Options, Queue};
 use futures_lite::{StreamExt, future};
 
 use crate::drain;
@@ -66,6 +66,17 @@ fn a_thousand_tasks_share_syncs_with_no_thread_for_each() {
     }
     assert_eq!(queue.depth(), 1000);
     assert!(queue.stats().syncs < 100 && disk.waiters() < 50, "{:?}", queue.stats());
+}
+
+#[test]
+fn a_stream_goes_on_after_a_failed_read() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    queue.put("message").unwrap();
+    disk.inject(0, Fault::Io);
+    let mut stream = futures_lite::stream::block_on(queue.stream());
+    assert!(matches!(Iterator::next(&mut stream), Some(Err(Error::Io { operation: "read", .. }))));
+    assert_eq!(&Iterator::next(&mut stream).unwrap().unwrap()[..], b"message");
 }
 
 /// Drops `call` at its `nth` await. `None` if it got that far.

@@ -176,3 +176,14 @@ fn owners_that_race_to_open_and_delete_never_overlap() {
     });
     assert!(spool.files().is_empty(), "{:?}", spool.files());
 }
+
+#[test]
+fn dropping_the_last_handle_logs_what_close_would_have_returned() {
+    let (spool, queue) = filled(ten_per_segment(), 25);
+    assert_drains(&queue, 0..25);
+    let away = spool.path().with_extension("away");
+    std::fs::rename(spool.path(), &away).unwrap();
+    drop(queue);
+    std::fs::rename(&away, spool.path()).unwrap();
+    assert_mentions(&spool.log(log::Level::Error).concat(), &[&"closing it failed: cannot "]);
+}

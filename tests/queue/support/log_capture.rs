@@ -15,6 +15,7 @@ impl Log for Capture {
     }
 
     fn log(&self, record: &Record) {
+        assert!(record.target().starts_with("diskq"), "a logger could not leave {record:?} out");
         let line = (record.level(), record.args().to_string());
         self.0.lock().unwrap().push(line);
     }
