@@ -186,6 +186,17 @@ mod tests {
     }
 
     #[test]
+    fn a_body_that_passes_the_end_of_the_file_is_not_read() {
+        let mut builder = Builder::new(None, 1);
+        assert!(builder.push(&[1; 100]));
+        let mut draft = builder.finish();
+        let (_dir, file) = file_of(&draft.stamp(Position::default(), Timestamp::default())[..131]);
+        let mut scanner = scanner(Place::UNBOUNDED);
+        assert!(scanner.next(&file).unwrap().is_none());
+        assert_eq!(scanner.next, Place::default());
+    }
+
+    #[test]
     fn zeros_that_were_laid_ahead_are_not_torn() {
         let mut bytes = vec![0; 3 * WINDOW_BYTES as usize];
         bytes[..150].fill(1);

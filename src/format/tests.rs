@@ -325,3 +325,12 @@ fn the_worked_example_is_what_is_written() {
     ];
     assert_eq!(documented_bytes(), written.map(hex::encode));
 }
+
+#[test]
+fn a_frame_without_messages_leaves_the_times_of_its_segment() {
+    let (mut summary, time) = (Summary::empty(number(1)), Timestamp::from_millis(TIME));
+    let end = Place { offset: 200, index: 1 };
+    summary.extend(START, end, time);
+    summary.extend(end, Place { offset: 300, ..end }, Timestamp::from_millis(TIME + 1));
+    assert_eq!((summary.first_time, summary.last_time, summary.end.offset), (time, time, 300));
+}

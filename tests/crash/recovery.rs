@@ -145,3 +145,55 @@ fn bad_files_keep_all_the_damage_up_to_their_number() {
     assert!(bad.iter().all(|(_, bytes)| bytes.len() == 2 * FRAME_BYTES));
     assert_eq!(bad.last().unwrap().0, segment(19) + ".bad");
 }
+
+#[test]
+fn a_checkpoint_that_a_kill_left_unsynced_is_synced_before_the_other_slot_is_written() {
+    for seed in 0..100 {
+        for call in 0.. {
+            let (disk, queue) = filled(seed, 1);
+            // After the sync of the data, and the write of the slot.
+            disk.inject(2, Fault::Crash(Crash::Kill));
+            let error = queue.sync().unwrap_err().to_string();
+            assert!(error.starts_with("cannot sync ") && error.contains(METADATA), "{error}");
+            disk.restart(Some(queue), Crash::Kill);
+            disk.inject(call, Fault::Crash(Crash::PowerCut));
+            if disk.open(&Options::new()).is_ok() {
+                break;
+            }
+            disk.restart(None, Crash::PowerCut);
+            assert!(
+                !open(&disk).recovery().metadata_rebuilt,
+                "both slots are torn: {seed}, {call}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_stranger_with_the_number_of_the_next_segment_is_passed_over() {
+    let (disk, queue) = filled(1, 1);
+    disk.restart(Some(queue), Crash::Kill);
+    drop(open(&disk));
+    let stranger = disk.files()[&segment(0)].clone();
+    disk.corrupt(&segment(1), |bytes| *bytes = stranger);
+    let queue = open(&disk);
+    assert_eq!((queue.put([7]).unwrap() >> 24, numbers(&queue)), (2, vec![0, 7]));
+}
+
+#[test]
+fn salvage_keeps_to_the_limit_on_sources() {
+    for slot in [0, 4096] {
+        let disk = Disk::new(1);
+        let queue = disk.open(&Options::new()).unwrap();
+        (0..1024).for_each(|nth| _ = queue.put_from(&nth.to_string(), 1, [""; 0]).unwrap());
+        queue.sync().unwrap();
+        queue.forget_source("0").unwrap();
+        queue.put_from("new", 1, [""]).unwrap();
+        disk.restart(Some(queue), Crash::Kill);
+        // The older slot still holds the forgotten source.
+        disk.corrupt(METADATA, |bytes| bytes[slot] = 0);
+        drop(open(&disk));
+        let queue = open(&disk);
+        assert_eq!((queue.recovery().metadata_rebuilt, queue.source_mark("1")), (false, Some(1)));
+    }
+}
