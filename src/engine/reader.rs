@@ -17,6 +17,9 @@ impl Engine {
     pub(super) fn read(&self, fetch: &Fetch, _reader: &Pass) -> Result<()> {
         let file = self.open_for_reading(fetch)?;
         let mut scanner = Scanner::new(fetch.segment, fetch.span.clone());
+        if fetch.is_in_long_run {
+            scanner.widen();
+        }
         let frame = file.as_ref().map_or(Ok(None), |file| scanner.next(file))?;
         let damage = self.update_front(|state| {
             state.schedule.touch();

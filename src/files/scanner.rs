@@ -9,6 +9,8 @@ use crate::storage::File;
 
 /// How much is read at a time.
 pub(crate) const WINDOW_BYTES: u64 = 32 << 10;
+/// The same for a reader that is likely to go on for long.
+const WIDE_WINDOW_BYTES: u64 = 256 << 10;
 
 /// Walks a segment, stepping over whatever is not a frame.
 ///
@@ -21,11 +23,25 @@ pub(crate) struct Scanner {
     limit: Place,
     window: Vec<u8>,
     window_offset: u64,
+    window_bytes: u64,
 }
 
 impl Scanner {
     pub fn new(segment: SegmentNumber, span: Range<Place>) -> Self {
-        Self { segment, next: span.start, limit: span.end, window: Vec::new(), window_offset: 0 }
+        let Range { start: next, end: limit } = span;
+        Self {
+            segment,
+            next,
+            limit,
+            window: Vec::new(),
+            window_offset: 0,
+            window_bytes: WINDOW_BYTES,
+        }
+    }
+
+    /// Spends memory to save calls.
+    pub fn widen(&mut self) {
+        self.window_bytes = WIDE_WINDOW_BYTES;
     }
 
     /// The next frame in `file`. The caller sees a gap by where that frame starts.
@@ -94,7 +110,7 @@ impl Scanner {
 
     fn slide(&mut self, file: &File) -> Result<()> {
         let start = self.next.offset;
-        self.window = file.read(start..self.limit.offset.min(start + WINDOW_BYTES))?;
+        self.window = file.read(start..self.limit.offset.min(start + self.window_bytes))?;
         self.window_offset = start;
         Ok(())
     }

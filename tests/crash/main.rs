@@ -4,6 +4,7 @@
 
 mod errors;
 mod properties;
+mod reading;
 mod recovery;
 mod regressions;
 mod sweep;
