@@ -151,16 +151,18 @@ mod tests {
         (dir, file)
     }
 
-    /// Appends a frame of one empty message for each of `indexes`.
-    fn with_frames(mut bytes: Vec<u8>, indexes: impl IntoIterator<Item = u32>) -> Vec<u8> {
-        for index in indexes {
-            let mut builder = Builder::new(None, 1);
-            assert!(builder.push(b""));
-            let place = Place { offset: bytes.len() as u64, index };
-            let position = Position { place, ..Position::default() };
-            bytes.extend(builder.finish().stamp(position, Timestamp::default()));
-        }
+    fn with_frame(mut bytes: Vec<u8>, index: u32, message: &[u8]) -> Vec<u8> {
+        let mut builder = Builder::new(None, 1);
+        assert!(builder.push(message));
+        let place = Place { offset: bytes.len() as u64, index };
+        let position = Position { place, ..Position::default() };
+        bytes.extend(builder.finish().stamp(position, Timestamp::default()));
         bytes
+    }
+
+    /// Appends a frame of one empty message for each of `indexes`.
+    fn with_frames(bytes: Vec<u8>, indexes: impl IntoIterator<Item = u32>) -> Vec<u8> {
+        indexes.into_iter().fold(bytes, |bytes, index| with_frame(bytes, index, b""))
     }
 
     fn scanner(limit: Place) -> Scanner {
@@ -203,10 +205,7 @@ mod tests {
 
     #[test]
     fn a_body_that_passes_the_end_of_the_file_is_not_read() {
-        let mut builder = Builder::new(None, 1);
-        assert!(builder.push(&[1; 100]));
-        let mut draft = builder.finish();
-        let (_dir, file) = file_of(&draft.stamp(Position::default(), Timestamp::default())[..131]);
+        let (_dir, file) = file_of(&with_frame(Vec::new(), 0, &[1; 100])[..131]);
         let mut scanner = scanner(Place::UNBOUNDED);
         assert!(scanner.next(&file).unwrap().is_none());
         assert_eq!(scanner.next, Place::default());
