@@ -13,7 +13,7 @@ use super::{files_of, read_metadata, refusal};
 use crate::error::Result;
 use crate::format::names::FileName;
 use crate::inspect::Snapshot;
-use crate::storage::{Access, Directory, File, LockMode, Os};
+use crate::storage::{Access, Directory, File, LockMode, Os, Storage};
 
 /// nsqd's default.
 const FILE_BYTES: u64 = 100 << 20;
@@ -35,7 +35,17 @@ pub fn export(
     go_dir: impl AsRef<Path>,
     progress: impl FnMut(u64, u64),
 ) -> Result<Exported> {
-    let source = Directory::new(Arc::new(Os), dir.as_ref(), name)?;
+    export_on(Arc::new(Os), dir.as_ref(), name, go_dir.as_ref(), progress)
+}
+
+pub(crate) fn export_on(
+    storage: Arc<dyn Storage>,
+    dir: &Path,
+    name: &str,
+    go_dir: &Path,
+    progress: impl FnMut(u64, u64),
+) -> Result<Exported> {
+    let source = Directory::new(storage.clone(), dir, name)?;
     let _source_lock = match source.lock(&source.path_of(FileName::Lock), LockMode::Shared) {
         // A copy may lack the file. An owner always has it.
         Err(error) if error.is_not_found() => None,
@@ -43,7 +53,7 @@ pub fn export(
     };
     let snapshot = Snapshot::take(source.clone())?;
 
-    let target = Directory::new(Arc::new(Os), go_dir.as_ref(), name)?;
+    let target = Directory::new(storage, go_dir, name)?;
     target.create()?;
     let _target_lock = target.lock(target.path(), LockMode::Exclusive)?;
     target.sync_parents()?;
@@ -66,6 +76,8 @@ pub fn export(
 /// Removes what an unfinished export left. If any other file of the Go queue is there, it fails
 /// and removes nothing.
 fn remove_unfinished(target: &Directory) -> Result<()> {
+    // What is decided here must not rest on renames that a power cut could still undo.
+    target.sync()?;
     let files = files_of(target, &target.list_all()?);
     // Renames begin only once the staged metadata is synced, and it tells their numbers.
     let staged = match files.contains(&GoFile::StagedMetadata) {
@@ -121,7 +133,12 @@ fn write(
     }
     target.sync()?;
     target.rename(GoFile::StagedMetadata, GoFile::Metadata)?;
-    target.sync()?;
+    target.sync().inspect_err(|_| {
+        // The export has failed, so it must not look finished: the next one would refuse to run.
+        if let Err(error) = target.rename(GoFile::Metadata, GoFile::StagedMetadata) {
+            log::warn!("{target}: the export is complete, but may not be on the disk: {error}");
+        }
+    })?;
     Ok(exported)
 }
 

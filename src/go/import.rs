@@ -14,7 +14,7 @@ use super::report::Imported;
 use super::{files_of, refusal};
 use crate::error::Result;
 use crate::queue::Queue;
-use crate::storage::{Directory, Lock, LockMode, Os};
+use crate::storage::{Directory, Lock, LockMode, Os, Storage};
 
 /// A go-diskqueue queue to import from. While it lives, nsqd cannot start in its directory.
 pub struct Source {
@@ -32,7 +32,11 @@ impl Source {
     /// If there is no such queue, the error is [`Io`](crate::Error::Io), of the kind `NotFound`. For
     /// what an interrupted [`export`](super::export()) left, the kind is `InvalidData`.
     pub fn open(dir: impl AsRef<Path>, name: &str) -> Result<Self> {
-        let directory = Directory::new(Arc::new(Os), dir.as_ref(), name)?;
+        Self::open_on(Arc::new(Os), dir.as_ref(), name)
+    }
+
+    pub(crate) fn open_on(storage: Arc<dyn Storage>, dir: &Path, name: &str) -> Result<Self> {
+        let directory = Directory::new(storage, dir, name)?;
         // Before the lock, which opens whatever is at that path.
         directory.list_all()?;
         let _lock = directory.lock(directory.path(), LockMode::Shared)?;

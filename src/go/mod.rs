@@ -34,6 +34,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::export::export;
+#[cfg(feature = "sim")]
+pub(crate) use self::export::export_on;
 use self::format::{GoFile, Metadata};
 pub use self::import::Source;
 pub use self::report::{Exported, Imported, PassedOver, Reason};
