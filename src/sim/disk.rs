@@ -1,7 +1,7 @@
 //! The simulated machine, as a test controls it.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::ThreadId;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,19 +9,25 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 
 use super::fault::{Crash, Fault};
-use super::medium::Medium;
+use super::locks::Locks;
+use super::medium::{DirPath, Medium};
 use crate::engine::lock;
+use crate::go::{self, Exported};
 use crate::inspect::Snapshot;
-use crate::storage::Directory;
+use crate::storage::{Directory, LockMode};
 use crate::{Options, Queue, Result};
 
-pub(super) const DIR: &str = "/simulated";
+const DIR: &str = "/simulated";
 pub(super) const QUEUE: &str = "q";
 
-/// One directory with the queue `q` in it, two clocks and a source of randomness, all from a seed.
+/// A file system, two clocks and a source of randomness, all from a seed.
+///
+/// Each handle has a directory, in which its methods find queues and files. The queue is `q`
+/// unless a method takes a name.
 #[derive(Clone)]
 pub struct Disk {
     machine: Arc<Mutex<Machine>>,
+    dir: PathBuf,
     /// With this, time is real, the worker is a thread, and every sync takes so long.
     pub(super) sync_time: Option<Duration>,
 }
@@ -29,7 +35,7 @@ pub struct Disk {
 pub(super) struct Machine {
     pub rng: Rng,
     pub medium: Medium,
-    pub is_locked: bool,
+    pub locks: Locks,
     pub capacity: Option<usize>,
     pub uptime: Duration,
     pub wall_clock: SystemTime,
@@ -62,8 +68,8 @@ impl Disk {
     pub fn new(seed: u64) -> Self {
         let machine = Machine {
             rng: Rng::with_seed(seed),
-            medium: Medium::default(),
-            is_locked: false,
+            medium: Medium::new(),
+            locks: Locks::default(),
             capacity: None,
             uptime: Duration::ZERO,
             wall_clock: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
@@ -74,12 +80,17 @@ impl Disk {
             events: Events::default(),
             waiters: HashSet::new(),
         };
-        Self { machine: Arc::new(Mutex::new(machine)), sync_time: None }
+        Self { machine: Arc::new(Mutex::new(machine)), dir: DIR.into(), sync_time: None }
     }
 
     /// For tests with threads or tasks: time is real, and the worker runs by itself.
     pub fn with_threads(seed: u64, sync_time: Duration) -> Self {
         Self { sync_time: Some(sync_time), ..Self::new(seed) }
+    }
+
+    /// A handle to another directory of the same machine. The directory need not exist.
+    pub fn at(&self, dir: &str) -> Self {
+        Self { dir: Path::new("/").join(dir), ..self.clone() }
     }
 
     pub(super) fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -91,14 +102,32 @@ impl Disk {
     }
 
     pub fn open_named(&self, options: &Options, name: &str) -> Result<Queue> {
-        options.open_on(Arc::new(self.clone()), Path::new(DIR), name)
+        options.open_on(Arc::new(self.clone()), &self.dir, name)
+    }
+
+    /// As [`go::Source::open`].
+    pub fn open_go(&self) -> Result<go::Source> {
+        go::Source::open_on(Arc::new(self.clone()), &self.dir, QUEUE)
+    }
+
+    /// As [`go::export()`], into the directory of `target`.
+    pub fn export_go(&self, target: &Self) -> Result<Exported> {
+        go::export_on(Arc::new(self.clone()), &self.dir, QUEUE, &target.dir, |_, _| ())
+    }
+
+    /// Locks the directory as nsqd does, until the result is dropped.
+    pub fn lock_directory(&self) -> Result<impl Sized + use<>> {
+        self.directory()?.lock(&self.dir, LockMode::Exclusive)
+    }
+
+    fn directory(&self) -> Result<Directory> {
+        Directory::new(Arc::new(self.clone()), &self.dir, QUEUE)
     }
 
     /// Inspects the queue, out of the reach of faults.
     pub fn observe<T>(&self, look: impl FnOnce(Snapshot) -> Result<T>) -> Result<T> {
         self.machine().is_observed = true;
-        let directory = Directory::new(Arc::new(self.clone()), Path::new(DIR), QUEUE);
-        let seen = directory.and_then(Snapshot::take).and_then(look);
+        let seen = self.directory().and_then(Snapshot::take).and_then(look);
         self.machine().is_observed = false;
         seen
     }
@@ -127,6 +156,12 @@ impl Disk {
         machine.planned.push((call, fault));
     }
 
+    /// Cancels the planned faults, and makes room on the disk.
+    pub fn heal(&self) {
+        self.machine().planned.clear();
+        self.set_free_bytes(None);
+    }
+
     /// Leaves only this many bytes free; `None` for no limit.
     pub fn set_free_bytes(&self, free: Option<usize>) {
         let mut machine = self.machine();
@@ -151,26 +186,44 @@ impl Disk {
     }
 
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
-        let Medium { names, inodes, .. } = &self.machine().medium;
-        names.iter().map(|(name, &index)| (name.clone(), inodes[index].cached.clone())).collect()
+        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
+        machine.medium.files(&dir).map(|(name, file)| (name.clone(), file.cached.clone())).collect()
+    }
+
+    /// The length of each file.
+    pub(super) fn lens(&self) -> BTreeMap<String, u64> {
+        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
+        let files = machine.medium.files(&dir);
+        files.map(|(name, file)| (name.clone(), file.cached.len() as u64)).collect()
+    }
+
+    /// Whether the file exists, and `test` holds for its content both in the cache and on the disk.
+    pub(super) fn is_file_sound(&self, name: &str, test: impl Fn(&[u8]) -> bool) -> bool {
+        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
+        let mut files = machine.medium.files(&dir);
+        files.any(|(found, file)| found == name && test(&file.cached) && test(&file.durable))
     }
 
     /// The lengths of the files, added up.
     pub fn bytes(&self) -> u64 {
-        self.machine().medium.named_bytes() as u64
+        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
+        machine.medium.files(&dir).map(|(_, file)| file.cached.len() as u64).sum()
     }
 
-    /// Changes a file behind the queue's back, and makes it if need be.
+    /// Changes a file behind the queue's back. Creates the file and its directory if need be.
     pub fn corrupt(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
-        let medium = &mut self.machine().medium;
-        let index = medium.names.get(name).copied().unwrap_or_else(|| medium.create(name));
-        medium.link_durably(name, Some(index));
+        let (medium, dir) = (&mut self.machine().medium, DirPath::new(&self.dir));
+        let found = medium.create_dir(&dir, true).names.get(name).copied();
+        let index = found.unwrap_or_else(|| medium.create(&dir, name));
+        medium.create_dir(&dir, true).link_durably(name, Some(index));
         medium.inodes[index].corrupt(change);
     }
 
     /// Removes a file behind the queue's back.
     pub fn remove(&self, name: &str) {
-        self.machine().medium.link_durably(name, None);
+        if let Some(folder) = self.machine().medium.folders.get_mut(&DirPath::new(&self.dir)) {
+            folder.link_durably(name, None);
+        }
     }
 
     /// How many threads have read or synced.

@@ -14,12 +14,14 @@ pub(super) struct Source {
     /// The lowest that may be.
     pub lowest: u64,
     lowest_after_power_cut: u64,
+    /// The lowest that the metadata may hold. No damage to a segment takes the mark below it.
+    recorded: u64,
     /// The puts since the last open, by their marks.
     puts: Vec<(u64, Range<Serial>)>,
     /// Frames may be missing from the middle of the tail, and the mark stops there.
     may_have_gaps: bool,
-    /// Something is wrong with the stored marks or their frames, until the next open or sync.
-    is_damaged: bool,
+    /// Frames that no checkpoint covers may be damaged, so the mark may fall back to `recorded`.
+    has_damaged_tail: bool,
 }
 
 impl Source {
@@ -36,7 +38,8 @@ impl Source {
     }
 
     pub fn sync(&mut self) {
-        (self.lowest_after_power_cut, self.is_damaged) = (self.lowest, false);
+        (self.lowest_after_power_cut, self.recorded) = (self.lowest, self.lowest);
+        self.has_damaged_tail = false;
     }
 
     pub fn crash(&mut self, crash: Crash) {
@@ -49,8 +52,8 @@ impl Source {
         (self.lowest, self.may_have_gaps) = (self.lowest_after_power_cut, true);
     }
 
-    pub fn damage(&mut self) {
-        self.is_damaged = true;
+    pub fn damage_tail(&mut self) {
+        self.has_damaged_tail = true;
     }
 
     /// The mark may be forgotten.
@@ -61,7 +64,8 @@ impl Source {
     /// Checks the mark that an `open` has found against the messages that it has found.
     pub fn settle(&mut self, mark: u64, present: &BTreeSet<Serial>, lost: &[Serial]) {
         assert!(mark <= self.highest, "mark {mark} was forgotten or never put");
-        if !self.is_damaged {
+        assert!(mark >= self.recorded, "the recorded mark {} fell to {mark}", self.recorded);
+        if !self.has_damaged_tail {
             assert!(mark >= self.lowest, "the mark fell from {} to {mark}", self.lowest);
             for (put_mark, batch) in &self.puts {
                 let is_lost = lost.iter().any(|serial| batch.contains(serial));
@@ -71,7 +75,12 @@ impl Source {
                 assert!(!is_present || is_covered, "a replay would repeat {batch:?}");
             }
         }
-        *self =
-            Self { highest: mark, lowest: mark, lowest_after_power_cut: mark, ..Self::default() };
+        *self = Self {
+            highest: mark,
+            lowest: mark,
+            lowest_after_power_cut: mark,
+            recorded: self.recorded,
+            ..Self::default()
+        };
     }
 }

@@ -1,6 +1,7 @@
 //! Bytes and names, each twice: as a process sees them, and as a power cut would leave them.
 
 use std::collections::BTreeMap;
+use std::path::{Component, Path};
 
 use fastrand::Rng;
 
@@ -8,7 +9,7 @@ use fastrand::Rng;
 #[derive(Default)]
 pub(super) struct Inode {
     pub cached: Vec<u8>,
-    durable: Vec<u8>,
+    pub durable: Vec<u8>,
     pending: Vec<Change>,
     /// While it is open, a removed file still takes its space.
     pub descriptors: usize,
@@ -109,73 +110,152 @@ fn overwrite(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
     file[offset..end].copy_from_slice(bytes);
 }
 
-/// One directory.
-#[derive(Default)]
-pub(super) struct Medium {
-    pub inodes: Vec<Inode>,
-    /// The index of each file's inode.
-    pub names: BTreeMap<String, usize>,
-    durable_names: BTreeMap<String, usize>,
-    /// `None` removes the name.
-    pending_names: Vec<(String, Option<usize>)>,
-    /// Whether the directory's own name is synced.
-    pub is_rooted: bool,
-}
+/// A directory's path below the root, with a slash after each name. It is the same on any platform.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct DirPath(String);
 
-impl Medium {
-    pub fn create(&mut self, name: &str) -> usize {
-        self.inodes.push(Inode::default());
-        self.link(name, Some(self.inodes.len() - 1));
-        self.inodes.len() - 1
+impl DirPath {
+    pub fn new(path: &Path) -> Self {
+        let mut text = String::new();
+        for component in path.components() {
+            if let Component::Normal(name) = component {
+                text.extend([name.to_str().unwrap(), "/"]);
+            }
+        }
+        Self(text)
     }
 
-    pub fn link(&mut self, name: &str, inode: Option<usize>) {
-        relink(&mut self.names, name, inode);
-        self.pending_names.push((name.to_owned(), inode));
+    /// `None` for the root.
+    fn parent(&self) -> Option<Self> {
+        let end = self.0.strip_suffix('/')?.rfind('/').map_or(0, |slash| slash + 1);
+        Some(Self(self.0[..end].to_owned()))
+    }
+}
+
+/// The index of each file's inode.
+type Names = BTreeMap<String, usize>;
+
+/// Gives a name to an inode, or removes the name.
+type Link = (String, Option<usize>);
+
+/// The files in one directory.
+#[derive(Default)]
+pub(super) struct Folder {
+    pub names: Names,
+    durable_names: Names,
+    /// A power cut keeps or undoes each group as a whole.
+    pending: Vec<Vec<Link>>,
+    /// Whether the directory's own name is synced.
+    is_rooted: bool,
+}
+
+impl Folder {
+    /// Returns the stored name and the inode. Case is ignored, as it is on macOS and Windows.
+    pub fn find(&self, name: &str) -> Option<(String, usize)> {
+        let found = self.names.iter().find(|(stored, _)| stored.eq_ignore_ascii_case(name));
+        found.map(|(stored, &inode)| (stored.clone(), inode))
+    }
+
+    /// Makes the changes in one atomic step.
+    pub fn link(&mut self, links: Vec<Link>) {
+        links.iter().for_each(|(name, inode)| relink(&mut self.names, name, *inode));
+        self.pending.push(links);
     }
 
     /// Damage: it needs no sync.
     pub fn link_durably(&mut self, name: &str, inode: Option<usize>) {
-        self.pending_names.retain(|(pending, _)| pending != name);
+        self.pending.iter_mut().for_each(|links| links.retain(|(pending, _)| pending != name));
         relink(&mut self.names, name, inode);
         relink(&mut self.durable_names, name, inode);
     }
+}
 
-    pub fn sync_names(&mut self) {
-        self.pending_names.clear();
-        self.durable_names = self.names.clone();
+/// One file system.
+pub(super) struct Medium {
+    pub inodes: Vec<Inode>,
+    pub folders: BTreeMap<DirPath, Folder>,
+}
+
+impl Medium {
+    pub fn new() -> Self {
+        let root = Folder { is_rooted: true, ..Folder::default() };
+        Self { inodes: Vec::new(), folders: BTreeMap::from([(DirPath::default(), root)]) }
+    }
+
+    /// Creates a directory and its missing parents. With `is_durable`, they need no sync.
+    pub fn create_dir(&mut self, dir: &DirPath, is_durable: bool) -> &mut Folder {
+        if let Some(parent) = dir.parent() {
+            self.create_dir(&parent, is_durable);
+        }
+        let folder = self.folders.entry(dir.clone()).or_default();
+        folder.is_rooted |= is_durable;
+        folder
+    }
+
+    /// Creates a file in a directory that exists, and returns its inode.
+    pub fn create(&mut self, dir: &DirPath, name: &str) -> usize {
+        let inode = self.inodes.len();
+        self.inodes.push(Inode::default());
+        self.folders.get_mut(dir).unwrap().link(vec![(name.to_owned(), Some(inode))]);
+        inode
+    }
+
+    /// Makes the names of the files and directories in `dir` durable.
+    pub fn sync_dir(&mut self, dir: &DirPath) {
+        for (path, folder) in &mut self.folders {
+            if path == dir {
+                folder.pending.clear();
+                folder.durable_names = folder.names.clone();
+            }
+            folder.is_rooted = folder.is_rooted || path.parent().as_ref() == Some(dir);
+        }
     }
 
     pub fn cut_power(&mut self, rng: &mut Rng) {
-        for (name, inode) in self.pending_names.drain(..).filter(|_| rng.bool()) {
-            relink(&mut self.durable_names, &name, inode);
-        }
-        if !self.is_rooted && rng.bool() {
-            self.durable_names.clear();
-        }
-        self.names = self.durable_names.clone();
-        for &index in self.names.values() {
-            let inode = &mut self.inodes[index];
-            inode.drop_pending(rng);
-            inode.cached = inode.durable.clone();
+        // A parent sorts before its children, so they go with it.
+        for (path, mut folder) in std::mem::take(&mut self.folders) {
+            let has_parent = path.parent().is_none_or(|parent| self.folders.contains_key(&parent));
+            if !has_parent || (!folder.is_rooted && rng.bool()) {
+                continue;
+            }
+            for (name, inode) in folder.pending.drain(..).filter(|_| rng.bool()).flatten() {
+                relink(&mut folder.durable_names, &name, inode);
+            }
+            folder.names = folder.durable_names.clone();
+            for &index in folder.names.values() {
+                let inode = &mut self.inodes[index];
+                inode.drop_pending(rng);
+                inode.cached = inode.durable.clone();
+            }
+            self.folders.insert(path, folder);
         }
     }
 
-    /// The lengths of the files, added up.
+    /// The files in `dir`, in the order of their names. There are none if it does not exist.
+    pub fn files<'a>(&'a self, dir: &DirPath) -> impl Iterator<Item = (&'a String, &'a Inode)> {
+        let names = self.folders.get(dir).into_iter().flat_map(|folder| &folder.names);
+        names.map(|(name, &index)| (name, &self.inodes[index]))
+    }
+
+    fn named_inodes(&self) -> impl Iterator<Item = usize> {
+        self.folders.values().flat_map(|folder| folder.names.values().copied())
+    }
+
+    /// The lengths of all files, added up.
     pub fn named_bytes(&self) -> usize {
-        self.names.values().map(|&index| self.inodes[index].cached.len()).sum()
+        self.named_inodes().map(|index| self.inodes[index].cached.len()).sum()
     }
 
     pub fn used_bytes(&self) -> usize {
         let is_held = |&(index, inode): &(usize, &Inode)| {
-            inode.descriptors > 0 && !self.names.values().any(|&named| named == index)
+            inode.descriptors > 0 && !self.named_inodes().any(|named| named == index)
         };
         let held = self.inodes.iter().enumerate().filter(is_held);
         self.named_bytes() + held.map(|(_, inode)| inode.cached.len()).sum::<usize>()
     }
 }
 
-fn relink(names: &mut BTreeMap<String, usize>, name: &str, inode: Option<usize>) {
+fn relink(names: &mut Names, name: &str, inode: Option<usize>) {
     match inode {
         Some(inode) => names.insert(name.to_owned(), inode),
         None => names.remove(name),

@@ -6,18 +6,22 @@
 #![allow(missing_docs, missing_debug_implementations)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod delivery;
 mod disk;
 mod fault;
 mod forgery;
+mod layout;
+mod locks;
 mod marks;
 mod medium;
 mod model;
 mod run;
 mod scenario;
 mod storage;
+mod watchdog;
 
 pub use self::disk::Disk;
 pub use self::fault::{Crash, Fault};
 pub use self::forgery::{Forgery, Mutation, Number};
 pub use self::run::Trace;
-pub use self::scenario::{Damage, Scenario, Setup, Step};
+pub use self::scenario::{AtCap, Damage, Owner, Scenario, Setup, Step};

@@ -4,16 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use super::delivery::{DeliveryState, Fate};
 use super::fault::Crash;
 
 /// Messages are numbered in the order of their puts, and each payload starts with its number.
 pub(super) type Serial = usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
-    Must,
-    May,
-    Never,
+/// A payload this long holds its number, and is unlike any other bytes in the files.
+pub(super) const MIN_PAYLOAD_BYTES: usize = 12;
+
+/// What a fault has done to a message's frame. The queue delivers such a message from its cache, or
+/// counts it as damaged. Until then it is part of the depth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Harm {
+    /// A sync failed while the frame was unsynced. The next open shows whether it survived.
+    DroppedPages,
+    /// The frame is corrupt or truncated.
+    Corrupt,
+    /// Its segment is removed, or truncated to no frame at all.
+    Missing,
 }
 
 #[derive(Debug)]
@@ -22,31 +31,22 @@ pub(super) struct Entry {
     /// The messages of its put.
     pub batch: Range<Serial>,
     time: SystemTime,
-    id: Option<u64>,
-    pub now: Fate,
-    after_kill: Fate,
-    after_power_cut: Fate,
-    /// It has a reason to be gone that is not the loss of its put.
-    is_excused: bool,
-    /// The uptime before which it is held or retrying.
-    pub busy_until: Duration,
-    /// How often it has been handed out: as of the last sync, at least, and at most.
-    attempts: [u32; 3],
+    pub id: Option<u64>,
+    pub harm: Option<Harm>,
+    /// Its frame is known to be synced.
+    is_synced: bool,
+    /// A checkpoint is known to cover its frame.
+    pub is_recorded: bool,
+    /// An open salvaged it from a tail that may have had gaps, so its id does not tell how many
+    /// messages precede it.
+    may_follow_gap: bool,
+    pub state: DeliveryState,
 }
 
 impl Entry {
-    /// From now on it may be there or not.
-    pub fn doubt(&mut self) {
-        self.is_excused = true;
-        for fate in [&mut self.now, &mut self.after_kill, &mut self.after_power_cut] {
-            *fate = if *fate == Fate::Never { Fate::Never } else { Fate::May };
-        }
-    }
-
-    /// It is gone, but a crash may bring it back.
-    pub fn leave(&mut self) {
-        self.doubt();
-        self.now = Fate::Never;
+    /// Whether the queue may still hold it, and may be unable to read it.
+    fn is_harmed(&self) -> bool {
+        self.harm.is_some() && self.state.now != Fate::Never
     }
 }
 
@@ -55,6 +55,8 @@ pub(super) struct Model {
     pub entries: Vec<Entry>,
     /// Every id that was given out under the present uid.
     pub ids: BTreeMap<u64, Serial>,
+    /// Frames that no checkpoint covers may have been lost from between others.
+    tail_may_have_gaps: bool,
 }
 
 impl Model {
@@ -62,7 +64,7 @@ impl Model {
     pub fn begin_put(&mut self, lens: &[usize], time: SystemTime) -> Range<Serial> {
         let batch = self.entries.len()..self.entries.len() + lens.len();
         for (serial, &len) in batch.clone().zip(lens) {
-            let mut payload = vec![0; len.max(12)];
+            let mut payload = vec![0; len];
             fastrand::Rng::with_seed(serial as u64).fill(&mut payload);
             payload[..4].copy_from_slice(&(serial as u32).to_le_bytes());
             self.entries.push(Entry {
@@ -70,12 +72,11 @@ impl Model {
                 batch: batch.clone(),
                 time,
                 id: None,
-                now: Fate::May,
-                after_kill: Fate::May,
-                after_power_cut: Fate::May,
-                is_excused: false,
-                busy_until: Duration::ZERO,
-                attempts: [0; 3],
+                harm: None,
+                is_synced: false,
+                is_recorded: false,
+                may_follow_gap: false,
+                state: DeliveryState::new(),
             });
         }
         batch
@@ -86,80 +87,116 @@ impl Model {
         assert_eq!(batch.len() as u64, ids.end - ids.start, "a put gave too few or too many ids");
         for (serial, id) in batch.zip(ids) {
             self.name(serial, id);
-            (self.entries[serial].now, self.entries[serial].after_kill) = (Fate::Must, Fate::Must);
+            self.entries[serial].state.accept();
         }
     }
 
     /// P2: the put returned `Err`, or was a replay.
     pub fn refuse(&mut self, batch: Range<Serial>) {
-        for entry in &mut self.entries[batch] {
-            entry.leave();
-            (entry.after_kill, entry.after_power_cut) = (Fate::Never, Fate::Never);
-        }
+        self.entries[batch].iter_mut().for_each(|entry| entry.state.refuse());
     }
 
     /// P2: all but the newest `unsynced` puts are on the disk.
     pub fn sync_puts(&mut self, unsynced: usize) {
         let accepted = self.entries.iter_mut().rev().filter(|entry| entry.id.is_some());
-        for entry in accepted.skip(unsynced).filter(|entry| entry.now == Fate::Must) {
-            entry.after_power_cut = Fate::Must;
+        for entry in accepted.skip(unsynced) {
+            entry.is_synced = true;
+            entry.state.sync_put();
         }
     }
 
-    /// P5: no crash undoes what has happened so far.
+    /// P5: a checkpoint has succeeded, so no crash undoes what has happened so far.
     pub fn sync(&mut self) {
         for entry in &mut self.entries {
-            (entry.after_kill, entry.after_power_cut) = (entry.now, entry.now);
-            entry.attempts[0] = entry.attempts[1];
+            entry.harm.take_if(|harm| *harm == Harm::DroppedPages);
+            (entry.is_synced, entry.is_recorded) = (true, true);
+            entry.state.sync();
         }
+        self.tail_may_have_gaps = false;
     }
 
     pub fn crash(&mut self, crash: Crash) {
-        for entry in &mut self.entries {
-            entry.now = if crash == Crash::Kill { entry.after_kill } else { entry.after_power_cut };
-            entry.after_kill = entry.now;
-            (entry.busy_until, entry.attempts[1]) = (Duration::ZERO, entry.attempts[0]);
-        }
+        self.entries.iter_mut().for_each(|entry| entry.state.crash(crash));
+        self.tail_may_have_gaps |= crash == Crash::PowerCut;
     }
 
     /// A failed sync takes what a power cut would, while the process lives on.
     pub fn drop_pages(&mut self) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.after_power_cut == Fate::May) {
-            entry.after_kill = Fate::May;
-            entry.now = if entry.now == Fate::Never { Fate::Never } else { Fate::May };
+        for entry in self.entries.iter_mut().filter(|entry| !entry.is_synced) {
+            entry.harm.get_or_insert(Harm::DroppedPages);
         }
+        self.tail_may_have_gaps = true;
+    }
+
+    /// P3: damage costs the messages of the frames that it touches, and no others.
+    pub fn harm(&mut self, serials: Range<Serial>, harm: Harm) {
+        for entry in &mut self.entries[serials] {
+            entry.harm = entry.harm.max(Some(harm));
+        }
+    }
+
+    /// Damage has struck, or may have struck, a frame that no checkpoint covers.
+    pub fn damage_tail(&mut self) {
+        self.tail_may_have_gaps = true;
     }
 
     /// P8: losing the metadata costs duplicates, never messages.
     pub fn forget_acks(&mut self) {
         for entry in self.entries.iter_mut().filter(|entry| entry.id.is_some()) {
-            for fate in [&mut entry.now, &mut entry.after_kill, &mut entry.after_power_cut] {
-                *fate = if *fate == Fate::Never { Fate::May } else { *fate };
+            entry.is_recorded = false;
+            self.tail_may_have_gaps |= entry.harm.is_some() || entry.may_follow_gap;
+            match entry.harm {
+                Some(Harm::Missing) => entry.state.refuse(),
+                _ => entry.state.forget_ack(),
             }
-            entry.attempts[..2].fill(0);
         }
     }
 
-    /// P3: the queue counts so many of its oldest messages as dropped or cleared.
-    pub fn remove_oldest(&mut self, count: usize) {
-        self.doubt_oldest(count);
-        let possible = self.entries.iter_mut().filter(|entry| entry.now != Fate::Never);
-        possible.take(count).for_each(Entry::leave);
+    /// The states of the messages that `filter` picks, oldest first.
+    pub fn states(
+        &mut self,
+        filter: impl Fn(&Entry) -> bool,
+    ) -> impl Iterator<Item = &mut DeliveryState> {
+        self.entries.iter_mut().filter(move |entry| filter(entry)).map(|entry| &mut entry.state)
     }
 
-    /// So many of the oldest messages may have been dropped.
-    pub fn doubt_oldest(&mut self, mut count: usize) {
+    /// P3: the queue counts so many of its oldest messages as dropped or cleared.
+    pub fn remove_oldest(&mut self, count: u64) {
+        remove_first(self.states(|_| true), count);
+    }
+
+    /// An open may have dropped so many of the oldest messages, after it wrote off harmed ones.
+    pub fn doubt_oldest(&mut self, mut count: u64) {
         for entry in &mut self.entries {
             if count > 0 {
-                count -= usize::from(entry.now == Fate::Must);
-                entry.doubt();
+                count -= u64::from(entry.state.now == Fate::Must && entry.harm.is_none());
+                entry.state.doubt();
             }
         }
     }
 
     /// P3: messages older than `cutoff` may go.
     pub fn expire(&mut self, cutoff: SystemTime) {
-        self.entries.iter_mut().filter(|entry| entry.time < cutoff).for_each(Entry::doubt);
+        self.states(|entry| entry.time < cutoff).for_each(DeliveryState::doubt);
+    }
+
+    /// P3: the reader has counted so many more messages as damaged. It meets them in order.
+    pub fn count_damaged(&mut self, count: u64, uptime: Duration) {
+        let is_candidate = |entry: &Entry| entry.is_harmed() && entry.state.busy_until <= uptime;
+        let most = self.count(is_candidate).end;
+        assert!(count <= most, "P3: {count} messages count as damaged, but faults touched {most}");
+        remove_first(self.states(is_candidate), count);
+    }
+
+    /// P7: the reader has reached `reached`, or else the end, so the damage before it is counted.
+    pub fn check_damage_is_counted(&self, reached: Option<Serial>, uptime: Duration) {
+        let passed = &self.entries[..reached.unwrap_or(self.entries.len())];
+        let uncounted = passed.iter().position(|entry| {
+            // Among gaps, a loss shows only when the segment ends short of its count.
+            let may_come_later = entry.may_follow_gap && reached.is_some();
+            entry.harm.is_some() && entry.state.is_due(uptime) && !may_come_later
+        });
+        assert_eq!(uncounted, None, "P7: the reader passed a damaged message without counting it");
     }
 
     /// P4 and P6: finds the put that a message came from.
@@ -167,7 +204,7 @@ impl Model {
         let serial = payload.first_chunk().map_or(usize::MAX, |&n| u32::from_le_bytes(n) as usize);
         let entry = self.entries.get(serial).filter(|entry| entry.payload == payload);
         let entry = entry.expect("P4: bytes came out that were not put");
-        assert_ne!(entry.now, Fate::Never, "P2, P5: message {serial} came out, but must not");
+        assert_ne!(entry.state.now, Fate::Never, "P2, P5: message {serial} came out, but must not");
         assert_eq!(entry.time, time, "P6: message {serial} has a new time");
         self.name(serial, id);
         serial
@@ -183,47 +220,111 @@ impl Model {
 
     /// P1: the oldest message that a get at `uptime` must not pass over.
     pub fn first_due(&self, uptime: Duration) -> Option<Serial> {
-        self.entries.iter().position(|entry| entry.now == Fate::Must && entry.busy_until <= uptime)
+        self.entries.iter().position(|entry| entry.harm.is_none() && entry.state.is_due(uptime))
     }
 
     pub fn hand_out(&mut self, serial: Serial, attempts: u32, uptime: Duration) {
         let due = self.first_due(uptime);
         assert!(due.is_none_or(|due| due >= serial), "P1, P3: message {due:?} is passed over");
-        let entry = &mut self.entries[serial];
-        assert!(entry.busy_until <= uptime, "message {serial} is held or retrying");
-        let [synced, least, most] = entry.attempts;
-        assert!((least + 1..=most + 1).contains(&attempts), "{attempts} attempts of {entry:?}");
-        (entry.busy_until, entry.attempts) =
-            (Duration::MAX, [synced, attempts, most.max(attempts)]);
+        self.entries[serial].state.hand_out(attempts, uptime);
     }
 
-    /// Settles every doubt by what an `open` has found. Returns the messages lost with their puts.
+    /// The next open may leave out harmed messages without counting them.
+    pub fn doubt_harmed(&mut self) {
+        self.states(|entry| entry.harm > Some(Harm::DroppedPages)).for_each(DeliveryState::doubt);
+    }
+
+    /// Settles the doubts about sound messages by what an `open` has found. Returns the messages
+    /// lost with their puts.
     pub fn settle(&mut self, present: &BTreeSet<Serial>) -> Vec<Serial> {
         let mut lost = Vec::new();
         for (serial, entry) in self.entries.iter_mut().enumerate() {
+            let may_be_torn = entry.harm.take_if(|harm| *harm == Harm::DroppedPages).is_some();
+            entry.may_follow_gap |= self.tail_may_have_gaps && !entry.is_recorded;
+            entry.is_synced = true;
+            let state = &mut entry.state;
+            if entry.harm.is_some() {
+                assert!(!present.contains(&serial), "P4: damaged message {serial} passes as sound");
+                // Such damage cannot be told from what a power cut leaves.
+                if !entry.is_recorded {
+                    state.doubt();
+                }
+                continue;
+            }
             if present.contains(&serial) {
-                entry.now = Fate::Must;
-            } else if entry.now != Fate::Never {
-                assert_ne!(entry.now, Fate::Must, "P2, P3: message {serial} is lost");
-                if !entry.is_excused {
+                state.now = Fate::Must;
+            } else if state.now != Fate::Never {
+                assert!(state.now == Fate::May || may_be_torn, "P2, P3: message {serial} is lost");
+                if !state.is_excused {
                     let is_whole = present.range(entry.batch.clone()).next().is_none();
                     assert!(is_whole, "P2: message {serial} is lost from its batch");
                     lost.push(serial);
                 }
-                entry.leave();
+                state.leave();
+            }
+            state.sync();
+        }
+        lost
+    }
+
+    /// P3 and P7: an `open` has counted `damaged` messages, and its depth includes `unreadable` ones.
+    pub fn settle_harmed(&mut self, damaged: u64, unreadable: u64) {
+        let is_missing = |entry: &Entry| entry.harm == Some(Harm::Missing);
+        let (harmed, missing) = (self.count(Entry::is_harmed), self.count(is_missing));
+        assert!(
+            damaged >= missing.start
+                && (harmed.start..=harmed.end).contains(&(damaged + unreadable)),
+            "P3, P7: open counts {damaged} as damaged and keeps {unreadable} unreadable, but \
+             faults touched {harmed:?}, of which {missing:?} are missing",
+        );
+        self.states(is_missing).for_each(DeliveryState::leave);
+        let corrupt = self.count(Entry::is_harmed);
+        assert!(unreadable <= corrupt.end, "P7: the depth includes missing messages");
+        for state in self.states(Entry::is_harmed) {
+            if unreadable == 0 {
+                state.leave();
+            } else if unreadable == corrupt.end {
+                state.now = Fate::Must;
+            } else if damaged > missing.start {
+                state.doubt();
             }
         }
-        self.sync();
-        lost
+    }
+
+    /// The least and the most that the queue may hold of the messages that `filter` picks.
+    pub fn count(&self, filter: impl Fn(&Entry) -> bool) -> Range<u64> {
+        self.entries.iter().filter(|entry| filter(entry)).fold(0..0, |range, entry| {
+            let fate = entry.state.now;
+            range.start + u64::from(fate == Fate::Must)..range.end + u64::from(fate != Fate::Never)
+        })
     }
 
     /// P7: the least and the most that the depth may be.
     pub fn depth(&self) -> Range<u64> {
-        let count = |fate| self.entries.iter().filter(|entry| entry.now == fate).count() as u64;
-        count(Fate::Must)..count(Fate::Must) + count(Fate::May)
+        self.count(|_| true)
     }
 
+    /// The time of the oldest message, unless it is harmed.
     pub fn oldest(&self) -> Option<SystemTime> {
-        self.entries.iter().find(|entry| entry.now == Fate::Must).map(|entry| entry.time)
+        let oldest = self.entries.iter().find(|entry| entry.state.now == Fate::Must);
+        oldest.filter(|entry| entry.harm.is_none()).map(|entry| entry.time)
+    }
+}
+
+/// The first `count` that the queue holds of these messages have left.
+fn remove_first<'a>(states: impl Iterator<Item = &'a mut DeliveryState>, count: u64) {
+    // So many are gone for certain. Where some were in doubt, the count may have reached further.
+    let (mut certain, mut possible) = (count, count);
+    for state in states.filter(|state| state.now != Fate::Never) {
+        if possible == 0 {
+            break;
+        }
+        possible -= u64::from(state.now == Fate::Must);
+        if certain > 0 {
+            state.leave()
+        } else {
+            state.doubt()
+        }
+        certain = certain.saturating_sub(1);
     }
 }

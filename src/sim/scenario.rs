@@ -27,10 +27,19 @@ pub struct Setup {
     pub max_in_flight: Option<u8>,
     /// Above the smallest cap, in units of 64 bytes.
     pub cap: Option<u8>,
-    /// At the cap, drop the oldest messages. Otherwise, reject the new ones.
-    pub drops: bool,
+    pub at_cap: AtCap,
     /// In tenths of a second.
     pub max_age: Option<u8>,
+}
+
+/// What a put does at the cap.
+#[derive(Arbitrary, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AtCap {
+    /// The queue's default. A put that might have to wait is left out of the run.
+    #[default]
+    Block,
+    Reject,
+    DropOldest,
 }
 
 impl Setup {
@@ -55,8 +64,12 @@ impl Setup {
             .durability(if self.is_synced { Durability::Synced } else { Durability::Flushed })
             .segment_bytes(1024 << (self.segment_scale % 4 * 2))
             .sync_interval(SYNC_INTERVAL)
-            .max_in_flight(self.max_in_flight())
-            .when_full(if self.drops { WhenFull::DropOldest } else { WhenFull::Reject });
+            .max_in_flight(self.max_in_flight());
+        match self.at_cap {
+            AtCap::Block => {}
+            AtCap::Reject => options = options.when_full(WhenFull::Reject),
+            AtCap::DropOldest => options = options.when_full(WhenFull::DropOldest),
+        }
         if let Some(messages) = self.sync_every() {
             options = options.sync_every(messages as u64);
         }
@@ -74,6 +87,10 @@ pub enum Step {
     Put {
         size: u8,
     },
+    /// Puts a message of 4 to 68 KiB. From a size of 170 on, it is over 32 KiB.
+    PutLarge {
+        size: u8,
+    },
     PutBatch {
         messages: u8,
         size: u8,
@@ -86,7 +103,9 @@ pub enum Step {
         size: u8,
     },
     ForgetSource(u8),
+    /// Calls `get` if the model knows that it will not wait, and `try_get` otherwise.
     Get,
+    TryGet,
     GetBatch {
         messages: u8,
         size: u8,
@@ -131,6 +150,19 @@ pub enum Damage {
     Header { segment: u8, bit: u16 },
     /// Kills the owner, and removes the metadata or fills it with this byte.
     Metadata(Option<u8>),
+    /// Removes a segment.
+    Missing { segment: u8, owner: Owner },
+    /// Truncates a segment to so many 256ths of its length.
+    Truncated { segment: u8, kept: u8, owner: Owner },
+}
+
+/// What has become of the queue's owner when a segment is removed or truncated.
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// It is killed all the same if the segment is the newest, which it may be writing to.
+    Running,
+    Killed,
+    Closed,
 }
 
 pub(super) fn tenths(tenths: u8) -> Duration {
@@ -140,4 +172,8 @@ pub(super) fn tenths(tenths: u8) -> Duration {
 /// Up to 4 KiB, and mostly far less.
 pub(super) fn len_of(size: u8) -> usize {
     usize::from(size).pow(2) / 16
+}
+
+pub(super) fn large_len_of(size: u8) -> usize {
+    4097 + usize::from(size).pow(2)
 }

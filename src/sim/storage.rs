@@ -1,13 +1,14 @@
 //! The simulated machine, as the engine sees it.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use super::disk::{DIR, Disk, Machine};
+use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
-use crate::files::metadata_file;
+use super::layout::METADATA_BYTES;
+use super::medium::{DirPath, Folder};
 use crate::storage::{Access, Lock, LockMode, Os, RawFile, Storage};
 
 /// No run needs so many, so the engine is in a loop.
@@ -42,12 +43,23 @@ impl Machine {
         self.draw(call)?.map_or(Ok(()), |fault| self.fail(fault))
     }
 
-    /// Case is ignored, as it is on macOS and Windows.
-    fn find(&self, path: &Path) -> io::Result<usize> {
-        let found =
-            self.medium.names.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_of(path)));
-        found.map(|(_, &inode)| inode).ok_or(ErrorKind::NotFound.into())
+    fn folder(&mut self, dir: &Path) -> io::Result<&mut Folder> {
+        self.medium.folders.get_mut(&DirPath::new(dir)).ok_or(ErrorKind::NotFound.into())
     }
+
+    /// Returns a file's stored name and its inode.
+    fn find(&mut self, path: &Path) -> io::Result<(String, usize)> {
+        self.folder(dir_of(path))?.find(name_of(path)).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn create(&mut self, path: &Path) -> io::Result<usize> {
+        self.folder(dir_of(path))?;
+        Ok(self.medium.create(&DirPath::new(dir_of(path)), name_of(path)))
+    }
+}
+
+fn dir_of(path: &Path) -> &Path {
+    path.parent().unwrap()
 }
 
 fn name_of(path: &Path) -> &str {
@@ -66,25 +78,25 @@ impl Disk {
 }
 
 impl Storage for Disk {
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
-        self.machine().begin(Call::Other)
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut machine = self.machine();
+        machine.begin(Call::Other)?;
+        machine.medium.create_dir(&DirPath::new(dir), false);
+        Ok(())
     }
 
-    fn list(&self, _: &Path) -> io::Result<Vec<String>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let mut machine = self.machine();
         machine.begin(Call::Open)?;
-        Ok(machine.medium.names.keys().cloned().collect())
+        Ok(machine.folder(dir)?.names.keys().cloned().collect())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         self.take_time(Call::Sync);
         let mut machine = self.machine();
         machine.begin(Call::Open)?;
-        if dir.ends_with(name_of(Path::new(DIR))) {
-            machine.medium.sync_names();
-        } else {
-            machine.medium.is_rooted = true;
-        }
+        machine.folder(dir)?;
+        machine.medium.sync_dir(&DirPath::new(dir));
         Ok(())
     }
 
@@ -94,8 +106,8 @@ impl Storage for Disk {
         machine.begin(if is_new { Call::Create } else { Call::Open })?;
         let inode = match machine.find(path) {
             Ok(_) if is_new => return Err(ErrorKind::AlreadyExists.into()),
-            Err(_) if is_new => machine.medium.create(name_of(path)),
-            found => found?,
+            Err(_) if is_new => machine.create(path)?,
+            found => found?.1,
         };
         machine.medium.inodes[inode].descriptors += 1;
         let is_metadata = name_of(path).ends_with(".meta");
@@ -105,28 +117,32 @@ impl Storage for Disk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut machine = self.machine();
         machine.begin(Call::Other)?;
-        let inode = machine.find(from)?;
-        machine.medium.link(name_of(to), Some(inode));
-        machine.medium.link(name_of(from), None);
+        assert_eq!(dir_of(from), dir_of(to), "a rename between directories is not simulated");
+        let (name, inode) = machine.find(from)?;
+        let links = vec![(name, None), (name_of(to).to_owned(), Some(inode))];
+        machine.folder(dir_of(to))?.link(links);
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut machine = self.machine();
         machine.begin(Call::Other)?;
-        machine.find(path)?;
-        machine.medium.link(name_of(path), None);
+        let (name, _) = machine.find(path)?;
+        machine.folder(dir_of(path))?.link(vec![(name, None)]);
         Ok(())
     }
 
-    fn try_lock(&self, path: &Path, _: LockMode) -> io::Result<Option<Lock>> {
+    fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
         let mut machine = self.machine();
         machine.begin(Call::Open)?;
-        if machine.find(path).is_err() {
-            machine.medium.create(name_of(path));
+        if machine.folder(path).is_err() && machine.find(path).is_err() {
+            if mode != LockMode::Owner {
+                return Err(ErrorKind::NotFound.into());
+            }
+            machine.create(path)?;
         }
-        let is_taken = std::mem::replace(&mut machine.is_locked, true);
-        Ok((!is_taken).then(|| Box::new(Owner(self.clone())) as Lock))
+        let is_granted = machine.locks.try_take(path, mode == LockMode::Shared);
+        Ok(is_granted.then(|| Box::new(HeldLock { disk: self.clone(), path: path.into() }) as Lock))
     }
 
     fn wall_clock(&self) -> SystemTime {
@@ -146,11 +162,14 @@ impl Storage for Disk {
     }
 }
 
-struct Owner(Disk);
+struct HeldLock {
+    disk: Disk,
+    path: PathBuf,
+}
 
-impl Drop for Owner {
+impl Drop for HeldLock {
     fn drop(&mut self) {
-        self.0.machine().is_locked = false;
+        self.disk.machine().locks.release(&self.path);
     }
 }
 
@@ -208,7 +227,7 @@ impl RawFile for Descriptor {
         }
         machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
         // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
-        let is_exempt = self.is_metadata && (offset + len) as u64 <= metadata_file::len_for(1);
+        let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
         if offset + len > file_len && !is_exempt {
             let peak_bytes = &mut machine.events.peak_bytes;
             *peak_bytes = (machine.medium.named_bytes() as u64).max(*peak_bytes);

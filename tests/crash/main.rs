@@ -2,7 +2,9 @@
 
 #![cfg(feature = "sim")]
 
+mod directories;
 mod errors;
+mod go;
 mod properties;
 mod reading;
 mod recovery;
@@ -11,6 +13,10 @@ mod sweep;
 #[cfg(feature = "async")]
 mod tasks;
 mod threads;
+
+use diskq::sim::{Crash, Fault};
+
+const CRASHES: [Fault; 2] = [Fault::Crash(Crash::Kill), Fault::Crash(Crash::PowerCut)];
 
 /// Gets and acks whatever is ready.
 fn drain(queue: &diskq::Queue) -> Vec<Vec<u8>> {

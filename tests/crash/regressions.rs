@@ -1,7 +1,9 @@
 //! What the fuzzers have found, cut down to the steps that matter.
 
+use diskq::Options;
+use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
-use diskq::sim::{Crash, Damage, Scenario, Setup, Step};
+use diskq::sim::{Crash, Damage, Disk, Scenario, Setup, Step};
 
 fn play(steps: &[Step]) {
     Scenario { seed: 28_013, setup: Setup::default(), steps: steps.to_vec() }.run();
@@ -20,4 +22,26 @@ fn a_loss_between_a_gap_and_a_last_frame_that_holds_only_a_mark_is_counted() {
         damage(1),
         Crash(Crash::Kill),
     ]);
+}
+
+/// Flips a bit in the stored `payload`.
+fn corrupt(disk: &Disk, segment: &str, payload: &[u8]) {
+    disk.corrupt(segment, |bytes| {
+        let at = bytes.windows(payload.len()).position(|bytes| bytes == payload).unwrap();
+        bytes[at] ^= 1;
+    });
+}
+
+#[test]
+#[ignore = "verify reports the shortfall in a segment with no summary as a missing segment"]
+fn a_corrupt_frame_is_not_called_a_missing_segment() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    (1..=3).for_each(|nth| _ = queue.put([nth; 600]).unwrap());
+    queue.close().unwrap();
+    corrupt(&disk, "q.diskq.000000.dat", &[1; 600]);
+    corrupt(&disk, "q.diskq.000001.dat", b"diskqDAT");
+
+    let findings = disk.observe(|snapshot| snapshot.verify(|_, _| ())).unwrap();
+    assert!(findings.iter().all(|f| f.kind != FindingKind::MissingSegment), "{findings:?}");
 }

@@ -1,18 +1,16 @@
 //! Strikes every I/O call of a set of workloads, and every call of the recovery that follows.
 
-use diskq::sim::Crash::{Kill, PowerCut};
+use diskq::sim::Crash::Kill;
 use diskq::sim::Step::*;
-use diskq::sim::{Damage, Fault, Scenario, Setup, Step};
+use diskq::sim::{AtCap, Damage, Fault, Owner, Scenario, Setup, Step};
 
-use crate::explained;
+use crate::{CRASHES, explained};
 
 /// Three of these fill a segment of 1 KiB.
 const PUT: Step = Put { size: 64 };
 const BATCH: Step = PutBatch { messages: 3, size: 50 };
 const MARKED: Step = PutFrom { source: 0, is_replay: false, messages: 2, size: 40 };
 const TICK: Step = Wait(10);
-
-const CRASHES: [Fault; 2] = [Fault::Crash(Kill), Fault::Crash(PowerCut)];
 
 fn sweep(setup: Setup, steps: &[Step]) {
     let mut runs = 0;
@@ -64,7 +62,8 @@ fn source_marks() {
 
 #[test]
 fn a_cap_that_drops_and_an_age_limit() {
-    let setup = Setup { cap: Some(0), drops: true, max_age: Some(15), ..Setup::default() };
+    let setup =
+        Setup { cap: Some(0), at_cap: AtCap::DropOldest, max_age: Some(15), ..Setup::default() };
     let large = Put { size: 220 };
     sweep(setup, &[large, large, Get, large, TICK, PUT, TICK, Get, Sync]);
 }
@@ -93,4 +92,17 @@ fn lost_metadata_behind_a_drained_segment() {
     let steps =
         [PUT, Crash(Kill), PUT, held, Ack(1), Sync, Crash(Kill), Sync, Damage(metadata), PUT];
     sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn a_missing_and_a_truncated_segment() {
+    let truncated = Damage::Truncated { segment: 0, kept: 200, owner: Owner::Running };
+    let missing = Damage::Missing { segment: 1, owner: Owner::Closed };
+    let steps = [PUT, PUT, PUT, PUT, Damage(truncated), Damage(missing), TryGet];
+    sweep(Setup::default(), &steps);
+}
+
+#[test]
+fn a_message_over_the_read_window() {
+    sweep(Setup::default(), &[PutLarge { size: 170 }, Get]);
 }

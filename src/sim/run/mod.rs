@@ -2,19 +2,25 @@
 //! after every step.
 
 mod calls;
+mod cap;
+mod checks;
 mod damage;
+mod open;
 
-use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use self::checks::Request;
+use self::damage::DamagedFiles;
+use super::delivery::DeliveryState;
 use super::disk::Disk;
 use super::fault::{Crash, Fault};
+use super::layout::{self, Segment};
 use super::marks::Source;
-use super::model::{Entry, Model, Serial};
+use super::model::{Model, Serial};
 use super::scenario::{SYNC_INTERVAL, Scenario, Setup, Step, len_of, tenths};
-use crate::{Delivery, Error, Queue, Result, Stats};
+use crate::{Delivery, Queue, Stats};
 
 const SOURCES: [&str; 2] = ["left", "right"];
 
@@ -47,7 +53,7 @@ impl Scenario {
     /// The disk as a kill after the last step leaves it, with no fault still to come.
     pub(super) fn leavings(&self) -> Disk {
         let mut run = Run::play(self, &[]);
-        run.heal();
+        run.disk.heal();
         run.restart(Crash::Kill);
         run.disk
     }
@@ -62,10 +68,9 @@ struct Run {
     life: Option<Life>,
     /// That of the ids in the model.
     uid: Option<u128>,
-    /// The queue may count messages as damaged, and count them in its depth until then.
-    is_damaged: bool,
-    /// By their first messages.
-    damaged_puts: BTreeSet<Serial>,
+    damaged_files: DamagedFiles,
+    /// No checkpoint is known to be stored: the queue is new, deleted, or has lost its metadata.
+    may_lack_metadata: bool,
     trace: Trace,
 }
 
@@ -76,6 +81,10 @@ struct Life {
     is_finished: bool,
     at_open: Stats,
     last: Stats,
+    /// `Stats::damaged`, as far as the model has accounted for it.
+    damaged: u64,
+    /// A call has failed or a file has shrunk, so the queue may count bytes that are not there.
+    may_overcount_bytes: bool,
 }
 
 impl Run {
@@ -87,8 +96,8 @@ impl Run {
             sources: Default::default(),
             life: None,
             uid: None,
-            is_damaged: false,
-            damaged_puts: BTreeSet::new(),
+            damaged_files: DamagedFiles::default(),
+            may_lack_metadata: true,
             trace: Trace::default(),
         };
         faults.iter().for_each(|&(call, fault)| run.disk.inject(call, fault));
@@ -98,7 +107,7 @@ impl Run {
 
     /// P8: whatever has happened, the queue works on with no manual step.
     fn finish(&mut self) {
-        self.heal();
+        self.disk.heal();
         self.step(Step::Reopen(Some(Setup { cap: None, max_age: None, ..self.setup })));
         self.step(Step::PutBatch { messages: 3, size: 0 });
         (0..7).for_each(|_| self.step(Step::Put { size: 0 }));
@@ -110,13 +119,8 @@ impl Run {
         }
         self.step(Step::Reopen(None));
         assert_eq!(self.queue().depth(), 0);
-        let segments = self.disk.files().into_keys().filter(|name| name.ends_with(".dat"));
-        assert!(segments.count() <= 1, "a drained queue keeps more than its newest segment");
-    }
-
-    fn heal(&mut self) {
-        self.disk.machine().planned.clear();
-        self.disk.set_free_bytes(None);
+        let segments = self.segments();
+        assert!(segments.len() <= 1, "a drained queue keeps more than its newest segment");
     }
 
     fn step(&mut self, step: Step) {
@@ -161,71 +165,16 @@ impl Run {
         self.setup.max_age().map_or(SystemTime::UNIX_EPOCH, |age| self.wall_clock() - age)
     }
 
-    /// Opens the queue if it is not open, and again after each crash in the middle of that.
-    fn open(&mut self) {
-        while self.life.is_none() {
-            let is_over_cap = self.setup.cap().is_some_and(|cap| self.disk.bytes() + 8192 > cap);
-            if !self.disk.observe(|files| Ok(files.uid.is_some())).unwrap_or(false) {
-                self.model.ids.clear();
-            }
-            let first_call = self.disk.calls();
-            let opened = self.disk.open(&self.setup.options());
-            self.trace.opens.push(first_call..self.disk.calls());
-            let has_failed = self.take_events();
-            if self.setup.drops && is_over_cap {
-                // How many it dropped is known only if it returned.
-                let dropped = opened.as_ref().map_or(u64::MAX, |queue| queue.stats().dropped);
-                self.model.doubt_oldest(dropped as usize);
-            }
-            match (opened, self.disk.crashed()) {
-                (opened, Some(crash)) => {
-                    self.disk.restart(opened.ok(), crash);
-                    self.restart(crash);
-                }
-                (Ok(queue), None) => self.begin_life(queue),
-                // A full disk is no excuse, unless it fails a sync.
-                (Err(Error::Io { operation, source, .. }), None) if has_failed => {
-                    let is_full = source.kind() == ErrorKind::StorageFull;
-                    return assert!(!is_full || operation == "sync", "P8: cannot {operation}");
-                }
-                (Err(error), None) => panic!("P8: {error}"),
-            }
-        }
-    }
-
-    fn begin_life(&mut self, queue: Queue) {
-        let is_same = self.uid.replace(queue.uid()) == Some(queue.uid());
-        assert!(is_same || self.model.ids.is_empty(), "P6: the uid has changed");
-        let (messages, findings) = self
-            .disk
-            .observe(|snapshot| {
-                Ok((snapshot.messages().collect::<Result<Vec<_>>>()?, snapshot.verify(|_, _| ())?))
-            })
-            .unwrap();
-        let is_sound = findings.iter().all(|finding| !finding.kind.is_damage());
-        assert!(is_sound || self.is_damaged, "a crash passes for damage: {findings:?}");
-        let identify = |m: &crate::Message| self.model.identify(m.id(), m.enqueued_at(), m);
-        let present: BTreeSet<_> = messages.iter().map(identify).collect();
-        let lost = self.model.settle(&present);
-        for (source, name) in self.sources.iter_mut().zip(SOURCES) {
-            source.settle(queue.source_mark(name).unwrap_or(0), &present, &lost);
-        }
-
-        let at_open = queue.stats();
-        self.life = Some(Life {
-            queue,
-            held: Vec::new(),
-            is_finished: false,
-            last: at_open.clone(),
-            at_open,
-        });
-        self.check();
+    /// The length of each segment on the disk.
+    fn segments(&self) -> BTreeMap<Segment, u64> {
+        let lens = self.disk.lens().into_iter();
+        lens.filter_map(|(name, len)| Some((layout::segment_named(&name)?, len))).collect()
     }
 
     fn close(&mut self) {
         if self.life.is_some() {
             let closed = self.queue().close();
-            if self.outcome(closed).is_some() {
+            if self.outcome(Request::Other, closed).is_some() {
                 self.synced();
             }
             self.restart(self.disk.crashed().unwrap_or(Crash::Kill));
@@ -241,76 +190,15 @@ impl Run {
     fn synced(&mut self) {
         self.model.sync();
         self.sources.iter_mut().for_each(Source::sync);
+        self.may_lack_metadata = false;
     }
 
-    /// Tells the model what the disk and the clock have done. `true` if a call has failed.
-    fn take_events(&mut self) -> bool {
-        let events = std::mem::take(&mut self.disk.machine().events);
-        let peak_bytes = events.peak_bytes;
-        assert!(peak_bytes <= self.setup.cap().unwrap_or(u64::MAX), "grew to {peak_bytes} bytes");
-        if events.has_dropped_segment_pages {
-            self.is_damaged = true;
-            self.model.drop_pages();
-            self.sources.iter_mut().for_each(Source::drop_pages);
-        }
-        // Segments then go before their checkpoint, and after a crash they look missing.
-        if events.has_refused_metadata {
-            self.is_damaged = true;
-            self.sources.iter_mut().for_each(Source::damage);
-        }
-        self.model.expire(self.cutoff());
-        events.has_failed
-    }
-
-    /// Checks that an error has a reason. `None` for an error, or if the process died in the call.
-    fn outcome<T>(&mut self, result: Result<T>) -> Option<T> {
-        let (has_failed, has_cap) = (self.take_events(), self.setup.cap.is_some());
-        let life = self.life.as_mut().unwrap();
-        let (stats, last) = (life.queue.stats(), &life.last);
-        let removed = stats.dropped + stats.cleared - last.dropped - last.cleared;
-        if self.is_damaged {
-            // The count may include messages that the model has written off.
-            self.model.doubt_oldest(removed as usize);
-        } else {
-            self.model.remove_oldest(removed as usize);
-        }
-        let is_excused = match &result {
-            Ok(_) => true,
-            Err(Error::SyncFailed { .. }) => stats.sync_failed && (has_failed || last.sync_failed),
-            // A backlog from before the cap may leave the metadata no room to grow.
-            Err(error @ Error::Io { .. }) => has_failed || (has_cap && error.is_no_space()),
-            Err(Error::Full) => has_cap && !self.setup.drops && stats.depth > 0,
-            Err(Error::MessageSize { .. }) => has_cap,
-            Err(Error::Closed) => life.is_finished,
-            Err(_) => false,
-        };
-        assert!(is_excused, "an error with no reason: {:?}", result.err());
-        life.last = stats;
-        result.ok().filter(|_| self.disk.crashed().is_none())
-    }
-
-    /// What holds between any two calls.
-    fn check(&self) {
-        let Some(Life { queue, at_open, .. }) = &self.life else { return };
-        let (stats, depth) = (queue.stats(), self.model.depth());
-        assert!(stats.depth >= depth.start, "P7: {stats:?} for a depth of {depth:?}");
-        assert!(stats.depth <= depth.end || self.is_damaged, "P7: {stats:?} for {depth:?}");
-        assert!(stats.damaged == 0 || self.is_damaged, "a crash passes for damage");
-        assert!(stats.dropped == 0 || self.setup.drops, "P3: messages were dropped");
-        let out = |s: &Stats| s.acks + s.dropped + s.expired + s.damaged + s.cleared + s.depth;
-        assert_eq!(out(at_open) + stats.puts, out(&stats), "P3: {at_open:?} became {stats:?}");
-        assert!(stats.disk_bytes >= self.disk.bytes(), "bytes are not counted");
-        assert_eq!(stats.oldest.is_some(), stats.depth > 0);
-        if depth.start == stats.depth {
-            assert!(stats.oldest <= self.model.oldest(), "the lag is too short");
-        }
-    }
-
-    /// P5: the timer makes a checkpoint every interval.
+    /// P5: the timer makes a checkpoint every interval. `outcome` checks that a fault explains each
+    /// one that fails.
     fn wait(&mut self, time: Duration) {
         let before = self.queue().stats().checkpoint_errors;
         self.disk.wait(&self.queue(), time);
-        let has_returned = self.outcome(Ok(())).is_some();
+        let has_returned = self.outcome(Request::Other, Ok(())).is_some();
         let Stats { checkpoint_errors, sync_failed, .. } = self.queue().stats();
         if has_returned && time >= SYNC_INTERVAL && checkpoint_errors == before && !sync_failed {
             self.synced();
@@ -319,12 +207,13 @@ impl Run {
 
     fn delete(&mut self) {
         let deleted = self.queue().delete();
-        self.model.entries.iter_mut().for_each(Entry::doubt);
-        if self.outcome(deleted).is_some() {
+        self.model.states(|_| true).for_each(DeliveryState::doubt);
+        if self.outcome(Request::Other, deleted).is_some() {
             assert_eq!(self.disk.files().len(), 0, "delete left files");
-            self.model.entries.iter_mut().for_each(Entry::leave);
-            self.model.sync();
-            self.sources = Default::default();
+            self.model.refuse(0..self.model.entries.len());
+            self.model.ids.clear();
+            (self.sources, self.damaged_files) = Default::default();
+            self.may_lack_metadata = true;
         } else {
             self.lose_metadata();
         }
