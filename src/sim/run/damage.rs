@@ -177,7 +177,7 @@ impl Run {
                 FindingKind::DamagedHeader => is_among(headers),
                 // Frames lost from a segment whose summary is gone too show only as a short count,
                 // which `verify` puts down to a missing segment.
-                FindingKind::MissingSegment if (1..=corrupt).contains(&finding.lost) => true,
+                FindingKind::MissingSegment if corrupt >= finding.lost.max(1) => true,
                 // The checkpoint of an open mends these two.
                 FindingKind::DamagedMetadata => self.may_lack_metadata && !is_recorded,
                 FindingKind::MissingSegment => !is_recorded,
