@@ -80,6 +80,8 @@ impl Source {
             lowest: mark,
             lowest_after_power_cut: mark,
             recorded: self.recorded,
+            // An open on a full disk records nothing, so these last until a checkpoint.
+            has_damaged_tail: self.has_damaged_tail,
             ..Self::default()
         };
     }

@@ -1,9 +1,9 @@
-//! What the fuzzers have found, cut down to the steps that matter.
+//! What the fuzzers and the model have found, cut down to the steps that matter.
 
-use diskq::Options;
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
-use diskq::sim::{Crash, Damage, Disk, Scenario, Setup, Step};
+use diskq::sim::{Crash, Damage, Disk, Fault, Scenario, Setup, Step};
+use diskq::{Durability, Options};
 
 fn play(steps: &[Step]) {
     Scenario { seed: 28_013, setup: Setup::default(), steps: steps.to_vec() }.run();
@@ -44,4 +44,20 @@ fn a_corrupt_frame_is_not_called_a_missing_segment() {
 
     let findings = disk.observe(|snapshot| snapshot.verify(|_, _| ())).unwrap();
     assert!(findings.iter().all(|f| f.kind != FindingKind::MissingSegment), "{findings:?}");
+}
+
+#[test]
+#[ignore = "a full disk makes the queue remove a segment whose mark no checkpoint holds"]
+fn a_synced_mark_survives_a_disk_that_refuses_the_checkpoint() {
+    let disk = Disk::new(1);
+    let options = Options::new().segment_bytes(1024).durability(Durability::Synced);
+    let queue = disk.open(&options).unwrap();
+    queue.put_from("log", 1, [[1; 600]]).unwrap();
+    queue.put([2; 600]).unwrap();
+    queue.get().unwrap().ack().unwrap();
+    (0..2).for_each(|_| disk.inject(0, Fault::NoSpace));
+    queue.sync().unwrap_err();
+
+    disk.restart(Some(queue), Crash::Kill);
+    assert_eq!(disk.open(&options).unwrap().source_mark("log"), Some(1));
 }
