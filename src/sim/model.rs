@@ -146,7 +146,7 @@ impl Model {
             entry.is_recorded = false;
             self.tail_may_have_gaps |= entry.harm.is_some() || entry.may_follow_gap;
             match entry.harm {
-                Some(Harm::Missing) => entry.state.refuse(),
+                Some(Harm::Missing) => entry.state.doubt(),
                 _ => entry.state.forget_ack(),
             }
         }

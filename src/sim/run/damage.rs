@@ -134,8 +134,8 @@ impl Run {
         self.sources.iter_mut().for_each(Source::doubt);
     }
 
-    /// A disk that refuses a checkpoint makes the queue remove segments first. If it crashes before
-    /// the next checkpoint, their messages look missing.
+    /// On a disk that refuses a checkpoint, and in a `delete` that fails, the queue removes segments
+    /// that its metadata still counts. After a crash their messages look missing.
     pub(super) fn note_early_removals(&mut self) {
         let mut segments = self.segments();
         segments.retain(|_, len| *len > SEGMENT_HEADER_BYTES);

@@ -215,6 +215,7 @@ impl Run {
             (self.sources, self.damaged_files) = Default::default();
             self.may_lack_metadata = true;
         } else {
+            self.note_early_removals();
             self.lose_metadata();
         }
         self.restart(self.disk.crashed().unwrap_or(Crash::Kill));
