@@ -4,9 +4,9 @@
 
 use std::alloc::System;
 
-/// The files are a few KiB each, so an allocation that fails was sized by their content.
+/// A run holds a few copies of 14 MiB at most, so an allocation that fails was sized by file content.
 #[global_allocator]
-static ALLOCATOR: cap::Cap<System> = cap::Cap::new(System, 64 << 20);
+static ALLOCATOR: cap::Cap<System> = cap::Cap::new(System, 256 << 20);
 
 libfuzzer_sys::fuzz_target!(|scenario: diskq::sim::Scenario| {
     scenario.run();
