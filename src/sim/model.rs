@@ -19,6 +19,8 @@ pub(super) const MIN_PAYLOAD_BYTES: usize = 12;
 pub(super) enum Harm {
     /// A sync failed while the frame was unsynced. The next open shows whether it survived.
     DroppedPages,
+    /// The queue removed its segment ahead of the checkpoint. A power cut may bring the file back.
+    RemovedEarly,
     /// The frame is corrupt or truncated.
     Corrupt,
     /// Its segment is removed, or truncated to no frame at all.
@@ -240,6 +242,7 @@ impl Model {
         let mut lost = Vec::new();
         for (serial, entry) in self.entries.iter_mut().enumerate() {
             let may_be_torn = entry.harm.take_if(|harm| *harm == Harm::DroppedPages).is_some();
+            entry.harm.take_if(|harm| *harm == Harm::RemovedEarly && present.contains(&serial));
             entry.may_follow_gap |= self.tail_may_have_gaps && !entry.is_recorded;
             entry.is_synced = true;
             let state = &mut entry.state;

@@ -141,7 +141,7 @@ impl Run {
         segments.retain(|_, len| *len > SEGMENT_HEADER_BYTES);
         for entry in &mut self.model.entries {
             if entry.id.is_some_and(|id| !segments.contains_key(&layout::segment_of(id))) {
-                entry.harm = Some(Harm::Missing);
+                entry.harm = entry.harm.max(Some(Harm::RemovedEarly));
             }
         }
         self.damage_tail();
