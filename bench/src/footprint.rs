@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -15,10 +14,10 @@ use diskq::{Options, Queue};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::contestants::drain;
-use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{self, Summary, Target, Unit};
 use crate::work::rate;
+use crate::{child, machine};
 
 const SIZE: usize = 256;
 const FRAME_BYTES: f64 = SIZE as f64 + 32.0;
@@ -40,9 +39,8 @@ struct Figures(HashMap<String, Vec<f64>>);
 impl Figures {
     fn take(&mut self, step: Step, dir: &Path, bytes: u64) -> Result<()> {
         let name = step.to_possible_value().context("a step has no name")?.get_name().to_owned();
-        let mut child = Command::new(std::env::current_exe()?);
-        child.args(["--step", &name, "--bytes", &bytes.to_string(), "--dir"]).arg(dir);
-        let output = child.stderr(Stdio::inherit()).output()?;
+        let mut command = child::command(dir, false)?;
+        let output = command.args(["--step", &name, "--bytes", &bytes.to_string()]).output()?;
         let status = output.status;
         let was_killed = status.signal() == Some(Signal::KILL.as_raw());
         ensure!(if step == Step::Fill { was_killed } else { status.success() }, "{name}: {status}");

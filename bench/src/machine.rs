@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise, syncfs};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 
 /// Lends out a fresh directory, and leaves nothing of it for the next run to pay for.
 pub fn with_scratch<T>(parent: &Path, run: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
@@ -48,6 +51,22 @@ pub fn peak_resident_bytes() -> Result<f64> {
 /// What this process's read calls have returned, from the cache or from the disk.
 pub fn read_bytes() -> Result<f64> {
     number("/proc/self/io", "rchar")
+}
+
+/// The processor time of all of this process's threads.
+pub fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
+}
+
+pub fn thread_count() -> Result<f64> {
+    number("/proc/self/status", "Threads")
+}
+
+/// Raises this process's soft limit on open files to the hard one.
+pub fn allow_many_files() -> Result<()> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    raised.context("cannot raise the limit on open files")
 }
 
 pub fn describe(dir: &Path) -> Result<String> {

@@ -1,14 +1,18 @@
 //! Measures diskq beside its peers and the bare system calls. It runs on Linux.
 //!
 //! `rows.rs` says what is measured, `work.rs` how, and `contestants.rs` how each one is set up.
+//! `sections` holds the measurements of diskq alone.
 
 mod chart;
+mod child;
 mod contestants;
 mod footprint;
 mod machine;
 mod messages;
 mod report;
 mod rows;
+mod sections;
+mod threads;
 mod work;
 
 use std::num::NonZeroUsize;
@@ -23,6 +27,7 @@ use clap::Parser;
 use crate::contestants::{Contestant, Setup};
 use crate::report::Results;
 use crate::rows::{ROWS, Row};
+use crate::sections::{Env, SECTIONS};
 use crate::work::Limit;
 
 const ROUNDS: usize = 5;
@@ -62,6 +67,8 @@ struct Args {
     step: Option<footprint::Step>,
     #[arg(long, hide = true)]
     bytes: Option<u64>,
+    #[arg(long, hide = true)]
+    case: Option<String>,
 }
 
 impl Args {
@@ -78,13 +85,18 @@ impl Args {
 }
 
 fn names() -> Vec<&'static str> {
-    ROWS.iter().map(|row| row.name).chain(["memory", "growth"]).collect()
+    let cases = sections::cases().map(|case| case.name);
+    ROWS.iter().map(|row| row.name).chain(["memory", "growth"]).chain(cases).collect()
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     if let Some((step, bytes)) = args.step.zip(args.bytes) {
         return footprint::run_step(step, args.dir, bytes);
+    }
+    let env = Env { dir: args.dir.clone(), is_quick: args.quick };
+    if let Some(name) = &args.case {
+        return sections::run_case(name, &env);
     }
     for start in &args.rows {
         let is_known = names().iter().any(|name| name.starts_with(start));
@@ -97,6 +109,10 @@ fn main() -> Result<()> {
     if args.quick || cfg!(debug_assertions) {
         println!("\nThis is a quick run or a debug build: its figures and verdicts mean nothing.");
     }
+
+    // Planned first, so that a missing input is reported before minutes of other work.
+    let plans = SECTIONS.iter().map(|section| section.plan(&env, |name| args.wants(name)));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
 
     let results = compare(&args)?;
     let mut targets = report::rates(&results);
@@ -113,7 +129,7 @@ fn main() -> Result<()> {
         let written = fs::write(path, chart::draw(&results));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(())
+    plans.iter().flatten().try_for_each(|plan| plan.run(&env))
 }
 
 /// Runs each chosen row once a round, so that a noisy minute cannot spoil all samples of one row.

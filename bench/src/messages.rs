@@ -3,6 +3,8 @@
 //! A message is fixed noise with a stamp at each end. A stamp holds the number of the thread that
 //! put it and its place among that thread's messages.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 
 const STAMP_BYTES: usize = 8;
@@ -61,6 +63,16 @@ impl Check {
     }
 
     pub fn message(&mut self, message: &[u8]) -> Result<()> {
+        let (thread, place) = self.stamp(message)?;
+        let expected = self.places[thread].replace(place + 1).unwrap_or(place);
+        ensure!(place == expected, "thread {thread}'s message {place} came, not {expected}");
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Checks the message's bytes, and returns its thread and its place.
+    #[inline]
+    fn stamp(&self, message: &[u8]) -> Result<(usize, u64)> {
         let Self { size, count, .. } = *self;
         ensure!(message.len() == size, "message {count} has {} bytes, not {size}", message.len());
         let torn = || format!("message {count} is not what was put");
@@ -69,12 +81,9 @@ impl Check {
         ensure!(head == tail && self.body.as_ref().is_none_or(|put| put == body), torn());
 
         let stamp = u64::from_le_bytes(*head);
-        let (thread, place) = (stamp >> PLACE_BITS, stamp % (1 << PLACE_BITS));
-        let next = self.places.get_mut(thread as usize).with_context(torn)?;
-        let expected = next.replace(place + 1).unwrap_or(place);
-        ensure!(place == expected, "thread {thread}'s message {place} came, not {expected}");
-        self.count += 1;
-        Ok(())
+        let thread = (stamp >> PLACE_BITS) as usize;
+        ensure!(thread < self.places.len(), torn());
+        Ok((thread, stamp % (1 << PLACE_BITS)))
     }
 
     /// Counts the first messages as seen, for a log that has recycled them.
@@ -91,6 +100,35 @@ impl Check {
 
     pub fn finish(self, put: u64) -> Result<()> {
         ensure!(self.count == put, "{put} messages were put, but {} came back", self.count);
+        Ok(())
+    }
+}
+
+/// Fails unless one thread's messages come back whole and at most once, in any order.
+pub struct Unordered {
+    check: Check,
+    seen: BTreeSet<u64>,
+}
+
+impl Unordered {
+    pub fn new(size: usize) -> Self {
+        Self { check: Check::full(size, 1), seen: BTreeSet::new() }
+    }
+
+    pub fn message(&mut self, message: &[u8]) -> Result<()> {
+        let (_, place) = self.check.stamp(message)?;
+        ensure!(self.seen.insert(place), "message {place} came twice");
+        Ok(())
+    }
+
+    /// Up to `dropped` of the messages may be missing.
+    pub fn finish(self, put: u64, dropped: u64) -> Result<()> {
+        let count = self.seen.len() as u64;
+        ensure!(self.seen.last().is_none_or(|&last| last < put), "a message came that was not put");
+        ensure!(
+            count + dropped >= put,
+            "of {put} messages, {count} came and {dropped} were dropped"
+        );
         Ok(())
     }
 }
@@ -118,5 +156,20 @@ mod tests {
         for byte in 0..32 {
             assert!(verdict(|messages| messages[1][byte] ^= 1).is_err(), "byte {byte}");
         }
+    }
+
+    #[test]
+    fn any_order_passes_the_unordered_check_but_no_repeat_or_loss() {
+        let batch = Source::new(0, 32, 4).next().to_vec();
+        let verdict = |places: &[usize], dropped| {
+            let mut check = Unordered::new(32);
+            places.iter().try_for_each(|place| check.message(&batch[place * 32..][..32]))?;
+            check.finish(3, dropped)
+        };
+        assert!(verdict(&[2, 0, 1], 0).is_ok());
+        assert!(verdict(&[2, 0], 1).is_ok());
+        assert!(verdict(&[2, 0], 0).is_err());
+        assert!(verdict(&[2, 0, 1, 0], 0).is_err());
+        assert!(verdict(&[3, 0, 1], 0).is_err());
     }
 }

@@ -91,6 +91,11 @@ impl Target {
         let goal = format!("at most {}{why}", unit.show(bound));
         Self { work, goal, measured: unit.show(measured), is_met: measured <= bound }
     }
+
+    /// Adds the figures that the measured one comes from.
+    pub fn with_detail(self, detail: String) -> Self {
+        Self { measured: format!("{}: {detail}", self.measured), ..self }
+    }
 }
 
 pub fn header(titles: &[&str]) {

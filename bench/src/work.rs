@@ -6,12 +6,13 @@ use std::sync::{Barrier, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use diskq::Durability;
 
 use crate::contestants::{Contestant, Handle, Setup};
 use crate::machine;
 use crate::messages::{Check, Source};
+use crate::threads::joined;
 
 /// Whichever comes first ends a thread's loop, so a slow contestant does less.
 #[derive(Clone, Copy)]
@@ -213,10 +214,6 @@ impl Run<'_> {
         queue.read_back(&mut check)?;
         check.finish(put)
     }
-}
-
-fn joined<T>(result: thread::Result<Result<T>>) -> Result<T> {
-    result.map_err(|_| anyhow!("a thread panicked"))?
 }
 
 #[cfg(test)]

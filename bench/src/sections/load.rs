@@ -1,0 +1,76 @@
+//! The puts and gets that several cases share.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use diskq::{Delivery, Error, Queue};
+
+use crate::contestants::drain;
+use crate::messages::{Check, Source};
+
+pub const NAME: &str = "bench";
+/// The size of a message, unless a case needs another.
+pub const SIZE: usize = 256;
+/// A delay that no case outlasts.
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn put_each(queue: &Queue, source: &mut Source, messages: u64) -> Result<()> {
+    Ok((0..messages).try_for_each(|_| queue.put(source.next()).map(drop))?)
+}
+
+/// Puts `batches` batches of `batch` messages each.
+pub fn put_batches(queue: &Queue, size: usize, batch: usize, batches: u64) -> Result<()> {
+    let mut source = Source::new(0, size, batch);
+    Ok((0..batches)
+        .try_for_each(|_| queue.put_batch(source.next().chunks_exact(size)).map(drop))?)
+}
+
+/// Gets a message that must be ready, and checks it.
+pub fn take(queue: &Queue, check: &mut Check) -> Result<Delivery> {
+    let message = queue.try_get()?.context("a message did not come back")?;
+    check.message(&message)?;
+    Ok(message)
+}
+
+/// Waits for a message. Returns `None` once the queue is closed, or finished and empty.
+pub fn next(queue: &Queue) -> Result<Option<Delivery>> {
+    match queue.get() {
+        Err(Error::Closed) => Ok(None),
+        message => Ok(Some(message?)),
+    }
+}
+
+/// Drains and closes the queue. With those that `check` has seen, `put` messages must come back.
+pub fn read_back(queue: &Queue, mut check: Check, put: u64) -> Result<()> {
+    drain(queue, &mut check)?;
+    check.finish(put)?;
+    Ok(queue.close()?)
+}
+
+/// Makes one put each `gap`, and returns how long each took. After a stall, the puts that are
+/// overdue follow at once.
+pub fn paced_puts(
+    queue: &Queue,
+    source: &mut Source,
+    gap: Duration,
+    puts: u64,
+) -> Result<Vec<Duration>> {
+    let start = Instant::now();
+    let put = |number| {
+        sleep_until(start + gap * number as u32);
+        let message = source.next();
+        Ok(timed(|| queue.put(message))?.0)
+    };
+    (0..puts).map(put).collect()
+}
+
+pub fn sleep_until(time: Instant) {
+    thread::sleep(time.saturating_duration_since(Instant::now()));
+}
+
+pub fn timed<T, E>(call: impl FnOnce() -> Result<T, E>) -> Result<(Duration, T), E> {
+    let start = Instant::now();
+    let value = call()?;
+    Ok((start.elapsed(), value))
+}
