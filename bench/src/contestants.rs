@@ -48,7 +48,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    fn is_synced(&self) -> bool {
+    pub fn is_synced(&self) -> bool {
         self.durability == Durability::Synced
     }
 }
@@ -66,6 +66,9 @@ pub enum Contestant {
     QueueFile,
     Okaywal,
     Bare,
+    Fjall,
+    Walrus,
+    Sqlite,
 }
 
 impl Contestant {
@@ -80,11 +83,18 @@ impl Contestant {
             Self::QueueFile => "queue-file",
             Self::Okaywal => "okaywal",
             Self::Bare => "bare calls",
+            Self::Fjall => "fjall",
+            Self::Walrus => "walrus-rust",
+            Self::Sqlite => "SQLite, WAL mode",
         }
     }
 
     pub fn is_diskq(self) -> bool {
         matches!(self, Self::Diskq | Self::DiskqAsync | Self::DiskqChannel | Self::DiskqAlone)
+    }
+
+    pub fn is_built(self) -> bool {
+        cfg!(feature = "peers") || !matches!(self, Self::Fjall | Self::Walrus | Self::Sqlite)
     }
 
     pub fn open(self, setup: &Setup) -> Result<Box<dyn Handle>> {
@@ -100,6 +110,14 @@ impl Contestant {
             Self::QueueFile => Box::new(QueueFile::open(&setup)?),
             Self::Okaywal => Box::new(Okaywal::open(setup)?),
             Self::Bare => Box::new(Bare::open(setup)?),
+            #[cfg(feature = "peers")]
+            Self::Fjall => Box::new(crate::peers::Fjall::open(setup)?),
+            #[cfg(feature = "peers")]
+            Self::Walrus => Box::new(crate::peers::Walrus::open(setup)?),
+            #[cfg(feature = "peers")]
+            Self::Sqlite => Box::new(crate::peers::Sqlite::open(setup)?),
+            #[cfg(not(feature = "peers"))]
+            Self::Fjall | Self::Walrus | Self::Sqlite => bail!("it needs the feature `peers`"),
         })
     }
 }

@@ -9,6 +9,8 @@ mod contestants;
 mod footprint;
 mod machine;
 mod messages;
+#[cfg(feature = "peers")]
+mod peers;
 mod report;
 mod rows;
 mod sections;
@@ -16,7 +18,7 @@ mod threads;
 mod work;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -69,6 +71,8 @@ struct Args {
     bytes: Option<u64>,
     #[arg(long, hide = true)]
     case: Option<String>,
+    #[arg(long, hide = true)]
+    walrus_row: Option<String>,
 }
 
 impl Args {
@@ -93,6 +97,11 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if let Some((step, bytes)) = args.step.zip(args.bytes) {
         return footprint::run_step(step, args.dir, bytes);
+    }
+    if let Some(name) = &args.walrus_row {
+        let row = ROWS.iter().find(|row| row.name == name).context("there is no such row")?;
+        println!("{}", run_row(&args, row, Contestant::Walrus, &args.dir)?[0]);
+        return Ok(());
     }
     let env = Env { dir: args.dir.clone(), is_quick: args.quick };
     if let Some(name) = &args.case {
@@ -136,7 +145,8 @@ fn main() -> Result<()> {
 fn compare(args: &Args) -> Result<Vec<Results>> {
     let mut all = Vec::new();
     for row in ROWS.iter().filter(|row| args.wants(row.name)) {
-        let chosen = row.contestants.iter().filter(|one| one.is_diskq() || !args.only_diskq);
+        let built = row.contestants.iter().filter(|one| one.is_built());
+        let chosen = built.filter(|one| one.is_diskq() || !args.only_diskq);
         all.push(Results { row, samples: chosen.map(|&one| (one, Vec::new())).collect() });
     }
     if all.is_empty() {
@@ -170,12 +180,26 @@ fn compare(args: &Args) -> Result<Vec<Results>> {
 }
 
 fn sample(args: &Args, row: &'static Row, contestant: Contestant) -> Result<Vec<f64>> {
-    let limit = if args.quick { QUICK_LIMIT } else { row.limit };
     machine::with_scratch(&args.dir, |dir| {
-        machine::warm_memory(limit.bytes);
-        let setup = Setup { dir: dir.into(), size: row.size, durability: row.durability };
-        let (done, result) = mpsc::channel();
-        thread::spawn(move || done.send(row.work.run(contestant, &setup, limit)));
-        result.recv_timeout(PATIENCE).context("the run did not end")?
+        if contestant != Contestant::Walrus {
+            return run_row(args, row, contestant, dir);
+        }
+        // walrus-rust takes its directory from the environment, keeps its fsync schedule in a
+        // global, and never stops its threads. So each of its samples gets a process.
+        let mut command = child::command(dir, args.quick)?;
+        command
+            .args(["--walrus-row", row.name])
+            .env("WALRUS_DATA_DIR", dir)
+            .env("WALRUS_QUIET", "1");
+        Ok(vec![child::output(&mut command)?.trim().parse()?])
     })
+}
+
+fn run_row(args: &Args, row: &'static Row, contestant: Contestant, dir: &Path) -> Result<Vec<f64>> {
+    let limit = if args.quick { QUICK_LIMIT } else { row.limit };
+    machine::warm_memory(limit.bytes);
+    let setup = Setup { dir: dir.into(), size: row.size, durability: row.durability };
+    let (done, result) = mpsc::channel();
+    thread::spawn(move || done.send(row.work.run(contestant, &setup, limit)));
+    result.recv_timeout(PATIENCE).context("the run did not end")?
 }

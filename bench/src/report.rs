@@ -173,7 +173,9 @@ mod tests {
             (Contestant::Bare, rounds([100.0, 500.0, 400.0])),
             (Contestant::Yaque, rounds([100.0, 500.0, 100.0])),
         ];
-        let targets = rates(&[Results { row: &ROWS[0], samples }]);
+        const ROW: Row =
+            Row { targets: &[(0.8, Contestant::Bare), (0.85, Contestant::Yaque)], ..ROWS[0] };
+        let targets = rates(&[Results { row: &ROW, samples }]);
         let verdicts: Vec<_> = targets.iter().map(|t| (&*t.goal, &*t.measured, t.is_met)).collect();
         let expected = [
             ("0.8 × bare calls", "0.82 × (0.50 × to 0.82 ×)", true),

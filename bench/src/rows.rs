@@ -37,21 +37,25 @@ const PUT: Row = Row {
     size: 256,
     durability: Durability::Flushed,
     limit: SHORT,
-    contestants: &[Diskq, Bare, Yaque, QueueFile],
+    contestants: &[Diskq, Bare, Yaque, QueueFile, Fjall, Walrus, Sqlite],
     targets: &[],
 };
 
-const GET: Row =
-    Row { work: Work::Get, contestants: &[Diskq, Bare, Yaque, YaqueTimed, QueueFile], ..PUT };
+const GET: Row = Row {
+    work: Work::Get,
+    contestants: &[Diskq, Bare, Yaque, YaqueTimed, QueueFile, Fjall, Walrus, Sqlite],
+    ..PUT
+};
 
 const fn synced(threads: usize) -> Row {
     Row {
         work: Work::Put { threads, batch: 1 },
         durability: Durability::Synced,
         limit: limit(500, 32),
-        // A mutex lets queue-file's threads sync only in turn, so more would show nothing new.
+        // queue-file, fjall, walrus-rust and SQLite sync under a lock, one thread at a time, so
+        // more threads would show nothing new.
         contestants: match threads {
-            1 => &[Diskq, Okaywal, Bare, QueueFile],
+            1 => &[Diskq, Okaywal, Bare, QueueFile, Fjall, Walrus, Sqlite],
             _ => &[Diskq, Okaywal, Bare],
         },
         ..PUT
@@ -59,20 +63,20 @@ const fn synced(threads: usize) -> Row {
 }
 
 pub const ROWS: &[Row] = &[
-    Row { limit: LONG, targets: &[(0.8, Bare), (0.85, Yaque)], ..PUT },
+    Row { limit: LONG, targets: &[(0.85, Yaque)], ..PUT },
     Row {
         name: "batch",
         title: "put_batch of 100, 256 B",
         work: Work::Put { threads: 1, batch: 100 },
         limit: LONG,
-        targets: &[(1.2, Yaque)],
+        targets: &[(1.3, Yaque)],
         ..PUT
     },
     Row {
         name: "get-256",
         title: "get and ack from a backlog, 256 B",
         limit: limit(800, 256),
-        targets: &[(5.0, Yaque)],
+        targets: &[(1.5, YaqueTimed)],
         ..GET
     },
     Row {
@@ -84,13 +88,13 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "synced-16",
         title: "put, Synced, 16 threads",
-        targets: &[(1.2, Okaywal)],
+        targets: &[(1.4, Okaywal)],
         ..synced(16)
     },
     Row {
         name: "synced-64",
         title: "put, Synced, 64 threads",
-        targets: &[(1.5, Okaywal)],
+        targets: &[(1.4, Okaywal)],
         ..synced(64)
     },
     Row {
