@@ -25,7 +25,7 @@ pub const SECTION: Section = Section {
         Case::new("costs-redelivery", retries::in_order),
         Case::new("costs-random-retries", retries::at_random),
         Case::new("costs-segments", segments::run).on_tmpfs(),
-        Case::new("costs-clear", retries::clear),
+        Case::new("costs-clear", retries::clear).on_tmpfs(),
         Case::new("costs-threads", queues::threads),
         Case::new("costs-slow-neighbours", queues::slow_neighbours),
         Case::new("costs-channel", fairness::channel).on_tmpfs(),

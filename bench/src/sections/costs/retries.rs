@@ -62,7 +62,9 @@ pub fn clear(env: &Env) -> Result<Vec<Target>> {
 
 fn time_clear(dir: &Path, messages: u64) -> Result<f64> {
     const SIZE: usize = 16;
-    let queue = Options::new().max_in_flight(messages as usize).open(dir, NAME)?;
+    // Small segments show a cost that grows with the segments times the retries.
+    let options = Options::new().segment_bytes(32 << 10).max_in_flight(messages as usize);
+    let queue = options.open(dir, NAME)?;
     load::put_batches(&queue, SIZE, 100, messages / 100)?;
     take_all(&queue, SIZE, messages)?.into_iter().for_each(|message| message.retry_after(HOUR));
     queue.sync()?;
