@@ -1,11 +1,11 @@
 //! What the benchmark asks of Linux.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{Advice, fadvise, syncfs};
+use rustix::fs::{Advice, fadvise, major, minor, stat, syncfs};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -51,6 +51,32 @@ pub fn peak_resident_bytes() -> Result<f64> {
 /// What this process's read calls have returned, from the cache or from the disk.
 pub fn read_bytes() -> Result<f64> {
     number("/proc/self/io", "rchar")
+}
+
+/// The closest count there is of the bytes that reach the device under a directory.
+pub enum WriteCounter {
+    /// The statistics of a block device.
+    Device(PathBuf),
+    /// On tmpfs, overlayfs and btrfs, a file's device number names no block device.
+    Process,
+}
+
+impl WriteCounter {
+    pub fn of(dir: &Path) -> Result<Self> {
+        let device = stat(dir).with_context(|| format!("cannot stat {}", dir.display()))?.st_dev;
+        let path =
+            PathBuf::from(format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)));
+        Ok(if path.exists() { Self::Device(path) } else { Self::Process })
+    }
+
+    pub fn bytes(&self) -> Result<f64> {
+        let Self::Device(path) = self else { return number("/proc/self/io", "write_bytes") };
+        let text = read(&path.to_string_lossy())?;
+        // The seventh field counts sectors of 512 bytes, whatever the device's own size is.
+        let sectors = text.split_whitespace().nth(6);
+        let sectors = sectors.with_context(|| format!("{} is too short", path.display()))?;
+        Ok(sectors.parse::<f64>()? * 512.0)
+    }
 }
 
 /// The processor time of all of this process's threads.

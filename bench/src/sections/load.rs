@@ -1,6 +1,6 @@
 //! The puts and gets that several cases share.
 
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,6 +8,7 @@ use diskq::{Delivery, Error, Queue};
 
 use crate::contestants::drain;
 use crate::messages::{Check, Source};
+use crate::threads::joined;
 
 pub const NAME: &str = "bench";
 /// The size of a message, unless a case needs another.
@@ -46,6 +47,43 @@ pub fn read_back(queue: &Queue, mut check: Check, put: u64) -> Result<()> {
     drain(queue, &mut check)?;
     check.finish(put)?;
     Ok(queue.close()?)
+}
+
+/// A consumer that acks each message at once, or none. Either way, all messages are checked.
+pub struct Follower {
+    queue: Queue,
+    thread: JoinHandle<Result<Check>>,
+}
+
+impl Follower {
+    pub fn start(queue: &Queue, mut check: Check, is_running: bool) -> Self {
+        let shared = queue.clone();
+        let thread = thread::spawn(move || {
+            if is_running {
+                follow(&shared, |message| check.message(message))?;
+            }
+            Ok(check)
+        });
+        Self { queue: queue.clone(), thread }
+    }
+
+    /// Ends the puts, checks that `put` messages come back, and closes the queue.
+    pub fn finish(self, put: u64) -> Result<()> {
+        self.queue.finish();
+        let mut check = joined(self.thread.join())?;
+        follow(&self.queue, |message| check.message(message))?;
+        check.finish(put)?;
+        Ok(self.queue.close()?)
+    }
+}
+
+/// Gets, checks and acks until the queue is finished and empty.
+pub fn follow(queue: &Queue, mut check: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    while let Some(message) = next(queue)? {
+        check(&message)?;
+        message.ack()?;
+    }
+    Ok(())
 }
 
 /// Makes one put each `gap`, and returns how long each took. After a stall, the puts that are

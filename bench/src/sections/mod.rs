@@ -5,6 +5,8 @@
 
 mod costs;
 mod load;
+mod stalls;
+mod trickle;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use crate::report::{self, Target};
 use crate::{child, machine};
 
-pub const SECTIONS: &[Section] = &[costs::SECTION];
+pub const SECTIONS: &[Section] = &[costs::SECTION, trickle::SECTION, stalls::SECTION];
 
 const TMPFS: &str = "/dev/shm";
 const CASE_TIMEOUT: Duration = Duration::from_secs(600);
