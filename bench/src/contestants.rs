@@ -12,6 +12,8 @@ use diskq::Durability;
 use diskq::crossbeam_channel::Receiver;
 use futures_lite::future::block_on;
 
+use crate::buffered::Buffered;
+use crate::mapped::Mapped;
 use crate::messages::Check;
 
 /// One thread's handle on a queue.
@@ -58,6 +60,8 @@ pub enum Contestant {
     Diskq,
     DiskqAsync,
     DiskqChannel,
+    DiskqBuffered,
+    DiskqMapped,
     /// Does only the puts of a row that also gets.
     DiskqAlone,
     Yaque,
@@ -77,6 +81,8 @@ impl Contestant {
             Self::Diskq => "diskq",
             Self::DiskqAsync => "diskq, async",
             Self::DiskqChannel => "diskq, read_chan",
+            Self::DiskqBuffered => "diskq, read_chan_buffered",
+            Self::DiskqMapped => "diskq, mapped_appends",
             Self::DiskqAlone => "diskq, put alone",
             Self::Yaque => "yaque",
             Self::YaqueTimed => "yaque, saving each second",
@@ -90,7 +96,15 @@ impl Contestant {
     }
 
     pub fn is_diskq(self) -> bool {
-        matches!(self, Self::Diskq | Self::DiskqAsync | Self::DiskqChannel | Self::DiskqAlone)
+        matches!(
+            self,
+            Self::Diskq
+                | Self::DiskqAsync
+                | Self::DiskqChannel
+                | Self::DiskqBuffered
+                | Self::DiskqMapped
+                | Self::DiskqAlone
+        )
     }
 
     pub fn is_built(self) -> bool {
@@ -103,6 +117,8 @@ impl Contestant {
             Self::Diskq | Self::DiskqAsync | Self::DiskqChannel | Self::DiskqAlone => {
                 Box::new(Diskq::open(setup, self)?)
             }
+            Self::DiskqBuffered => Box::new(Buffered::open(setup)?),
+            Self::DiskqMapped => Box::new(Mapped::open(setup)?),
             Self::Yaque | Self::YaqueTimed => {
                 ensure!(!setup.is_synced(), "it never syncs");
                 Box::new(Yaque::new(setup, self == Self::YaqueTimed))
@@ -172,9 +188,14 @@ impl Handle for Diskq {
     }
 
     fn read_back(self: Box<Self>, check: &mut Check) -> Result<()> {
-        self.queue.close()?;
-        drain(&Self::open(self.setup, Contestant::Diskq)?.queue, check)
+        read_back_diskq(&self.queue, self.setup, check)
     }
+}
+
+/// Closes the queue, and drains it after an open with the default options.
+pub fn read_back_diskq(queue: &diskq::Queue, setup: Setup, check: &mut Check) -> Result<()> {
+    queue.close()?;
+    drain(&Diskq::open(setup, Contestant::Diskq)?.queue, check)
 }
 
 /// Gets, checks and acks until no message is left.

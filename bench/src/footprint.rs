@@ -15,13 +15,12 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::contestants::drain;
 use crate::messages::{Check, Source};
-use crate::report::{self, Summary, Target, Unit};
+use crate::report::{self, MIB, Summary, Target, Unit};
 use crate::work::rate;
 use crate::{child, machine};
 
 const SIZE: usize = 256;
 const FRAME_BYTES: f64 = SIZE as f64 + 32.0;
-const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Step {

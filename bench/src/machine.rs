@@ -53,6 +53,15 @@ pub fn read_bytes() -> Result<f64> {
     number("/proc/self/io", "rchar")
 }
 
+/// What this process has passed to write calls.
+pub fn written_bytes() -> Result<f64> {
+    number("/proc/self/io", "wchar")
+}
+
+pub fn thread_write_calls() -> Result<f64> {
+    number("/proc/thread-self/io", "syscw")
+}
+
 /// The closest count there is of the bytes that reach the device under a directory.
 pub enum WriteCounter {
     /// The statistics of a block device.

@@ -3,11 +3,13 @@
 //! `rows.rs` says what is measured, `work.rs` how, and `contestants.rs` how each one is set up.
 //! `sections` holds the measurements of diskq alone.
 
+mod buffered;
 mod chart;
 mod child;
 mod contestants;
 mod footprint;
 mod machine;
+mod mapped;
 mod messages;
 #[cfg(feature = "peers")]
 mod peers;
@@ -64,6 +66,9 @@ struct Args {
     /// Draws the rows that have a target to this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
+    /// At least 64 KiB of real log text, for the rows that compress [default: the system's logs]
+    #[arg(long, value_name = "FILE")]
+    log_text: Option<PathBuf>,
 
     #[arg(long, hide = true, requires = "bytes")]
     step: Option<footprint::Step>,
@@ -103,7 +108,7 @@ fn main() -> Result<()> {
         println!("{}", run_row(&args, row, Contestant::Walrus, &args.dir)?[0]);
         return Ok(());
     }
-    let env = Env { dir: args.dir.clone(), is_quick: args.quick };
+    let env = Env { dir: args.dir.clone(), is_quick: args.quick, log_text: args.log_text.clone() };
     if let Some(name) = &args.case {
         return sections::run_case(name, &env);
     }

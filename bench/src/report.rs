@@ -4,6 +4,8 @@ use crate::contestants::Contestant;
 use crate::rows::Row;
 use crate::work::{LATENCIES, Work};
 
+pub const MIB: f64 = (1 << 20) as f64;
+
 /// A row's figures: for each contestant that ran, what each round returned.
 pub struct Results {
     pub row: &'static Row,
@@ -90,6 +92,11 @@ impl Target {
     pub fn at_most(work: String, why: &str, bound: f64, measured: f64, unit: Unit) -> Self {
         let goal = format!("at most {}{why}", unit.show(bound));
         Self { work, goal, measured: unit.show(measured), is_met: measured <= bound }
+    }
+
+    pub fn at_least(work: String, why: &str, bound: f64, measured: f64, unit: Unit) -> Self {
+        let goal = format!("at least {}{why}", unit.show(bound));
+        Self { work, goal, measured: unit.show(measured), is_met: measured >= bound }
     }
 
     /// Adds the figures that the measured one comes from.

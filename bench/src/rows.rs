@@ -65,6 +65,14 @@ const fn synced(threads: usize) -> Row {
 pub const ROWS: &[Row] = &[
     Row { limit: LONG, targets: &[(0.85, Yaque)], ..PUT },
     Row {
+        name: "put-mapped",
+        title: "put with mapped_appends, 256 B",
+        limit: LONG,
+        contestants: &[DiskqMapped, Diskq, Bare, Yaque],
+        targets: &[(2.5, Yaque)],
+        ..PUT
+    },
+    Row {
         name: "batch",
         title: "put_batch of 100, 256 B",
         work: Work::Put { threads: 1, batch: 100 },
@@ -77,6 +85,14 @@ pub const ROWS: &[Row] = &[
         title: "get and ack from a backlog, 256 B",
         limit: limit(800, 256),
         targets: &[(1.5, YaqueTimed)],
+        ..GET
+    },
+    Row {
+        name: "get-buffered",
+        title: "read_chan_buffered and ack, 256 B",
+        limit: limit(800, 256),
+        contestants: &[DiskqBuffered, Diskq],
+        targets: &[(0.4, Diskq)],
         ..GET
     },
     Row {

@@ -4,7 +4,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use diskq::{Delivery, Error, Queue};
+use diskq::{Consumer, Delivery, Error, Queue};
 
 use crate::contestants::drain;
 use crate::messages::{Check, Source};
@@ -47,6 +47,16 @@ pub fn read_back(queue: &Queue, mut check: Check, put: u64) -> Result<()> {
     drain(queue, &mut check)?;
     check.finish(put)?;
     Ok(queue.close()?)
+}
+
+/// Gets and acks the consumer's backlog, which must be `put` messages.
+pub fn drain_consumer(consumer: &Consumer, put: u64) -> Result<()> {
+    let mut check = Check::cheap(SIZE);
+    while let Some(message) = consumer.try_get()? {
+        check.message(&message)?;
+        message.ack()?;
+    }
+    check.finish(put)
 }
 
 /// A consumer that acks each message at once, or none. Either way, all messages are checked.

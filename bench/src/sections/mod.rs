@@ -3,8 +3,15 @@
 //! Each case runs in a child process, so that the process's counters show that case alone. The
 //! child prints one target on each line.
 
+mod compaction;
+mod consumers;
 mod costs;
+mod dead_letters;
+mod encryption;
 mod load;
+mod log_text;
+mod paired;
+mod scheduled;
 mod stalls;
 mod trickle;
 
@@ -16,7 +23,16 @@ use anyhow::{Context, Result, bail};
 use crate::report::{self, Target};
 use crate::{child, machine};
 
-pub const SECTIONS: &[Section] = &[costs::SECTION, trickle::SECTION, stalls::SECTION];
+pub const SECTIONS: &[Section] = &[
+    costs::SECTION,
+    trickle::SECTION,
+    stalls::SECTION,
+    consumers::SECTION,
+    scheduled::SECTION,
+    dead_letters::SECTION,
+    compaction::SECTION,
+    encryption::SECTION,
+];
 
 const TMPFS: &str = "/dev/shm";
 const CASE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -26,6 +42,7 @@ pub struct Env {
     /// In the child, this is an empty directory.
     pub dir: PathBuf,
     pub is_quick: bool,
+    pub log_text: Option<PathBuf>,
 }
 
 impl Env {
@@ -64,7 +81,11 @@ impl Case {
     fn run_in_child(&self, env: &Env) -> Result<Vec<Target>> {
         let parent = if self.is_on_tmpfs && !env.is_quick { Path::new(TMPFS) } else { &env.dir };
         let output = machine::with_scratch(parent, |dir| {
-            child::output(child::command(dir, env.is_quick)?.args(["--case", self.name]))
+            let mut command = child::command(dir, env.is_quick)?;
+            if let Some(path) = &env.log_text {
+                command.arg("--log-text").arg(path);
+            }
+            child::output(command.args(["--case", self.name]))
         })?;
         output.lines().map(parse_target).collect()
     }

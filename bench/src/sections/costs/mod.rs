@@ -1,6 +1,7 @@
 //! Costs that must not grow with the number of waiters, retries, segments or queues.
 
 mod fairness;
+mod listing;
 mod queues;
 mod retries;
 mod segments;
@@ -26,6 +27,7 @@ pub const SECTION: Section = Section {
         Case::new("costs-random-retries", retries::at_random),
         Case::new("costs-segments", segments::run).on_tmpfs(),
         Case::new("costs-clear", retries::clear).on_tmpfs(),
+        Case::new("costs-stat", listing::run).on_tmpfs(),
         Case::new("costs-threads", queues::threads),
         Case::new("costs-slow-neighbours", queues::slow_neighbours),
         Case::new("costs-channel", fairness::channel).on_tmpfs(),
