@@ -1,27 +1,26 @@
-//! The `nats` example against a real `nats-server`, which must be on PATH.
+//! The forwarder against a real `nats-server`, which must be on PATH.
 //!
 //! ```sh
-//! cargo test --all-features --test nats -- --ignored
+//! cargo test --manifest-path examples/nats/Cargo.toml
 //! ```
 
 #![cfg(unix)]
 
-mod nats {
-    pub mod broker;
-    pub mod process;
-    pub mod relay;
-    pub mod spool;
-}
+mod broker;
+mod process;
+mod relay;
+mod spool;
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use nats::broker::{Broker, MAX_PAYLOAD, NO_LIMIT};
-use nats::process::Process;
-use nats::relay::Relay;
-use nats::spool::{EXAMPLE, Spool};
 use rustix::process::Signal;
+
+use crate::broker::{Broker, MAX_PAYLOAD, NO_LIMIT};
+use crate::process::{Process, wait_for};
+use crate::relay::Relay;
+use crate::spool::{FORWARDER, Spool};
 
 const SHORT: usize = 40;
 /// The stream's limit on a message, headers included.
@@ -52,7 +51,6 @@ async fn assert_all_arrived_once(spool: &Spool, broker: &Broker, limit: usize) {
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
 async fn the_stream_gets_every_message_once_through_kills_and_broker_restarts() {
     #[derive(Debug)]
     enum Fault {
@@ -94,7 +92,7 @@ async fn the_stream_gets_every_message_once_through_kills_and_broker_restarts() 
             RestartBroker => {
                 stored = broker.stored().await;
                 broker.stop().await;
-                forwarder.wait_for_output("the broker is away").await;
+                forwarder.wait_for_output("the broker is unavailable").await;
                 allow_some_more();
                 broker.start().await;
             }
@@ -112,7 +110,6 @@ async fn the_stream_gets_every_message_once_through_kills_and_broker_restarts() 
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
 async fn it_waits_for_the_broker_for_a_stream_and_for_room() {
     let spool = Spool::new([SHORT; 5]);
     let mut broker = Broker::new();
@@ -130,7 +127,24 @@ async fn it_waits_for_the_broker_for_a_stream_and_for_room() {
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
+async fn a_duplicate_ack_with_sequence_zero_is_retried() {
+    let spool = Spool::new([SHORT; 5]);
+    // The stream stores two messages and refuses the rest, which the relay reports as duplicates.
+    let broker = broker_with_stream(2).await;
+    let relay = Relay::start(broker.address).await;
+    relay.allow(usize::MAX);
+    relay.turn_refusals_into_duplicates();
+    let mut forwarder = spool.forward_to(relay.address);
+
+    wait_for("a false duplicate", async || (relay.take_duplicates() > 0).then_some(())).await;
+    broker.set_stream(NO_LIMIT, STREAM_LIMIT).await;
+
+    assert!(forwarder.wait().await.success());
+    assert_all_arrived_once(&spool, &broker, STREAM_LIMIT).await;
+    assert!(forwarder.output().contains("a duplicate with sequence 0"));
+}
+
+#[tokio::test]
 async fn a_message_is_judged_by_the_servers_own_limit_with_its_headers() {
     let spool = Spool::new([MAX_PAYLOAD - 1000, MAX_PAYLOAD - 10, SHORT]);
     let mut broker = Broker::new();
@@ -147,7 +161,6 @@ async fn a_message_is_judged_by_the_servers_own_limit_with_its_headers() {
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
 async fn a_dead_letter_whose_ack_was_forgotten_is_not_stored_twice() {
     let spool = Spool::new([STREAM_LIMIT, SHORT, MAX_PAYLOAD, SHORT]);
     let broker = broker_with_stream(NO_LIMIT).await;
@@ -167,7 +180,6 @@ async fn a_dead_letter_whose_ack_was_forgotten_is_not_stored_twice() {
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
 async fn a_dead_letter_is_not_taken_for_a_replay_of_a_later_one() {
     const LOWER_LIMIT: usize = STREAM_LIMIT / 2;
     // The last is refused for its size at once, and the second only when the limit is lowered.
@@ -182,7 +194,6 @@ async fn a_dead_letter_is_not_taken_for_a_replay_of_a_later_one() {
 }
 
 #[tokio::test]
-#[ignore = "needs nats-server"]
 async fn a_signal_stops_it_with_every_ack_recorded() {
     for signal in [Signal::INT, Signal::TERM] {
         let spool = Spool::new([SHORT; 5000]);
@@ -198,7 +209,6 @@ async fn a_signal_stops_it_with_every_ack_recorded() {
 }
 
 #[tokio::test]
-#[ignore = "builds the example"]
 async fn a_signal_stops_it_while_it_waits_for_the_broker() {
     let spool = Spool::new([SHORT]);
     // It accepts no connection, so it never greets the client.
@@ -211,9 +221,8 @@ async fn a_signal_stops_it_while_it_waits_for_the_broker() {
 }
 
 #[tokio::test]
-#[ignore = "builds the example"]
 async fn the_server_has_no_default() {
-    let mut forwarder = Process::start(&mut Command::new(&*EXAMPLE));
+    let mut forwarder = Process::start(&mut Command::new(FORWARDER));
     assert_eq!(forwarder.wait().await.code(), Some(2));
-    assert!(forwarder.output().starts_with("usage: nats SERVER"));
+    assert!(forwarder.output().starts_with("usage: diskq-nats SERVER"));
 }

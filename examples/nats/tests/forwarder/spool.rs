@@ -1,10 +1,7 @@
 //! A queue with a backlog, and the example that forwards it.
 
-use std::env;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::sync::LazyLock;
+use std::process::Command;
 
 use diskq::{Options, Queue};
 use tempfile::TempDir;
@@ -14,24 +11,7 @@ use super::process::Process;
 
 const NAME: &str = "spool";
 
-/// `cargo test --test nats` builds no example, so one that lay in `target` could be stale.
-pub static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
-    cargo.args(["build", "--quiet", "--all-features", "--example", "nats"]);
-    cargo.arg("--message-format=json-render-diagnostics");
-    // Cargo sets these for a test, and build scripts that watch them would run again.
-    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
-    let output = cargo.output().unwrap();
-    assert!(output.status.success(), "cannot build the example");
-    let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    let mut reports = reports.map(Result::<serde_json::Value, _>::unwrap);
-    reports.find_map(|report| report["executable"].as_str().map(PathBuf::from)).unwrap()
-});
+pub const FORWARDER: &str = env!("CARGO_BIN_EXE_diskq-nats");
 
 pub struct Spool {
     pub dir: TempDir,
@@ -55,7 +35,7 @@ impl Spool {
     }
 
     pub fn forward_to(&self, server: SocketAddr) -> Process {
-        let mut command = Command::new(&*EXAMPLE);
+        let mut command = Command::new(FORWARDER);
         Process::start(command.arg(server.to_string()).arg(SUBJECT).arg(self.dir.path()).arg(NAME))
     }
 

@@ -1,7 +1,7 @@
 //! Forwards a queue to NATS JetStream, and ends when it is empty or at SIGINT or SIGTERM.
 //!
 //! ```sh
-//! cargo run --example nats --features async -- SERVER SUBJECT DIR NAME
+//! cargo run --manifest-path examples/nats/Cargo.toml -- SERVER SUBJECT DIR NAME
 //! ```
 //!
 //! What the broker can never take goes to the queue `NAME.dead`. See docs/forwarding.md.
@@ -15,6 +15,7 @@ use std::{env, io};
 use async_nats::connection::State;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{ConnectErrorKind, ServerAddr, Subject};
 use diskq::{Batch, BatchLimits, Durability, Options, Queue};
@@ -43,7 +44,7 @@ async fn main() -> ExitCode {
 async fn run() -> Result<()> {
     let arguments: Result<Vec<_>, _> = env::args_os().skip(1).map(|a| a.into_string()).collect();
     let Ok([server, subject, dir, name]) = arguments.as_deref() else {
-        return Err("usage: nats SERVER SUBJECT DIR NAME".into());
+        return Err("usage: diskq-nats SERVER SUBJECT DIR NAME".into());
     };
     let server: ServerAddr = server.parse()?;
     let subject = Subject::validated(subject)?;
@@ -123,7 +124,7 @@ impl Forwarder {
             };
             // The client would only buffer it, and the batch would wait out its timeout.
             if self.jetstream.client().connection_state() != State::Connected {
-                pause = back_off(pause, "the broker is away");
+                pause = back_off(pause, "the broker is unavailable");
                 continue;
             }
             let answers = self.publish(&batch).await;
@@ -148,8 +149,7 @@ impl Forwarder {
         let mut answers = Vec::new();
         for sent in sent {
             answers.push(match sent {
-                // An ack that says "duplicate" is as good as any: the stream has the message.
-                Ok(ack) => by(deadline, ack).await.map(drop),
+                Ok(ack) => by(deadline, ack).await.and_then(require_stored),
                 Err(error) => Err(error),
             });
         }
@@ -192,7 +192,18 @@ async fn by<T>(
     timeout_at(deadline, step).await.unwrap_or_else(|_| Err(PublishErrorKind::TimedOut.into()))
 }
 
-/// Only a message's own size condemns it. Any other error may pass, or an operator may mend it.
+/// A duplicate counts as stored only if the ack gives its sequence in the stream. A cluster of
+/// version 2.10.14 to 2.10.29 can answer with sequence 0 for a message that it never stored.
+fn require_stored(ack: PublishAck) -> Result<(), PublishError> {
+    if ack.duplicate && ack.sequence == 0 {
+        let reason =
+            "the broker reported a duplicate with sequence 0, which it may not have stored";
+        return Err(PublishError::with_source(PublishErrorKind::Other, reason));
+    }
+    Ok(())
+}
+
+/// Only a message that is too large fails for good. Other errors can clear up or be fixed.
 ///
 /// The client checks `max_payload`, headers included, before it sends. That matters: the server's
 /// answer would be to close the connection, on the rest of the batch too.

@@ -1,4 +1,4 @@
-//! Stands between the forwarder and the broker, to count the broker's acks and to lose some.
+//! Stands between the forwarder and the broker, to count, lose or falsify the broker's acks.
 //!
 //! A forwarder that has lost an ack cannot finish. So a fault that follows falls in mid-flow on a
 //! machine of any speed, and at the worst moment: the stream has a message, and the queue does too.
@@ -24,6 +24,7 @@ struct Acks {
     is_one_lost: bool,
     /// Acks in which the broker said that it had the message already.
     duplicates: usize,
+    turns_refusals_into_duplicates: bool,
 }
 
 impl Relay {
@@ -46,6 +47,12 @@ impl Relay {
         (acks.allowance, acks.is_one_lost) = (allowance, false);
     }
 
+    /// Imitates a cluster of version 2.10.14 to 2.10.29, which can report a message that it never
+    /// stored as a duplicate with sequence 0.
+    pub fn turn_refusals_into_duplicates(&self) {
+        self.acks.lock().unwrap().turns_refusals_into_duplicates = true;
+    }
+
     pub async fn wait_for_lost_ack(&self) {
         wait_for("a lost ack", async || self.acks.lock().unwrap().is_one_lost.then_some(())).await;
     }
@@ -57,7 +64,12 @@ impl Relay {
 }
 
 impl Acks {
-    fn lets_pass(&mut self, line: &str) -> bool {
+    fn lets_pass(&mut self, line: &mut String) -> bool {
+        if self.turns_refusals_into_duplicates && line.starts_with(r#"{"error":"#) {
+            // The length of the body has been sent already, so the new one is padded to match.
+            let duplicate = r#"{"stream":"EVENTS","seq":0,"duplicate":true}"#;
+            *line = format!("{duplicate:0$}\r\n", line.trim_end().len());
+        }
         // An ack's body is a line of JSON. The protocol's own lines are not.
         let Ok(ack) = serde_json::from_str::<serde_json::Value>(line) else { return true };
         if ack["duplicate"] == true {
@@ -85,7 +97,7 @@ async fn join(mut client: TcpStream, broker: SocketAddr, acks: Arc<Mutex<Acks>>)
 async fn pass_answers(from: ReadHalf<'_>, to: WriteHalf<'_>, acks: &Mutex<Acks>) -> io::Result<()> {
     let (mut from, mut to) = (BufReader::new(from), BufWriter::new(to));
     let mut line = String::new();
-    while from.read_line(&mut line).await? > 0 && acks.lock().unwrap().lets_pass(&line) {
+    while from.read_line(&mut line).await? > 0 && acks.lock().unwrap().lets_pass(&mut line) {
         to.write_all(line.as_bytes()).await?;
         if from.buffer().is_empty() {
             to.flush().await?;
