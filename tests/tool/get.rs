@@ -1,5 +1,7 @@
 //! `get`: a message leaves the queue only once it is written out.
 
+use std::io::Read;
+
 use crate::sandbox::*;
 
 #[test]
@@ -76,4 +78,17 @@ fn damage_is_reported_and_the_rest_is_delivered() {
     let dumped = sandbox.run("dump spool q").says(0, &["1 message could not be read", "verify"]);
     assert_eq!(dumped, "one\nthree\n");
     assert_eq!(sandbox.run("get spool q").says(0, &["diskq: error:", "lost"]), dumped);
+}
+
+#[test]
+fn a_long_message_that_is_not_written_whole_is_not_acked() {
+    let sandbox = Sandbox::with([vec![b'a'; 2 << 20]]);
+    for format in ["lines", "hex"] {
+        let mut child = sandbox.spawn(&format!("get spool q --format {format}"));
+        child.stdout.take().unwrap().read_exact(&mut [0; 100_000]).unwrap();
+        Run::finish(child).text();
+        assert_eq!(sandbox.snapshot().depth, 1);
+    }
+    assert_eq!(sandbox.run("get spool q").bytes().len(), (2 << 20) + 1);
+    assert_eq!(sandbox.snapshot().depth, 0);
 }

@@ -4,6 +4,8 @@
 
 mod get;
 mod go;
+#[cfg(target_os = "linux")]
+mod memory;
 mod mistakes;
 mod pipe;
 mod put;

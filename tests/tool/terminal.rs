@@ -2,12 +2,23 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::process::Command;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 
 use crate::sandbox::*;
+
+/// Opens a new terminal. Returns the side that a user holds, and the side that a program gets.
+pub fn open_terminal() -> (File, OwnedFd) {
+    let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    pty::grantpt(&master).unwrap();
+    pty::unlockpt(&master).unwrap();
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let name = pty::ptsname(&master, Vec::new()).unwrap();
+    (master.into(), rustix::fs::open(name, flags, Mode::empty()).unwrap())
+}
 
 /// Runs `command` with all streams on a new terminal, but for what `redirect` changes. Returns the
 /// exit status and what the terminal was sent.
@@ -16,15 +27,9 @@ fn on_terminal(
     typed: &str,
     redirect: impl FnOnce(&mut Command),
 ) -> (i32, String) {
-    let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-    pty::grantpt(&master).unwrap();
-    pty::unlockpt(&master).unwrap();
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let name = pty::ptsname(&master, Vec::new()).unwrap();
-    let slave = rustix::fs::open(name, flags, Mode::empty()).unwrap();
+    let ((mut master, slave), mut shown) = (open_terminal(), Vec::new());
     command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
     redirect(&mut command);
-    let (mut master, mut shown) = (File::from(master), Vec::new());
     master.write_all(typed.as_bytes()).unwrap();
     let mut child = command.spawn().unwrap();
     drop(command);

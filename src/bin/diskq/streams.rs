@@ -2,11 +2,13 @@
 //! really been read or written, and they pass off a bad descriptor as success.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
 use std::time::Duration;
 
 use crate::failure::{Failure, Result};
 use crate::text::escape;
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Input(File);
 
@@ -30,37 +32,40 @@ impl Input {
 pub struct Hangup;
 
 pub struct Output {
-    file: File,
+    file: Blocking,
     pub is_terminal: bool,
 }
 
 impl Output {
     pub fn new() -> Result<Self> {
         let file = duplicate(io::stdout()).map_err(cannot_write)?;
-        Ok(Self { is_terminal: file.is_terminal(), file })
+        Ok(Self { is_terminal: file.is_terminal(), file: Blocking(file) })
     }
 
     /// Then no pager or other program shares the terminal with a progress bar.
     pub fn is_file(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.is_file())
+        self.file.0.metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
     /// Writes some of `bytes`, and returns how many.
     pub fn write(&mut self, bytes: &[u8]) -> Result<Result<usize, Hangup>> {
-        match patiently(|| self.file.write(bytes)) {
-            Ok(0) => Err(cannot_write(ErrorKind::WriteZero.into())),
-            Ok(len) => Ok(Ok(len)),
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Err(Hangup)),
-            Err(error) => Err(cannot_write(error)),
-        }
+        classify(self.file.write(bytes))
     }
 
-    pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<Result<(), Hangup>> {
-        while !bytes.is_empty() {
-            let Ok(len) = self.write(bytes)? else { return Ok(Err(Hangup)) };
-            bytes = &bytes[len..];
-        }
-        Ok(Ok(()))
+    pub fn write_all(&mut self, bytes: &[u8]) -> Result<Result<(), Hangup>> {
+        classify(self.file.write_all(bytes))
+    }
+
+    /// Calls `write` with a buffer of fixed size in front of the output, and flushes it.
+    pub fn buffered<T>(
+        &mut self,
+        write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<T>,
+    ) -> Result<Result<T, Hangup>> {
+        let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, &mut self.file as &mut dyn Write);
+        let result = write(&mut buffer).and_then(|value| buffer.flush().map(|()| value));
+        // Dropping the buffer whole would try a failed write again.
+        drop(buffer.into_parts());
+        classify(result)
     }
 
     /// Writes a line of a report. It is no error if nobody reads it.
@@ -70,11 +75,36 @@ impl Output {
     }
 }
 
+/// A file whose writes wait until they have written at least one byte, or fail.
+struct Blocking(File);
+
+impl Write for Blocking {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match patiently(|| self.0.write(bytes))? {
+            0 if !bytes.is_empty() => Err(ErrorKind::WriteZero.into()),
+            len => Ok(len),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Tells a reader that has gone from a write that has failed.
+fn classify<T>(written: io::Result<T>) -> Result<Result<T, Hangup>> {
+    match written {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Err(Hangup)),
+        Err(error) => Err(cannot_write(error)),
+    }
+}
+
 fn cannot_read(error: io::Error) -> Failure {
     Failure::new(format!("cannot read standard input: {error}"))
 }
 
-fn cannot_write(error: io::Error) -> Failure {
+pub fn cannot_write(error: io::Error) -> Failure {
     Failure::new(format!("cannot write standard output: {error}"))
 }
 

@@ -2,9 +2,7 @@
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
-use diskq::Message;
 use indicatif::ProgressBar;
-use serde_json::json;
 
 use super::Outcome;
 use crate::failure::Result;
@@ -13,8 +11,6 @@ use crate::streams::Output;
 use crate::target::{self, Target};
 use crate::text::framing::{Encoder, Format};
 use crate::text::{human, json};
-
-const WRITE_BYTES: usize = 64 << 10;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,26 +73,26 @@ impl Dump {
         };
         progress.set_length(expected);
 
-        let (mut bytes, mut dumped) = (Vec::new(), 0);
-        for (_, message) in (0..limit).zip(snapshot.messages()) {
-            let message = match message {
-                Ok(message) => message,
-                Err(error) => return output.write_all(&bytes).and(Err(error.into())),
-            };
-            match &mut encoder {
-                Some(encoder) => encoder.encode(message.id(), &message, &mut bytes),
-                None => bytes.extend(json_line(&message).as_bytes()),
-            }
-            dumped += 1;
-            if bytes.len() >= WRITE_BYTES {
-                if output.write_all(&bytes)?.is_err() {
-                    return Ok(Outcome::Success);
+        // A read error is passed out as a value, so that the messages before it are flushed.
+        let written = output.buffered(|out| {
+            let mut dumped = 0;
+            for (_, message) in (0..limit).zip(snapshot.messages()) {
+                let message = match message {
+                    Ok(message) => message,
+                    Err(error) => return Ok(Err(error)),
+                };
+                match &mut encoder {
+                    Some(encoder) => encoder.encode(message.id(), &message, out)?,
+                    None => json::write_message(&message, out)?,
                 }
-                bytes.clear();
+                dumped += 1;
                 progress.set_position(dumped);
             }
-        }
-        if output.write_all(&bytes)?.is_ok() && dumped < expected {
+            Ok(Ok(dumped))
+        })?;
+        let Ok(dumped) = written else { return Ok(Outcome::Success) };
+        let dumped = dumped?;
+        if dumped < expected {
             log::warn!(
                 "{} could not be read: removed meanwhile by the queue's owner, or damaged; \
                  `diskq verify` tells which",
@@ -105,13 +101,4 @@ impl Dump {
         }
         Ok(Outcome::Success)
     }
-}
-
-fn json_line(message: &Message) -> String {
-    let (id, time) = (message.id(), human::time(message.enqueued_at()));
-    let object = match str::from_utf8(message) {
-        Ok(text) => json!({ "id": id, "time": time, "text": text }),
-        Err(_) => json!({ "id": id, "time": time, "hex": hex::encode(message) }),
-    };
-    json::render(&object) + "\n"
 }

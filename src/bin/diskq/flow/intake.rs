@@ -149,8 +149,8 @@ impl Intake {
     }
 
     fn end_line(&mut self, queue: &Queue) -> Result<(), Halt> {
-        let mut line = std::mem::take(&mut self.line);
-        let message = self.format.decode(&line).map_err(|reason| self.refuse(&reason))?;
+        let mut message = std::mem::take(&mut self.line);
+        self.format.decode(&mut message).map_err(|reason| self.refuse(&reason))?;
         let (min, max) = self.message_bytes.clone().into_inner();
         if message.len() > max {
             return Err(self.too_long());
@@ -165,9 +165,14 @@ impl Intake {
         }
         let Batch { bytes, spans } = &mut self.batch;
         spans.push(bytes.len()..bytes.len() + message.len());
-        bytes.extend(&*message);
-        line.clear();
-        self.line = line;
+        if bytes.is_empty() && message.len() > READ_BYTES {
+            // A long line becomes the batch. That saves a copy, and frees its memory after the put.
+            message.shrink_to_fit();
+            *bytes = message;
+        } else {
+            bytes.append(&mut message);
+            self.line = message;
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use super::worker::{End, Stop};
 use crate::failure::Result;
-use crate::streams::Output;
+use crate::streams::{Hangup, Output, cannot_write};
 use crate::text::framing::{Encoder, Format};
 
 /// On Linux a pipe takes this much whole or not at all. So a write that is blocked when the
@@ -38,7 +38,13 @@ impl Outlet {
                 batch => batch?,
             };
             self.limit -= batch.len() as u64;
-            match self.write(batch, stop)? {
+            let end = match &batch[..] {
+                _ if stop.is_asked() => End::Stopped,
+                // A message above the batch's byte limit comes alone.
+                [message] if message.len() > WRITE_BYTES => self.write_long(batch)?,
+                _ => self.write_short(batch, stop)?,
+            };
+            match end {
                 End::Done => {}
                 end => return Ok(end),
             }
@@ -46,11 +52,21 @@ impl Outlet {
         Ok(End::Done)
     }
 
-    fn write(&mut self, batch: Batch, stop: &Stop) -> Result<End> {
+    /// Encodes straight to the output. It ignores a request to stop, so as to finish the message.
+    fn write_long(&mut self, batch: Batch) -> Result<End> {
+        let message = &batch[0];
+        match self.output.buffered(|out| self.encoder.encode(message.id(), message, out))? {
+            Ok(()) => self.ack(batch),
+            Err(Hangup) => Ok(End::Hangup),
+        }
+    }
+
+    /// Encodes into memory, so that each write can end at the end of a message.
+    fn write_short(&mut self, batch: Batch, stop: &Stop) -> Result<End> {
         // Each delivery with the offset in `bytes` at which it ends.
         let (mut bytes, mut unacked) = (Vec::new(), VecDeque::<(usize, Delivery)>::new());
         for delivery in batch {
-            self.encoder.encode(delivery.id(), &delivery, &mut bytes);
+            self.encoder.encode(delivery.id(), &delivery, &mut bytes).map_err(cannot_write)?;
             unacked.push_back((bytes.len(), delivery));
         }
         let mut written = 0;
@@ -63,14 +79,23 @@ impl Outlet {
             let Ok(len) = self.output.write(&bytes[written..end])? else { return Ok(End::Hangup) };
             written += len;
             let whole = unacked.partition_point(|&(end, _)| end <= written);
-            for (_, delivery) in unacked.drain(..whole) {
-                match delivery.ack() {
-                    Err(Error::Closed) => return Ok(End::Stopped),
-                    acked => acked?,
-                }
+            if self.ack(unacked.drain(..whole).map(|(_, delivery)| delivery))? == End::Stopped {
+                return Ok(End::Stopped);
             }
-            self.progress.inc(whole as u64);
         }
+        Ok(End::Done)
+    }
+
+    fn ack(&self, written: impl IntoIterator<Item = Delivery>) -> Result<End> {
+        let mut count = 0;
+        for delivery in written {
+            match delivery.ack() {
+                Err(Error::Closed) => return Ok(End::Stopped),
+                acked => acked?,
+            }
+            count += 1;
+        }
+        self.progress.inc(count);
         Ok(End::Done)
     }
 }

@@ -1,8 +1,8 @@
 //! How messages are told apart in a stream of bytes.
 
-use std::borrow::Cow;
+use std::io::{self, Write};
 
-use super::escape;
+use super::{escape, pieces};
 
 /// Room on a hex line for a byte order mark, a CR and stray blanks.
 const HEX_SLACK_BYTES: usize = 64;
@@ -31,17 +31,32 @@ impl Format {
         }
     }
 
-    /// The message on a line, which has lost its delimiter; or why there is none.
-    pub fn decode(self, line: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    /// Turns a line without its delimiter into its message, in place. The error says why the line
+    /// is invalid.
+    pub fn decode(self, line: &mut Vec<u8>) -> Result<(), String> {
         if self != Self::Hex {
-            return Ok(line.into());
+            return Ok(());
         }
-        let digits = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
-        if let Some(byte) = digits.iter().find(|byte| !byte.is_ascii_hexdigit()) {
-            return Err(format!("'{}' is not a hex digit", byte.escape_ascii()));
+        let rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start();
+        let (start, digits) = (line.len() - rest.len(), rest.trim_ascii_end().len());
+        for index in 0..digits {
+            let byte = line[start + index];
+            let Some(digit) = char::from(byte).to_digit(16) else {
+                return Err(format!("'{}' is not a hex digit", byte.escape_ascii()));
+            };
+            // The second digit of a pair shifts the first one up, and the old content out.
+            line[index / 2] = line[index / 2] << 4 | digit as u8;
         }
-        hex::decode(digits).map(Cow::from).map_err(|_| "it has an odd number of hex digits".into())
+        if !digits.is_multiple_of(2) {
+            return Err("it has an odd number of hex digits".into());
+        }
+        line.truncate(digits / 2);
+        Ok(())
     }
+}
+
+pub fn write_hex(message: &[u8], out: &mut impl Write) -> io::Result<()> {
+    pieces::split(message).try_for_each(|piece| out.write_all(hex::encode(piece).as_bytes()))
 }
 
 pub struct Encoder {
@@ -55,17 +70,19 @@ impl Encoder {
         Self { format, is_terminal, has_warned: false }
     }
 
-    /// Appends a message and its delimiter to `out`.
-    pub fn encode(&mut self, id: u64, message: &[u8], out: &mut Vec<u8>) {
+    /// Writes a message and its delimiter, without making a copy of the whole message.
+    pub fn encode(&mut self, id: u64, message: &[u8], out: &mut impl Write) -> io::Result<()> {
         if self.format == Format::Hex {
-            out.extend(hex::encode(message).as_bytes());
+            write_hex(message, out)?;
         } else if self.is_terminal {
-            out.extend(escape::for_terminal(message).as_bytes());
+            for piece in pieces::split(message) {
+                out.write_all(escape::for_terminal(piece).as_bytes())?;
+            }
         } else {
             self.check_for_delimiter(id, message);
-            out.extend(message);
+            out.write_all(message)?;
         }
-        out.push(if self.is_terminal { b'\n' } else { self.format.delimiter() });
+        out.write_all(&[if self.is_terminal { b'\n' } else { self.format.delimiter() }])
     }
 
     /// To refuse such a message would stop the queue behind it, and to escape it would change it.
