@@ -1,9 +1,11 @@
-//! The values of the options, as the engine reads them.
+//! The values of the options, as the rest of the library reads them.
 
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::format::encryption::{KeyId, Keys};
 use crate::format::frame::MAX_BODY_BYTES;
+use crate::format::settings::{MAX_CONSUMER_BYTES, MAX_CONSUMERS, is_consumer_name};
 
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
 const MIN_DISK_BYTES: u64 = 16 << 10;
@@ -36,7 +38,19 @@ pub enum WhenFull {
     DropOldest,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// How [compaction](crate::Options::compaction) compresses a backlog.
+#[cfg(feature = "compression")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Messages are stored as they were put.
+    #[default]
+    None,
+    /// Messages are packed into frames of up to 64 KiB, and each frame is compressed with zstd.
+    Zstd,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub segment_bytes: u64,
     pub min_message_bytes: usize,
@@ -48,6 +62,18 @@ pub(crate) struct Config {
     pub max_disk_bytes: Option<u64>,
     pub when_full: WhenFull,
     pub max_age: Option<Duration>,
+    pub skip_unreadable_after: Duration,
+    pub file_mode: Option<u32>,
+    /// `None` keeps what is stored, here and in the next field.
+    pub consumers: Option<Vec<String>>,
+    pub retain_acked: Option<Duration>,
+    pub max_scheduled: usize,
+    pub compaction: bool,
+    pub compresses: bool,
+    pub mapped_appends: bool,
+    pub keys: Keys,
+    /// The one of `keys` that new frames are encrypted with.
+    pub encryption_key: Option<KeyId>,
 }
 
 impl Default for Config {
@@ -63,6 +89,16 @@ impl Default for Config {
             max_disk_bytes: None,
             when_full: WhenFull::default(),
             max_age: None,
+            skip_unreadable_after: Duration::from_secs(10),
+            file_mode: None,
+            consumers: None,
+            retain_acked: None,
+            max_scheduled: 131_072,
+            compaction: false,
+            compresses: false,
+            mapped_appends: false,
+            keys: Keys::default(),
+            encryption_key: None,
         }
     }
 }
@@ -78,6 +114,12 @@ impl Config {
             format!("min_message_bytes is {min}, which is above max_message_bytes of {max}")
         } else if let Some(cap) = self.max_disk_bytes.filter(|&cap| cap < MIN_DISK_BYTES) {
             format!("max_disk_bytes is {cap}, but must be at least {MIN_DISK_BYTES}")
+        } else if let Some(mode) = self.file_mode.filter(|mode| mode & !0o177 != 0o600) {
+            format!(
+                "file_mode is {mode:#o}, but must be at most 0o777 and let the owner read and write"
+            )
+        } else if let Some(reason) = self.consumers.as_deref().and_then(objection_to_consumers) {
+            reason
         } else {
             let zeros = [
                 ("sync_interval", self.sync_interval.is_zero()),
@@ -93,9 +135,38 @@ impl Config {
         Err(Error::invalid(reason))
     }
 
-    /// The length at which a segment rolls. Room comes back a segment at a time, so under a cap
+    pub fn compacts(&self) -> bool {
+        self.compaction || self.compresses
+    }
+
+    /// How long a put waits at the cap.
+    #[inline]
+    pub fn put_timeout(&self) -> Duration {
+        match self.when_full {
+            WhenFull::Block => Duration::MAX,
+            WhenFull::BlockFor(timeout) => timeout,
+            WhenFull::Reject | WhenFull::DropOldest => Duration::ZERO,
+        }
+    }
+
+    /// The length at which a segment rolls. Space is freed a segment at a time, so under a cap
     /// there must be several.
+    #[inline]
     pub fn roll_bytes(&self) -> u64 {
         self.segment_bytes.min(self.max_disk_bytes.map_or(u64::MAX, |cap| cap / 8))
+    }
+}
+
+/// `names` are sorted.
+fn objection_to_consumers(names: &[String]) -> Option<String> {
+    if let Some(name) = names.iter().find(|name| !is_consumer_name(name)) {
+        let rule = format!("must be 1 to {MAX_CONSUMER_BYTES} bytes, without control characters");
+        Some(format!("consumers has the name {name:?}, but a name {rule}"))
+    } else if !(1..=MAX_CONSUMERS).contains(&names.len()) {
+        let count = if names.is_empty() { "no" } else { "too many" };
+        Some(format!("consumers has {count} names, but must have 1 to {MAX_CONSUMERS}"))
+    } else {
+        let twice = names.windows(2).find(|pair| pair[0] == pair[1]);
+        twice.map(|pair| format!("consumers has the name {:?} twice", pair[0]))
     }
 }

@@ -43,13 +43,14 @@ pub enum Error {
         reason: String,
     },
 
-    /// A file is sound, but a later version of diskq wrote it. It is left untouched.
-    #[error("cannot read {}: it has {feature}, which needs a later diskq", path.display())]
+    /// A file is valid, but it needs a later version of diskq, or a Cargo feature that this build
+    /// lacks. It is left untouched.
+    #[error("cannot read {}: it has {feature}", path.display())]
     #[non_exhaustive]
     UnsupportedFormat {
         /// The file.
         path: PathBuf,
-        /// The version or flag that is unknown.
+        /// What the file uses, and what that needs.
         feature: String,
     },
 
@@ -70,14 +71,24 @@ pub enum Error {
     #[error("the queue is closed")]
     Closed,
 
-    /// The disk failed to sync, so the latest puts may or may not be on it. Gets and acks go on.
-    /// Open the queue again to put.
+    /// An encryption key that the queue needs is missing or wrong. Nothing was changed.
+    #[error("cannot decrypt {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Key {
+        /// The file that needs the key.
+        path: PathBuf,
+        /// The fingerprint of that key, and what was given instead.
+        reason: String,
+    },
+
+    /// An fsync failed, or the queue's directory, lock file or active segment was deleted or
+    /// replaced. The latest puts may or may not survive. Open the queue again to put.
     #[error("cannot {operation} {}: {source}; open the queue again to put", path.display())]
     #[non_exhaustive]
     SyncFailed {
         /// What was being done.
         operation: &'static str,
-        /// The segment.
+        /// The file or directory.
         path: PathBuf,
         /// The cause.
         source: io::Error,
@@ -92,6 +103,10 @@ impl Error {
 
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidOptions { reason: reason.into() }
+    }
+
+    pub(crate) fn unknown_consumer(name: &str, names: &[String]) -> Self {
+        Self::invalid(format!("the queue has no consumer {name:?}; its consumers are {names:?}"))
     }
 
     /// The same failure, for a second caller.
@@ -111,14 +126,15 @@ impl Error {
                 Self::UnsupportedFormat { path: path.clone(), feature: feature.clone() }
             }
             Self::MessageSize { reason } => Self::MessageSize { reason: reason.clone() },
+            Self::Key { path, reason } => Self::Key { path: path.clone(), reason: reason.clone() },
             Self::Full => Self::Full,
             Self::Closed => Self::Closed,
         }
     }
 
-    /// Whether removing files could mend this.
+    /// Whether removing files could help.
     pub(crate) fn is_no_space(&self) -> bool {
-        matches!(self.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        is_no_space(self.kind())
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
@@ -131,12 +147,17 @@ impl Error {
             Self::Locked { .. } => io::ErrorKind::ResourceBusy,
             Self::InvalidOptions { .. } | Self::MessageSize { .. } => io::ErrorKind::InvalidInput,
             Self::UnsupportedFormat { .. } => io::ErrorKind::Unsupported,
+            Self::Key { .. } => io::ErrorKind::InvalidInput,
             Self::Full => io::ErrorKind::StorageFull,
             Self::Closed => io::ErrorKind::BrokenPipe,
             // Not the cause's kind, which might invite a retry.
             Self::SyncFailed { .. } => io::ErrorKind::Other,
         }
     }
+}
+
+pub(crate) fn is_no_space(kind: io::ErrorKind) -> bool {
+    matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl From<Error> for io::Error {

@@ -153,60 +153,68 @@
 //! | `sync_failed` | The disk is failing. Puts fail until the queue is opened again. |
 //! | `checkpoint_errors` rises | Acks are not being recorded, and space may not come back. |
 //!
-//! Losses and failures also go to the [`log`] crate, under targets that start with `diskq`. A
+//! Losses and failures also go to the [`log`](::log) crate, under targets that start with `diskq`. A
 //! logger that spools into a queue must leave those out: they may be logged from inside a put.
 
-#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "mmap"), forbid(unsafe_code))]
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
-// Imports point down this list.
+// Imports point down this list. docs/architecture.md describes each module.
 
-// The edges. Nothing below knows of them, but that `options` lets `go` warn of its files.
-#[cfg(feature = "async")]
-mod future;
+// The edges.
 pub mod go;
 pub mod inspect;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
 
-// The handle, and what it hands out.
-mod batch;
-mod channel;
-mod delivery;
-mod options;
-mod queue;
+// The public handles, and what they hand out.
+mod api;
 
-// The core: the engine joins the state to the files.
-mod engine;
+// One file for each call on an open queue.
+mod calls;
 
-mod state;
+// The parts of an open queue. Each owns its data and its lock.
+mod checkpoint;
+mod compaction;
+mod consumer;
+mod log;
+mod retention;
 
+// What the parts share.
+mod age;
+mod context;
+mod quota;
+mod schedule;
+
+// From files to values.
 mod files;
+mod recovery;
 
+// The machine: files, clocks, locks and threads.
 mod storage;
+mod sync;
 
-mod format;
-
-// Plain values.
+// Bytes, and plain values.
 mod config;
 mod error;
+mod format;
 mod message;
 mod stats;
 
 pub use crossbeam_channel;
 
-pub use crate::batch::{Batch, BatchLimits};
-pub use crate::config::{Durability, WhenFull};
-pub use crate::delivery::Delivery;
-pub use crate::error::{Error, Result};
 #[cfg(feature = "async")]
-pub use crate::future::Deliveries;
+pub use crate::api::Deliveries;
+pub use crate::api::{Batch, BatchLimits, Consumer, Delivery, Options, Queue};
+pub use crate::calls::seek::{Seek, Sought};
+#[cfg(feature = "compression")]
+pub use crate::config::Compression;
+pub use crate::config::{Durability, WhenFull};
+pub use crate::error::{Error, Result};
 pub use crate::message::Message;
-pub use crate::options::Options;
-pub use crate::queue::Queue;
 pub use crate::stats::{Recovery, Stats};
 
 /// Compiles and runs the README's code.

@@ -275,15 +275,15 @@ fn a_queue_stays_in_its_directory_when_the_process_leaves_it() {
 #[test]
 fn async_calls_go_on_when_the_pool_has_fewer_threads_than_they_have_work() {
     alone(|| {
-        let threads = std::num::NonZero::new(1).unwrap();
-        blocking::set_max_blocking_threads(threads);
         let (_spool, queue) = fresh(untimed().durability(Durability::Synced));
         let calls = spawn(&queue, |queue| {
-            use futures_lite::future::{block_on, zip};
+            use futures_lite::future::{block_on, poll_once};
             for nth in 0..200 {
-                let (synced, put) =
-                    block_on(zip(queue.sync_async(), queue.put_async(message(nth))));
-                synced.and(put).unwrap();
+                // These are more than the pool runs at once.
+                let mut syncs = Vec::from_iter((0..40).map(|_| Box::pin(queue.sync_async())));
+                syncs.retain_mut(|sync| block_on(poll_once(sync)).map(Result::unwrap).is_none());
+                block_on(queue.put_async(message(nth))).unwrap();
+                syncs.into_iter().try_for_each(block_on).unwrap();
             }
         });
         calls.join();

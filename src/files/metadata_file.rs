@@ -1,4 +1,4 @@
-//! The metadata file: two slots, written in place by turns, so that a torn write spares the last
+//! The metadata file: two slots, written in place in turn, so that a torn write spares the last
 //! checkpoint and a full disk has room for the next.
 //!
 //! Slot 0 has the even pages and slot 1 the odd ones. So the file grows and shrinks at its end,
@@ -21,8 +21,10 @@ pub(crate) const fn len_for(slot_bytes: usize) -> u64 {
 pub(crate) struct Stored {
     pub metadata: Metadata,
     pub generation: u64,
-    /// The other slot is sound too. If it is not, it may have held a later checkpoint.
+    /// The other slot is valid too. If it is not, it may have held a later checkpoint.
     pub is_certain: bool,
+    /// The other slot is valid, and has the same settings.
+    pub slots_agree: bool,
 }
 
 pub(crate) struct MetadataFile {
@@ -41,7 +43,7 @@ impl MetadataFile {
         let (mut len, mut stored) = (0, None);
         if let Some(file) = &file {
             if access == Access::Write {
-                file.settle(0)?;
+                directory.sync_and_drop_cache(file, 0)?;
             }
             len = file.len()?;
             stored = read_newest(file)?;
@@ -67,7 +69,7 @@ impl MetadataFile {
         let grown = file.write_zeros(old_len..len).and_then(|()| file.sync());
         if grown.is_ok() {
             self.len = len;
-        } else if let Err(error) = file.cut(old_len) {
+        } else if let Err(error) = file.truncate(old_len) {
             log::warn!("{directory}: {error}");
             self.len = len;
         }
@@ -76,7 +78,7 @@ impl MetadataFile {
 
     /// Gives back the space past `len`, which neither slot may be using.
     pub fn shrink(&mut self, directory: &Directory, len: u64) -> Result<()> {
-        self.created(directory)?.cut(len)?;
+        self.created(directory)?.truncate(len)?;
         self.len = len;
         self.created(directory)?.sync()
     }
@@ -86,7 +88,10 @@ impl MetadataFile {
     pub fn store(&mut self, directory: &Directory, metadata: &Metadata) -> Result<()> {
         let generation = self.generation.wrapping_add(1);
         let file = self.created(directory)?;
-        for (page, bytes) in metadata.encode(generation).chunks(PAGE_BYTES).enumerate() {
+        // Whole pages, because writing part of an unreadable block fails.
+        let mut bytes = metadata.encode(generation);
+        bytes.resize(bytes.len().next_multiple_of(PAGE_BYTES), 0);
+        for (page, bytes) in bytes.chunks(PAGE_BYTES).enumerate() {
             file.write(bytes, page_offset(generation % 2, page))?;
         }
         file.sync()?;
@@ -98,10 +103,19 @@ impl MetadataFile {
         Ok(())
     }
 
+    /// If somebody has deleted the file, forgets it, so that it is created again. `true` if so.
+    pub fn forget_if_deleted(&mut self) -> Result<bool> {
+        let is_deleted = self.file.as_ref().map_or(Ok(false), File::is_deleted)?;
+        if is_deleted {
+            (self.file, self.is_name_synced, self.len) = (None, false, 0);
+        }
+        Ok(is_deleted)
+    }
+
     fn created(&mut self, directory: &Directory) -> Result<&File> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => directory.open(FileName::Metadata, Access::CreateNew)?,
+            None => directory.create_file(FileName::Metadata)?,
         };
         Ok(self.file.insert(file))
     }
@@ -114,11 +128,18 @@ fn page_offset(slot: u64, page: usize) -> u64 {
 fn read_newest(file: &File) -> Result<Option<Stored>> {
     let (even, odd) = (read_slot(file, 0)?, read_slot(file, 1)?);
     let is_certain = even.is_some() && odd.is_some();
+    let slots_agree =
+        even.as_ref().zip(odd.as_ref()).is_some_and(|(a, b)| a.0.settings == b.0.settings);
     let newest = even.into_iter().chain(odd).reduce(|even, odd| {
         // Generations wrap, so that no stored value can outrank all that follow it.
         if odd.1.wrapping_sub(even.1).cast_signed() > 0 { odd } else { even }
     });
-    Ok(newest.map(|(metadata, generation)| Stored { metadata, generation, is_certain }))
+    Ok(newest.map(|(metadata, generation)| Stored {
+        metadata,
+        generation,
+        is_certain,
+        slots_agree,
+    }))
 }
 
 fn read_slot(file: &File, slot: u64) -> Result<Option<(Metadata, u64)>> {

@@ -1,6 +1,8 @@
-//! Reading and writing each kind of file. Nothing here knows of threads or of a running queue.
+//! Reading and writing each kind of file. Nothing here knows of a running queue.
 
+pub(crate) mod chunk;
 pub(crate) mod metadata_file;
 pub(crate) mod quarantine;
 pub(crate) mod scanner;
-pub(crate) mod survey;
+pub(crate) mod search;
+pub(crate) mod segment_file;

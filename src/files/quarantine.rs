@@ -1,11 +1,11 @@
-//! The `.bad` files: copies of the damaged bytes that the reader stepped over.
+//! The `.bad` files: copies of the corrupted bytes that the reader skipped.
 
 use std::collections::BTreeMap;
 
 use crate::error::Result;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
-use crate::storage::{Access, Directory};
+use crate::storage::Directory;
 
 /// The most that a queue's `.bad` files hold together.
 pub(crate) const MAX_BYTES: u64 = 256 << 10;
@@ -18,24 +18,25 @@ pub(crate) struct Quarantine {
 }
 
 impl Quarantine {
-    /// Takes stock of the `.bad` files among `files`.
-    pub fn survey(directory: &Directory, files: &[FileName]) -> Result<Self> {
+    /// Measures the `.bad` files among `files`. One that cannot be measured counts as empty until
+    /// it is next written or removed.
+    pub fn measure(directory: &Directory, files: &[FileName]) -> Self {
         let mut lens = BTreeMap::new();
         for &name in files {
-            if let FileName::Bad(segment) = name
-                && let Some(file) = directory.open_if_present(name, Access::Read)?
-            {
-                lens.insert(segment, file.len()?);
+            if let FileName::Bad(segment) = name {
+                let failed = |error: &_| directory.housekeeping_failed(error, log::Level::Warn);
+                let stat = directory.stat(name).inspect_err(failed).ok().flatten();
+                lens.insert(segment, stat.map_or(0, |stat| stat.len));
             }
         }
-        Ok(Self { lens })
+        Self { lens }
     }
 
     pub fn bytes(&self) -> u64 {
         self.lens.values().sum()
     }
 
-    /// Appends as much of `bytes` to `segment`'s file as the limits allow. Older files give way.
+    /// Appends as much of `bytes` to `segment`'s file as the limits allow. Older files are removed.
     pub fn keep(
         &mut self,
         directory: &Directory,
@@ -50,20 +51,18 @@ impl Quarantine {
                 None => break,
             }
         }
-        let name = FileName::Bad(segment);
-        let file = match directory.open_if_present(name, Access::Write)? {
-            Some(file) => file,
-            None => directory.open(name, Access::CreateNew)?,
-        };
+        let file = directory.open_or_create(FileName::Bad(segment))?;
         self.lens.insert(segment, offset + len);
         file.write(&bytes[..len as usize], offset)
     }
 
+    /// One file that cannot be removed does not keep the others.
     pub fn remove_all(&mut self, directory: &Directory) -> Result<()> {
-        while let Some((&segment, _)) = self.lens.first_key_value() {
-            self.remove(directory, segment)?;
-        }
-        Ok(())
+        let segments: Vec<_> = self.lens.keys().copied().collect();
+        segments
+            .into_iter()
+            .map(|segment| self.remove(directory, segment))
+            .fold(Ok(()), Result::and)
     }
 
     fn remove(&mut self, directory: &Directory, segment: SegmentNumber) -> Result<()> {

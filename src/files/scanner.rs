@@ -1,4 +1,4 @@
-//! Finds the frames in a segment. The reader, recovery and `inspect` all read through this.
+//! Finds the frames in a segment. Gets, recovery, compaction and `inspect` all read through this.
 
 use std::ops::Range;
 
@@ -7,12 +7,14 @@ use crate::format::frame::{self, Frame, Header};
 use crate::format::position::{Place, SegmentNumber};
 use crate::storage::File;
 
-/// How much is read at a time.
+/// How much is read at a time, by default.
 pub(crate) const WINDOW_BYTES: u64 = 32 << 10;
 /// The same for a reader that is likely to go on for long.
-const WIDE_WINDOW_BYTES: u64 = 256 << 10;
+pub(crate) const WIDE_WINDOW_BYTES: u64 = 256 << 10;
+/// The same for a reader that wants one frame.
+pub(crate) const NARROW_WINDOW_BYTES: u64 = 4 << 10;
 
-/// Walks a segment, stepping over whatever is not a frame.
+/// Walks a segment, skipping whatever is not a frame.
 ///
 /// A frame exists only if both checksums pass, it ends within the file and the limit, and its
 /// messages come after those already seen.
@@ -29,32 +31,28 @@ pub(crate) struct Scanner {
 impl Scanner {
     pub fn new(segment: SegmentNumber, span: Range<Place>) -> Self {
         let Range { start: next, end: limit } = span;
-        Self {
-            segment,
-            next,
-            limit,
-            window: Vec::new(),
-            window_offset: 0,
-            window_bytes: WINDOW_BYTES,
-        }
+        let (window, window_offset) = (Vec::new(), next.offset);
+        Self { segment, next, limit, window, window_offset, window_bytes: WINDOW_BYTES }
     }
 
-    /// Spends memory to save calls.
-    pub fn widen(&mut self) {
-        self.window_bytes = WIDE_WINDOW_BYTES;
+    pub fn with_window(self, window_bytes: u64) -> Self {
+        Self { window_bytes, ..self }
     }
 
-    /// The next frame in `file`. The caller sees a gap by where that frame starts.
+    /// The next frame in `file`, whose body is then in the window. The caller sees a gap by where
+    /// that frame starts.
     ///
     /// The time is linear in the bytes passed: each is tried once as the start of a header, and
     /// is checksummed as part of at most one body.
     pub fn next(&mut self, file: &File) -> Result<Option<Frame>> {
-        loop {
-            if self.unseen().len() < frame::HEADER_BYTES {
-                self.slide(file)?;
-                if self.unseen().len() < frame::HEADER_BYTES {
-                    return Ok(None);
-                }
+        self.next_before(file, u64::MAX)
+    }
+
+    /// Like [`next`](Self::next), but the frame must start before `offset`.
+    pub fn next_before(&mut self, file: &File, offset: u64) -> Result<Option<Frame>> {
+        while self.next.offset < offset {
+            if !self.read_to(file, self.next.offset + frame::HEADER_BYTES as u64)? {
+                return Ok(None);
             }
             let Some(header) = self.header() else {
                 let rest = &self.unseen()[1..];
@@ -62,28 +60,56 @@ impl Scanner {
                 self.next.offset += 1 + distance.unwrap_or(rest.len()) as u64;
                 continue;
             };
-            let body = match self.body_in_window(&header) {
-                Some(body) => body,
-                None if header.end.offset <= file.len()? => file.read(header.body())?,
-                // The file was cut inside this frame.
-                None => return Ok(None),
-            };
-            if let Some(frame) = file.accept(Frame::decode(header, body))? {
+            // The file may have been truncated inside this frame. A long one is then not read.
+            let is_long = header.end.offset - header.start.offset > self.window_bytes;
+            if (is_long && header.end.offset > file.len()?)
+                || !self.read_to(file, header.end.offset)?
+            {
+                return Ok(None);
+            }
+            if let Some(frame) =
+                file.accept(Frame::decode(header, &self.window[self.body(&header)]))?
+            {
                 self.next = header.end;
                 return Ok(Some(frame));
             }
-            // The body is torn or damaged, but the header vouches for where it ends.
+            // The body is torn or corrupted, but the header says where it ends.
             self.next.offset = header.end.offset;
         }
+        Ok(None)
     }
 
-    /// The frame right behind the last one, if it has been read already and nothing is amiss.
+    /// The frame right behind the last one, if it is in the window, is valid and is `wanted`.
     #[inline]
-    pub fn next_in_window(&mut self) -> Option<Frame> {
-        let header = self.header().filter(|header| header.start == self.next)?;
-        let frame = Frame::decode(header, self.body_in_window(&header)?).ok()?;
+    pub fn next_in_window(&mut self, wanted: impl FnOnce(&Header) -> bool) -> Option<Frame> {
+        let header = self.header().filter(|header| header.start == self.next && wanted(header))?;
+        let frame = Frame::decode(header, self.window.get(self.body(&header))?).ok()?;
         self.next = header.end;
         Some(frame)
+    }
+
+    /// Goes back or on to `place`.
+    pub fn seek(&mut self, place: Place) {
+        if place.offset < self.window_offset {
+            (self.window, self.window_offset) = (Vec::new(), place.offset);
+        }
+        self.next = place;
+    }
+
+    pub fn window(&self) -> &[u8] {
+        &self.window
+    }
+
+    /// Where the body of the frame that was last returned lies in the window.
+    #[inline]
+    pub fn body(&self, header: &Header) -> Range<usize> {
+        let in_window = |offset| (offset - self.window_offset) as usize;
+        in_window(header.body().start)..in_window(header.end.offset)
+    }
+
+    /// The window and its offset in the file. What it holds beyond the last frame is read again.
+    pub fn take_window(&mut self) -> (Vec<u8>, u64) {
+        (std::mem::take(&mut self.window), self.window_offset)
     }
 
     #[inline]
@@ -96,37 +122,39 @@ impl Scanner {
         })
     }
 
-    #[inline]
-    fn body_in_window(&self, header: &Header) -> Option<Vec<u8>> {
-        let len = (header.end.offset - header.start.offset) as usize;
-        Some(self.unseen().get(frame::HEADER_BYTES..len)?.to_vec())
-    }
-
     /// The part of the window from the next offset on.
+    #[inline]
     fn unseen(&self) -> &[u8] {
         let seen = usize::try_from(self.next.offset - self.window_offset).unwrap_or(usize::MAX);
         self.window.get(seen..).unwrap_or_default()
     }
 
-    fn slide(&mut self, file: &File) -> Result<()> {
-        let start = self.next.offset;
-        self.window = file.read(start..self.limit.offset.min(start + self.window_bytes))?;
+    /// Makes the window hold the bytes from the next offset to `needed`. `false` if the file or
+    /// the limit ends first.
+    fn read_to(&mut self, file: &File, needed: u64) -> Result<bool> {
+        let (start, kept) = (self.next.offset, self.unseen().len());
+        if start + kept as u64 >= needed || needed > self.limit.offset {
+            return Ok(needed <= self.limit.offset);
+        }
+        self.window.drain(..self.window.len() - kept);
         self.window_offset = start;
-        Ok(())
+        let end = self.limit.offset.min(start + self.window_bytes).max(needed);
+        file.read_ahead(&mut self.window, start + kept as u64..end, needed)?;
+        Ok(start + self.window.len() as u64 >= needed)
     }
 }
 
-/// The unit in which the writer lays zeros ahead of itself.
-pub(crate) const ZEROS_UNIT_BYTES: u64 = 4096;
+/// The unit in which the writer preallocates a segment with zeros.
+pub(crate) const PREALLOCATION_UNIT_BYTES: u64 = 4096;
 
-/// Which of the bytes behind a segment's last frame are torn. Zeros laid ahead are not.
+/// Which of the bytes behind a segment's last frame are torn. Preallocated zeros are not.
 pub(crate) fn torn_tail(file: &File, tail: Range<u64>) -> Result<Range<u64>> {
     let mut end = tail.end;
     while end > tail.start {
         let start = end.saturating_sub(WINDOW_BYTES).max(tail.start);
         if let Some(last) = file.read(start..end)?.iter().rposition(|&byte| byte != 0) {
-            let has_zeros_ahead = tail.end.is_multiple_of(ZEROS_UNIT_BYTES);
-            return Ok(if has_zeros_ahead { tail.start..start + last as u64 + 1 } else { tail });
+            let is_preallocated = tail.end.is_multiple_of(PREALLOCATION_UNIT_BYTES);
+            return Ok(if is_preallocated { tail.start..start + last as u64 + 1 } else { tail });
         }
         end = start;
     }
@@ -138,25 +166,25 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::format::frame::Builder;
+    use crate::format::builder::Builder;
     use crate::format::names::FileName;
     use crate::format::position::{Position, Timestamp};
-    use crate::storage::{Access, Directory, Os};
+    use crate::storage::{Directory, Os};
 
     fn file_of(bytes: &[u8]) -> (tempfile::TempDir, File) {
         let dir = tempfile::tempdir().unwrap();
         let directory = Directory::new(Arc::new(Os), dir.path(), "q").unwrap();
-        let file = directory.open(FileName::Metadata, Access::CreateNew).unwrap();
+        let file = directory.create_file(FileName::Metadata).unwrap();
         file.write(bytes, 0).unwrap();
         (dir, file)
     }
 
     fn with_frame(mut bytes: Vec<u8>, index: u32, message: &[u8]) -> Vec<u8> {
-        let mut builder = Builder::new(None, 1);
+        let mut builder = Builder::new(None, None, 1);
         assert!(builder.push(message));
         let place = Place { offset: bytes.len() as u64, index };
         let position = Position { place, ..Position::default() };
-        bytes.extend(builder.finish().stamp(position, Timestamp::default()));
+        bytes.extend(builder.finish().unwrap().stamp(position, Timestamp::default()));
         bytes
     }
 
@@ -197,7 +225,7 @@ mod tests {
             let ((_dir, file), mut scanner) = (file_of(&bytes), scanner(Place::UNBOUNDED));
             scanner.next(&file).unwrap();
             scanner.next(&file).unwrap();
-            std::iter::from_fn(|| scanner.next_in_window()).count() as u64
+            std::iter::from_fn(|| scanner.next_in_window(|_| true)).count() as u64
         };
         assert_eq!(in_window(with_frames(Vec::new(), [0, 1, 2, 3, 5, 6])), 2);
         assert_eq!(in_window(with_frames(Vec::new(), 0..5000)), WINDOW_BYTES / 32 - 2);
@@ -212,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn zeros_that_were_laid_ahead_are_not_torn() {
+    fn preallocated_zeros_are_not_torn() {
         let mut bytes = vec![0; 3 * WINDOW_BYTES as usize];
         bytes[..150].fill(1);
         let ((_dir, file), len) = (file_of(&bytes), bytes.len() as u64);

@@ -1,6 +1,6 @@
 //! The wrapping of a segment header and of a metadata slot: magic, version, length, checksum.
 //!
-//! It is the same in every format version, so any release can tell "later" from "damaged".
+//! It is the same in every format version, so any release can tell a later version from corruption.
 
 use byteorder::{ByteOrder, LE};
 
@@ -8,14 +8,20 @@ use super::{Feature, Rejected, require};
 
 pub(crate) type Magic = [u8; 8];
 
-pub(crate) const VERSION: u32 = 1;
+/// A queue stays in format 1 until its user chooses a feature that needs format 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    One = 1,
+    Two = 2,
+}
+
 pub(crate) const PREFIX_BYTES: usize = 20;
 const CHECKSUM_AT: usize = 16;
 
-pub(crate) fn wrap(magic: &Magic, body: &[u8]) -> Vec<u8> {
+pub(crate) fn wrap(magic: &Magic, version: Version, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(PREFIX_BYTES + body.len());
     bytes.extend(magic);
-    bytes.extend(VERSION.to_le_bytes());
+    bytes.extend((version as u32).to_le_bytes());
     bytes.extend((body.len() as u32).to_le_bytes());
     bytes.extend(checksum(&bytes, body).to_le_bytes());
     bytes.extend(body);
@@ -28,12 +34,13 @@ pub(crate) fn claimed_len(magic: &Magic, bytes: &[u8]) -> Result<usize, Rejected
     Ok(PREFIX_BYTES.saturating_add(LE::read_u32(&bytes[12..]) as usize))
 }
 
-/// The body of the envelope at the start of `bytes`.
-pub(crate) fn unwrap<'a>(magic: &Magic, bytes: &'a [u8]) -> Result<&'a [u8], Rejected> {
+/// The version and the body of the envelope at the start of `bytes`.
+pub(crate) fn unwrap<'a>(magic: &Magic, bytes: &'a [u8]) -> Result<(Version, &'a [u8]), Rejected> {
     let body = bytes.get(PREFIX_BYTES..claimed_len(magic, bytes)?).ok_or(Rejected::Unsound)?;
     require(LE::read_u32(&bytes[CHECKSUM_AT..]) == checksum(&bytes[..CHECKSUM_AT], body))?;
     match LE::read_u32(&bytes[8..]) {
-        VERSION => Ok(body),
+        1 => Ok((Version::One, body)),
+        2 => Ok((Version::Two, body)),
         version => Err(Rejected::Unknown(Feature::Version(version))),
     }
 }

@@ -1,76 +1,39 @@
 //! What a checkpoint records.
 
+use std::collections::BTreeMap;
+
 use byteorder::{LE, ReadBytesExt};
 
+use super::envelope::{self, Version};
 use super::frame::SourceMark;
-use super::position::{Id, MAX_OFFSET, Place, Position, SegmentNumber, Timestamp};
+use super::position::{Id, Timestamp};
+use super::progress::{MAX_REMOVED, Pending, Progress};
 use super::segment::Summary;
-use super::{Feature, Rejected, envelope, require};
+use super::settings::Settings;
+use super::{Feature, Rejected, require};
 
 pub(crate) const MAGIC: &envelope::Magic = b"diskqMET";
 pub(crate) const MAX_SOURCES: usize = 1024;
 
-/// The encoded length without marks and pending messages.
-pub(crate) const FIXED_BYTES: usize = envelope::PREFIX_BYTES + 64 + 2 * Summary::BYTES;
-
 const CLEAN: u16 = 1;
 
-/// A message below the read position that is not acked.
+/// How far removals have reached. Every message that is no longer stored has a lower id, and no
+/// later time. This tells a seek whether its replay is complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Pending {
+pub(crate) struct Horizon {
     pub id: Id,
-    /// Of its frame.
-    pub offset: u64,
     pub time: Timestamp,
-    pub attempts: u32,
 }
 
-impl Pending {
-    pub fn position(&self) -> Position {
-        let place = Place { offset: self.offset, index: self.id.index() };
-        Position { segment: self.id.segment(), place }
+impl Horizon {
+    /// For a segment that loses some or all of its messages.
+    pub fn behind(summary: &Summary) -> Self {
+        let behind = Self { id: summary.end_position().id(), time: summary.last_time };
+        if summary.messages > 0 { behind } else { Self::default() }
     }
 
-    /// Stores the differences from `last`: one byte within a batch, and about three otherwise.
-    fn encode(&self, last: &Self, out: &mut Vec<u8>) {
-        let last = last.as_base_for(self.id);
-        let has_new_frame = (self.offset, self.time) != (last.offset, last.time);
-        let has_new_attempts = self.attempts != last.attempts;
-        let flags = u128::from(has_new_frame) << 1 | u128::from(has_new_attempts);
-        write_varint(out, u128::from(self.id.0 - last.id.0) << 2 | flags);
-        if has_new_frame {
-            write_difference(out, self.offset, last.offset);
-            write_difference(out, self.time.millis(), last.time.millis());
-        }
-        if has_new_attempts {
-            write_varint(out, self.attempts.into());
-        }
-    }
-
-    fn decode(last: &Self, bytes: &mut &[u8]) -> Result<Self, Rejected> {
-        let tagged = read_varint(bytes)?;
-        let id = Id(narrow((tagged >> 2) + u128::from(last.id.0))?);
-        let mut pending = Self { id, ..last.as_base_for(id) };
-        if tagged & 2 != 0 {
-            pending.offset = read_difference(bytes, pending.offset)?;
-            pending.time = Timestamp::from_millis(read_difference(bytes, pending.time.millis())?);
-        }
-        if tagged & 1 != 0 {
-            pending.attempts = narrow(read_varint(bytes)?)?;
-        }
-        require(pending.offset <= MAX_OFFSET)?;
-        Ok(pending)
-    }
-
-    /// What the first of a list is stored relative to.
-    fn origin() -> Self {
-        Self { attempts: 1, ..Self::default() }
-    }
-
-    /// Offsets start again in each segment.
-    fn as_base_for(&self, next: Id) -> Self {
-        let offset = if next.segment() == self.id.segment() { self.offset } else { 0 };
-        Self { offset, ..*self }
+    pub fn max(self, other: Self) -> Self {
+        Self { id: self.id.max(other.id), time: self.time.max(other.time) }
     }
 }
 
@@ -80,155 +43,154 @@ pub(crate) struct Metadata {
     pub uid: u128,
     /// Nothing has been written past `write`, nor will be until a checkpoint unsets this.
     pub clean: bool,
-    /// The first message that was never handed out.
-    pub read: Position,
-    /// No later than that message's time.
-    pub read_time: Timestamp,
-    /// The segment that takes writes. Its end is the write position.
+    /// The active segment. Its end is the write position.
     pub write: Summary,
-    /// The newest earlier segment with an unacked message: perhaps no header describes it yet.
+    /// The newest earlier segment with messages, which perhaps no header describes yet.
     pub sealed: Option<Summary>,
-    /// At least this many messages lie from `read` to the start of `write`'s segment. If fewer
-    /// are found, files have gone missing.
-    pub sealed_unread: u64,
     pub marks: Vec<SourceMark>,
-    /// In order of id.
-    pub pending: Vec<Pending>,
+    /// `None` in format 1.
+    pub settings: Option<Settings>,
+    /// Messages below this id were cleared, dropped or expired. Stored only in format 2.
+    pub floor: Id,
+    /// Stored only in format 2.
+    pub horizon: Horizon,
+    /// One for each of the settings' consumers. Format 1 has exactly one.
+    pub consumers: Vec<Progress>,
 }
 
 impl Metadata {
+    /// The encoded length without marks, removed messages and pending messages.
+    pub fn fixed_bytes(settings: Option<&Settings>) -> usize {
+        let of_consumers =
+            |s: &Settings| s.encoded_len() + s.consumers.len() * Progress::FIXED_BYTES;
+        envelope::PREFIX_BYTES
+            + 28
+            + 2 * Summary::BYTES
+            + settings.map_or(36, |s| 24 + of_consumers(s))
+    }
+
+    /// The encoded length without the removed and the pending messages.
+    pub fn bytes_before_lists(&self) -> usize {
+        let marks = self.marks.iter().map(|mark| SourceMark::encoded_len(&mark.source));
+        Self::fixed_bytes(self.settings.as_ref()) + marks.sum::<usize>()
+    }
+
+    /// Each consumer's progress, without its pending messages.
+    pub fn progress_by_name(&self) -> BTreeMap<String, Progress> {
+        let names = self.settings.clone().unwrap_or_default().consumers;
+        let brief =
+            |all: &Progress| Progress { removed: all.removed.clone(), pending: Vec::new(), ..*all };
+        names.into_iter().zip(self.consumers.iter().map(brief)).collect()
+    }
+
+    fn version(&self) -> Version {
+        if self.settings.is_some() { Version::Two } else { Version::One }
+    }
+
     pub fn encode(&self, generation: u64) -> Vec<u8> {
         let mut body = Vec::new();
         body.extend(generation.to_le_bytes());
         body.extend(self.uid.to_le_bytes());
         body.extend(if self.clean { CLEAN } else { 0 }.to_le_bytes());
-        body.extend(self.read.segment.get().to_le_bytes());
-        self.read.place.encode(&mut body);
-        body.extend(self.read_time.millis().to_le_bytes());
+        let only = self.consumers.first().filter(|_| self.settings.is_none());
+        only.inspect(|only| only.encode_read(&mut body));
         self.write.encode(&mut body);
         self.sealed.unwrap_or_default().encode(&mut body);
-        body.extend(self.sealed_unread.to_le_bytes());
+        only.inspect(|only| body.extend(only.sealed_unread.to_le_bytes()));
         body.extend((self.marks.len() as u16).to_le_bytes());
         self.marks.iter().for_each(|mark| mark.encode(&mut body));
-        encode_pending(&self.pending, usize::MAX, &mut body);
-        envelope::wrap(MAGIC, &body)
+        only.inspect(|only| _ = only.encode_pending(Version::One, usize::MAX, &mut body));
+        if let Some(settings) = &self.settings {
+            debug_assert_eq!(settings.consumers.len(), self.consumers.len());
+            settings.encode(&mut body);
+            let numbers = [self.floor.0, self.horizon.id.0, self.horizon.time.millis()];
+            body.extend(numbers.map(u64::to_le_bytes).as_flattened());
+            self.consumers.iter().for_each(|progress| progress.encode(&mut body));
+        }
+        envelope::wrap(MAGIC, self.version(), &body)
     }
 
     /// The metadata in `bytes`, and its generation.
     pub fn decode(bytes: &[u8]) -> Result<(Self, u64), Rejected> {
-        let body = &mut envelope::unwrap(MAGIC, bytes)?;
-        let generation = body.read_u64::<LE>()?;
-        let uid = body.read_u128::<LE>()?;
+        let (version, mut body) = envelope::unwrap(MAGIC, bytes)?;
+        let body = &mut body;
+        let (generation, uid) = (body.read_u64::<LE>()?, body.read_u128::<LE>()?);
         let flags = body.read_u16::<LE>()?;
         if flags & !CLEAN != 0 {
             return Err(Rejected::Unknown(Feature::Flags(flags)));
         }
-        let mut metadata = Self {
-            uid,
-            clean: flags == CLEAN,
-            read: Position { segment: SegmentNumber::decode(body)?, place: Place::decode(body)? },
-            read_time: Timestamp::from_millis(body.read_u64::<LE>()?),
-            write: Summary::decode(body)?,
-            sealed: Summary::decode_optional(body)?,
-            sealed_unread: body.read_u64::<LE>()?,
-            marks: Vec::new(),
-            pending: Vec::new(),
-        };
+        let mut only =
+            (version == Version::One).then(|| Progress::decode_read(body)).transpose()?;
+        let (write, sealed) = (Summary::decode(body)?, Summary::decode_optional(body)?);
+        let mut metadata = Self { uid, clean: flags == CLEAN, write, sealed, ..Self::default() };
+        if let Some(only) = &mut only {
+            only.sealed_unread = body.read_u64::<LE>()?;
+        }
         for _ in 0..body.read_u16::<LE>()? {
             metadata.marks.push(SourceMark::decode(body)?);
         }
-        let mut last = Pending::origin();
-        while !body.is_empty() {
-            last = Pending::decode(&last, body)?;
-            metadata.pending.push(last);
+        if let Some(mut only) = only {
+            while !body.is_empty() {
+                only.decode_one_pending(version, body)?;
+            }
+            metadata.consumers.push(only);
+        } else {
+            let settings = metadata.settings.insert(Settings::decode(body)?);
+            metadata.floor = Id(body.read_u64::<LE>()?);
+            metadata.horizon.id = Id(body.read_u64::<LE>()?);
+            metadata.horizon.time = Timestamp::from_millis(body.read_u64::<LE>()?);
+            for _ in &settings.consumers {
+                metadata.consumers.push(Progress::decode(body)?);
+            }
         }
         require(metadata.is_consistent())?;
         Ok((metadata, generation))
     }
 
     fn is_consistent(&self) -> bool {
-        let Self { read, write, .. } = self;
-        let ids = self.pending.iter().map(|pending| pending.id).chain([read.id()]);
-        ids.is_sorted_by(|earlier, later| earlier < later)
-            && read.segment <= write.segment
-            && (read.segment < write.segment || read.place.is_within(write.end))
-            && write.unbroken == write.end
+        let write = self.write.end_position();
+        let is_above_floor = |progress: &Progress| {
+            progress.pending.first().map_or(progress.read.id(), |first| first.id) >= self.floor
+        };
+        self.consumers.iter().all(|p| p.is_consistent(write) && is_above_floor(p))
+            && self.write.unbroken == self.write.end
             && self.sealed.is_none_or(|sealed| sealed.segment < write.segment)
-            && self.sealed_unread <= write.segment.id(0).0 - read.segment.id(0).0
             && self.marks.len() <= MAX_SOURCES
     }
 
-    /// The encoded length of the pending messages.
-    pub fn pending_bytes(&self) -> usize {
-        let mut bytes = Vec::new();
-        encode_pending(&self.pending, usize::MAX, &mut bytes);
-        bytes.len()
+    /// The encoded length of the removed and the pending messages.
+    pub fn list_bytes(&self) -> usize {
+        let of = |p: &Progress| size_of_val(&p.removed[..]) + p.pending_bytes(self.version());
+        self.consumers.iter().map(of).sum()
     }
 
-    /// A form whose pending messages fit in `room` bytes. It forgets the attempts, and moves the
-    /// read position back to the first pending message that still does not fit.
+    /// Makes the lists fit in `room` bytes, for a metadata file that cannot grow. It forgets
+    /// attempts, failures and due times, and moves each consumer's read position back to its first
+    /// pending message that still does not fit. After a crash, messages are then repeated.
     ///
-    /// Without attempts, what is left of a list never takes more room than the list did. So the
-    /// read position never goes behind a stored one, and no stored ack is undone.
-    pub fn abridged(&self, room: usize) -> Self {
-        let mut short = self.clone();
-        short.pending.iter_mut().for_each(|pending| pending.attempts = 1);
-        let kept = encode_pending(&short.pending, room, &mut Vec::new());
-        if let Some(first_left_out) = short.pending.get(kept) {
-            (short.read, short.read_time) = (first_left_out.position(), first_left_out.time);
-            short.pending.truncate(kept);
+    /// No stored ack or removal is undone. `stored` is the last checkpoint. The pending messages
+    /// below its read positions were in it, so they fit again, and they are given room first.
+    pub fn abridge(&mut self, room: usize, stored: &[Progress]) {
+        let (version, nothing) = (self.version(), Progress::default());
+        let mut full = Vec::new();
+        for (nth, progress) in self.consumers.iter_mut().enumerate() {
+            let stored = stored.get(nth).unwrap_or(&nothing);
+            for pending in &mut progress.pending {
+                *pending =
+                    Pending { attempts: 1, failures: 0, due: Timestamp::default(), ..*pending };
+            }
+            let passed = stored.removed.iter().take_while(|&&id| id < progress.read.id());
+            progress.removed.splice(..0, passed.copied());
+            progress.removed.truncate(MAX_REMOVED);
+            full.push(progress.clone());
+            progress.keep_pending(progress.pending.partition_point(|p| p.id < stored.read.id()));
         }
-        short
-    }
-}
-
-/// Encodes until `out` is longer than `limit`, and returns how many messages lie within it.
-fn encode_pending(list: &[Pending], limit: usize, out: &mut Vec<u8>) -> usize {
-    let mut last = &Pending::origin();
-    for (nth, pending) in list.iter().enumerate() {
-        pending.encode(last, out);
-        if out.len() > limit {
-            return nth;
-        }
-        last = pending;
-    }
-    list.len()
-}
-
-/// LEB128: seven bits a byte, lowest first.
-fn write_varint(out: &mut Vec<u8>, mut value: u128) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn read_varint(bytes: &mut &[u8]) -> Result<u128, Rejected> {
-    let mut value = 0;
-    for shift in (0..70).step_by(7) {
-        let byte = bytes.read_u8()?;
-        value |= u128::from(byte & 0x7F) << shift;
-        if byte < 0x80 {
-            return Ok(value);
+        for (nth, mut progress) in full.into_iter().enumerate() {
+            let others = self.list_bytes() - self.consumers[nth].pending_bytes(version);
+            let share = room.saturating_sub(others);
+            progress.keep_pending(progress.encode_pending(version, share, &mut Vec::new()));
+            progress.removed.retain(|&id| id >= progress.read.id());
+            self.consumers[nth] = progress;
         }
     }
-    Err(Rejected::Unsound)
-}
-
-/// The magnitude, with the sign in the lowest bit.
-fn write_difference(out: &mut Vec<u8>, value: u64, base: u64) {
-    write_varint(out, u128::from(value.abs_diff(base)) << 1 | u128::from(value < base));
-}
-
-fn read_difference(bytes: &mut &[u8], base: u64) -> Result<u64, Rejected> {
-    let signed = read_varint(bytes)?;
-    let magnitude = narrow(signed >> 1)?;
-    let value =
-        if signed & 1 == 1 { base.checked_sub(magnitude) } else { base.checked_add(magnitude) };
-    value.ok_or(Rejected::Unsound)
-}
-
-fn narrow<T: TryFrom<u128>>(value: u128) -> Result<T, Rejected> {
-    value.try_into().map_err(|_| Rejected::Unsound)
 }

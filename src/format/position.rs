@@ -59,6 +59,10 @@ impl Id {
         SegmentNumber(self.0 >> INDEX_BITS)
     }
 
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
     pub fn index(self) -> u32 {
         self.0 as u32 & MAX_INDEX
     }
@@ -114,25 +118,27 @@ impl Timestamp {
     /// The end of the year 9999, which every platform's `SystemTime` can hold.
     const LAST_MILLIS: u64 = 253_402_300_799_999;
 
-    pub fn from_millis(millis: u64) -> Self {
-        Self(millis.min(Self::LAST_MILLIS))
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(if millis < Self::LAST_MILLIS { millis } else { Self::LAST_MILLIS })
     }
 
     pub fn millis(self) -> u64 {
         self.0
     }
 
-    pub fn before(self, age: Duration) -> Self {
-        Self(self.0.saturating_sub(whole_millis(age)))
+    /// The first whole millisecond that is not before `time`.
+    pub fn rounded_up(time: SystemTime) -> Self {
+        let down = Self::from(time);
+        Self::from_millis(down.0 + u64::from(SystemTime::from(down) < time))
     }
 
-    /// How long until this time falls behind `cutoff`, which moves with the clock.
-    pub fn time_to_pass(self, cutoff: Self) -> Duration {
-        Duration::from_millis((self.0 + 1).saturating_sub(cutoff.0))
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 }
 
-fn whole_millis(duration: Duration) -> u64 {
+pub(crate) fn whole_millis(duration: Duration) -> u64 {
     let seconds = duration.as_secs().saturating_mul(1000);
     seconds.saturating_add(duration.subsec_millis().into())
 }

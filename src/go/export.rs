@@ -12,8 +12,8 @@ use super::report::Exported;
 use super::{files_of, read_metadata, refusal};
 use crate::error::Result;
 use crate::format::names::FileName;
-use crate::inspect::Snapshot;
-use crate::storage::{Access, Directory, File, LockMode, Os, Storage};
+use crate::inspect::{Options, Snapshot};
+use crate::storage::{Directory, File, LockMode, Os, Storage};
 
 /// nsqd's default.
 const FILE_BYTES: u64 = 100 << 20;
@@ -35,11 +35,24 @@ pub fn export(
     go_dir: impl AsRef<Path>,
     progress: impl FnMut(u64, u64),
 ) -> Result<Exported> {
-    export_on(Arc::new(Os), dir.as_ref(), name, go_dir.as_ref(), progress)
+    export_with(&Options::new(), dir, name, go_dir, progress)
+}
+
+/// Like [`export`], for the messages of one consumer or of an encrypted queue. The Go queue is never
+/// encrypted. A missing key is [`Error::Key`](crate::Error::Key), and nothing is written.
+pub fn export_with(
+    options: &Options,
+    dir: impl AsRef<Path>,
+    name: &str,
+    go_dir: impl AsRef<Path>,
+    progress: impl FnMut(u64, u64),
+) -> Result<Exported> {
+    export_on(Arc::new(Os), options, dir.as_ref(), name, go_dir.as_ref(), progress)
 }
 
 pub(crate) fn export_on(
     storage: Arc<dyn Storage>,
+    options: &Options,
     dir: &Path,
     name: &str,
     go_dir: &Path,
@@ -51,7 +64,8 @@ pub(crate) fn export_on(
         Err(error) if error.is_not_found() => None,
         lock => Some(lock?),
     };
-    let snapshot = Snapshot::take(source.clone())?;
+    let snapshot = Snapshot::take(&source, options, None)?;
+    snapshot.check_readable()?;
 
     let target = Directory::new(storage, go_dir, name)?;
     target.create()?;
@@ -108,7 +122,7 @@ fn write(
     target: &Directory,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Exported> {
-    let staged_metadata = target.open(GoFile::StagedMetadata, Access::CreateNew)?;
+    let staged_metadata = target.create_file(GoFile::StagedMetadata)?;
     target.sync()?;
 
     let mut exported = Exported::default();
@@ -167,7 +181,7 @@ impl Writer<'_> {
         }
         if self.file.is_none() {
             let name = GoFile::StagedData(self.next_file);
-            self.file = Some(self.target.open(name, Access::CreateNew)?);
+            self.file = Some(self.target.create_file(name)?);
             self.next_file += 1;
         }
         // A message has at most 1 GiB.

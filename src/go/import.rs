@@ -12,8 +12,8 @@ use super::plan::{Plan, Step};
 use super::records::Records;
 use super::report::Imported;
 use super::{files_of, refusal};
+use crate::api::Queue;
 use crate::error::Result;
-use crate::queue::Queue;
 use crate::storage::{Directory, Lock, LockMode, Os, Storage};
 
 /// A go-diskqueue queue to import from. While it lives, nsqd cannot start in its directory.

@@ -33,9 +33,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use self::export::export;
 #[cfg(feature = "sim")]
 pub(crate) use self::export::export_on;
+pub use self::export::{export, export_with};
 use self::format::{GoFile, Metadata};
 pub use self::import::Source;
 pub use self::report::{Exported, Imported, PassedOver, Reason};
@@ -48,18 +48,6 @@ pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
     let queues: BTreeSet<_> =
         names.iter().filter_map(|name| Some(GoFile::parse(name)?.0)).collect();
     Ok(queues.into_iter().map(str::to_owned).collect())
-}
-
-/// A service that has been ported would otherwise start empty beside its backlog, in silence.
-pub(crate) fn warn_of_files(directory: &Directory, names: &[String]) {
-    let files = files_of(directory, names);
-    if let Some(&file) = files.iter().find(|f| matches!(f, GoFile::Data(_) | GoFile::Metadata)) {
-        log::warn!(
-            "{directory}: ignoring {} and any other go-diskqueue files of this name; import them \
-             with diskq::go or `diskq import-go`, then move them away",
-            directory.path_of(file).display()
-        );
-    }
 }
 
 /// The go-diskqueue files among `names` that belong to the directory's queue, in order.

@@ -1,41 +1,45 @@
 //! The unacked messages of a snapshot.
 
 use std::fmt;
-use std::ops::Range;
 
 use super::Snapshot;
 use crate::error::Result;
+use crate::files::chunk::Chunk;
 use crate::files::scanner::Scanner;
-use crate::files::survey::Found;
-use crate::format::frame::Frame;
-use crate::format::names::FileName;
-use crate::format::position::{Id, Place};
+use crate::files::segment_file::Segment;
 use crate::message::Message;
-use crate::storage::{Access, File};
+use crate::storage::File;
 
 impl Snapshot {
-    /// Reads the unacked messages, in order of id and a frame at a time.
+    /// Reads the unacked messages in order of id, holding only a few in memory at a time.
     ///
-    /// Fewer than [`depth`](Self::depth) come if some are damaged, which [`verify`](Self::verify)
-    /// tells, or if a running owner has removed their segment meanwhile.
+    /// There are fewer than [`depth`](Self::depth) if some are corrupted, which
+    /// [`verify`](Self::verify) reports, or if a running owner has removed them meanwhile. If a key
+    /// is missing, the first item is [`Error::Key`](crate::Error::Key).
     pub fn messages(&self) -> Messages<'_> {
-        Messages { snapshot: self, segments: &self.survey.segments, scan: None, frame: None }
+        let segments = &self.found.segments;
+        Messages {
+            snapshot: self,
+            is_checked: false,
+            segments,
+            scan: None,
+            chunk: Chunk::default(),
+            next: 0,
+        }
     }
 
-    /// The part of a segment that holds its unacked messages.
-    fn unacked_span(&self, found: &Found) -> Option<Range<Place>> {
-        let pending = self.pending_in(found.summary.segment);
-        let start = pending.first().map_or(found.next, |first| first.position().place);
-        let end = match found.unread {
-            0 => Place { offset: found.file_bytes, ..Place::UNBOUNDED },
-            _ => found.summary.end,
-        };
-        (found.unread > 0 || !pending.is_empty()).then_some(start..end)
-    }
-
-    pub(super) fn is_unacked(&self, found: &Found, id: Id) -> bool {
-        (found.unread > 0 && id.index() >= found.next.index)
-            || self.survey.pending.binary_search_by_key(&id, |pending| pending.id).is_ok()
+    /// A scanner for the part of a segment that holds its unacked messages.
+    fn scan_unacked(&self, segment: &Segment) -> Result<Option<(File, Scanner)>> {
+        let (number, rest) = (segment.number(), self.backlog.rest_in(segment));
+        let Some((file, now)) = self.open(segment)? else { return Ok(None) };
+        let mut span = now.whole_file();
+        // In a compacted segment the stored offsets are only hints.
+        if !now.layout.is_compacted {
+            span.start =
+                self.backlog.pending_in(number).first().map_or(rest.next, |it| it.position().place);
+            span.end = if rest.messages > 0 { segment.summary.end } else { span.end };
+        }
+        Ok(Some((file, Scanner::new(number, span))))
     }
 }
 
@@ -43,36 +47,41 @@ impl Snapshot {
 #[must_use = "an iterator does nothing unless it is consumed"]
 pub struct Messages<'a> {
     snapshot: &'a Snapshot,
+    is_checked: bool,
     /// Those that are still to be opened.
-    segments: &'a [Found],
-    scan: Option<(&'a Found, File, Scanner)>,
-    /// With the indexes that are still to be looked at.
-    frame: Option<(&'a Found, Frame, Range<u32>)>,
+    segments: &'a [Segment],
+    scan: Option<(File, Scanner)>,
+    chunk: Chunk,
+    /// The first of the chunk's messages that is still to be looked at.
+    next: usize,
 }
 
 impl Messages<'_> {
     fn try_next(&mut self) -> Result<Option<Message>> {
+        let Snapshot { backlog, keys, .. } = self.snapshot;
+        if !std::mem::replace(&mut self.is_checked, true) {
+            self.snapshot.check_readable()?;
+        }
         loop {
-            if let Some((found, frame, indexes)) = &mut self.frame {
-                let mut ids = indexes.map(|index| frame.header.segment.id(index));
-                if let Some(id) = ids.find(|&id| self.snapshot.is_unacked(found, id)) {
-                    let payload = frame.payload(id).to_vec();
-                    return Ok(Some(Message { id, time: frame.header.time, payload }));
+            if let Some(entry) = self.chunk.entries.get(self.next).cloned() {
+                self.next += 1;
+                if backlog.is_unacked(entry.id) {
+                    let payload = match self.next == self.chunk.entries.len() {
+                        true => std::mem::take(&mut self.chunk).into_payload(&entry),
+                        false => self.chunk.payload(&entry).to_vec(),
+                    };
+                    return Ok(Some(Message { id: entry.id, time: entry.time, payload }));
                 }
-            }
-            if let Some((found, file, scanner)) = &mut self.scan
-                && let Some(frame) = scanner.next(file)?
+            } else if let Some((file, scanner)) = &mut self.scan
+                && let Some(chunk) = Chunk::read(scanner, file, keys)?
             {
-                let indexes = frame.header.start.index..frame.header.end.index;
-                self.frame = Some((found, frame, indexes));
-                continue;
-            }
-            (self.scan, self.frame) = (None, None);
-            let Some(found) = self.segments.split_off_first() else { return Ok(None) };
-            let (directory, segment) = (&self.snapshot.directory, found.summary.segment);
-            if let Some(span) = self.snapshot.unacked_span(found) {
-                let file = directory.open_if_present(FileName::Segment(segment), Access::Read)?;
-                self.scan = file.map(|file| (found, file, Scanner::new(segment, span)));
+                (self.chunk, self.next) = (chunk, 0);
+            } else {
+                self.scan = None;
+                let Some(segment) = self.segments.split_off_first() else { return Ok(None) };
+                if backlog.needs(segment) {
+                    self.scan = self.snapshot.scan_unacked(segment)?;
+                }
             }
         }
     }

@@ -16,71 +16,116 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod consumers;
 mod messages;
+mod options;
 mod verify;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
+pub use self::consumers::{ConsumerState, History};
 pub use self::messages::Messages;
+pub use self::options::Options;
 pub use self::verify::{Finding, FindingKind};
 use crate::error::{Error, Result};
 use crate::files::metadata_file::MetadataFile;
-use crate::files::quarantine::Quarantine;
-use crate::files::survey::{Missing, Survey};
-use crate::format::metadata::Pending;
+use crate::files::segment_file::{Head, Segment};
+use crate::format::encryption::Keys;
 use crate::format::names::FileName;
-use crate::format::position::{self, SegmentNumber};
-use crate::storage::{Access, Directory, Os};
+use crate::format::position;
+use crate::recovery::{self, ConsumerBacklog, Missing, Recovered};
+use crate::storage::{Access, Directory, File, Os, Unreadable};
 
-/// How often to survey a queue whose files go while they are being read.
-const MAX_SURVEYS: usize = 8;
+/// How often to look at a queue whose files are removed while they are being read.
+const MAX_LOOKS: usize = 8;
 
-/// The names of the queues in `dir`, in order.
+/// Returns the names of the queues in `dir`, sorted.
 pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
-    let names = Directory::new(Arc::new(Os), dir.as_ref(), "any")?.list_all()?;
-    let queues = names.iter().filter_map(|name| Some(FileName::parse(name)?.0));
-    Ok(queues.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect())
+    Ok(files_by_queue(dir.as_ref())?.into_keys().collect())
 }
 
-/// Looks at the queue `name` in `dir`. It reads the metadata, the segments' headers and what was
-/// put since the last checkpoint, but not the backlog.
+/// Takes a snapshot of the queue `name` in `dir`. It reads the metadata, the segments' headers and
+/// what was put since the last checkpoint, but not the backlog. It needs no key.
 ///
-/// If there is no such queue, the error is [`Io`](Error::Io), of the kind `NotFound`.
+/// If there is no such queue, the error is [`Io`](Error::Io), of the kind `NotFound`. To look at one
+/// consumer, or to read encrypted messages, use [`Options`].
 pub fn snapshot(dir: impl AsRef<Path>, name: &str) -> Result<Snapshot> {
-    Snapshot::take(Directory::new(Arc::new(Os), dir.as_ref(), name)?)
+    Options::new().snapshot(dir, name)
+}
+
+/// Takes a [`snapshot`] of each queue in `dir`, in the order of their names. It lists the directory
+/// only once, so its time grows in proportion to the number of queues.
+pub fn snapshots(
+    dir: impl AsRef<Path>,
+) -> Result<impl Iterator<Item = (String, Result<Snapshot>)>> {
+    let dir = dir.as_ref().to_owned();
+    Ok(files_by_queue(&dir)?.into_iter().map(move |(name, mut files)| {
+        files.sort_unstable();
+        let directory = Directory::new(Arc::new(Os), &dir, &name);
+        (name, directory.and_then(|it| Snapshot::take(&it, &Options::new(), Some(files))))
+    }))
+}
+
+fn files_by_queue(dir: &Path) -> Result<BTreeMap<String, Vec<FileName>>> {
+    let mut queues = BTreeMap::<_, Vec<_>>::new();
+    let names = Directory::new(Arc::new(Os), dir, "any")?.list_all()?;
+    for (queue, file) in names.iter().filter_map(|name| FileName::parse(name)) {
+        queues.entry(queue.to_owned()).or_default().push(file);
+    }
+    Ok(queues)
 }
 
 /// What a queue would hold if its owner died now and it were opened again: every put so far, and
 /// the acks up to the last checkpoint.
+///
+/// A message counts as unacked if any consumer has not acked it, unless the snapshot was taken of
+/// [one consumer](Options::consumer). A block that cannot be read is logged and treated as corrupted.
 #[non_exhaustive]
 pub struct Snapshot {
-    /// As [`Queue::uid`](crate::Queue::uid); `None` if no file tells it.
+    /// The queue's [`uid`](crate::Queue::uid), or `None` if no file records it.
     pub uid: Option<u128>,
-    /// Messages that are not acked.
+    /// The number of unacked messages.
     pub depth: u64,
-    /// Those of them that have been handed out before.
+    /// How many of them have been handed out before.
     pub pending: u64,
-    /// When the oldest of them was put, or earlier.
+    /// How many of them wait for the time of a [`retry_at`](crate::Delivery::retry_at).
+    pub scheduled: u64,
+    /// When the oldest of them was put, or an earlier time.
     pub oldest: Option<SystemTime>,
-    /// The lengths of the queue's files, added up.
+    /// The total size of the queue's files.
     pub disk_bytes: u64,
-    /// How many segments there are.
+    /// The number of segments.
     pub segments: u64,
-    /// The frame of the first message that was never handed out.
+    /// Where the frame of the first message that was never handed out starts.
     pub read: Position,
-    /// The end of the last frame.
+    /// Where the last frame ends.
     pub write: Position,
-    /// Nothing has been put since a clean close. If not, an owner is running or has crashed, or a
-    /// file is damaged.
+    /// Whether the last owner closed the queue, and nothing has been put since. If not, an owner is
+    /// running or has crashed, or a file is corrupted.
     pub clean: bool,
-    /// As [`Queue::source_mark`](crate::Queue::source_mark), for every source.
+    /// The [mark](crate::Queue::source_mark) of every source.
     pub source_marks: BTreeMap<String, u64>,
+    /// Every consumer of the queue, sorted by name.
+    pub consumers: Vec<ConsumerState>,
+    /// The version of the queue's file format: 1 or 2.
+    pub format: u32,
+    /// The stored value of [`retain_acked`](crate::Options::retain_acked).
+    pub retain_acked: Duration,
+    /// Whether opening the queue needs a key.
+    pub is_encrypted: bool,
+    /// The total size of the segments that are compressed.
+    pub compressed_bytes: u64,
+    /// The total size of the payloads in those segments, before compression.
+    pub uncompressed_bytes: u64,
     directory: Directory,
-    survey: Survey,
+    keys: Keys,
+    found: Recovered,
+    /// Of the chosen consumer, or else of all together.
+    backlog: ConsumerBacklog,
 }
 
 /// A place in a queue's files.
@@ -100,79 +145,127 @@ impl From<position::Position> for Position {
 }
 
 impl Snapshot {
-    /// Beside a running owner, files that it removes or makes during a survey look missing. Such
-    /// a loss is believed only when a second survey of the same checkpoint shows it again.
-    pub(crate) fn take(directory: Directory) -> Result<Self> {
-        let mut last_look = None;
-        for _ in 1..MAX_SURVEYS {
-            let (snapshot, generation) = Self::take_once(directory.clone())?;
-            let Survey { is_rebuilt, missing, .. } = &snapshot.survey;
+    /// Beside a running owner, files that it removes or creates during a look seem to be missing.
+    /// Such a loss is believed only when a second look at the same checkpoint shows it again.
+    ///
+    /// `listing` is used for the first look, if the caller has one.
+    pub(crate) fn take(
+        directory: &Directory,
+        options: &Options,
+        mut listing: Option<Vec<FileName>>,
+    ) -> Result<Self> {
+        let (directory, mut last_look) = (directory.on_unreadable(Unreadable::Report), None);
+        for _ in 1..MAX_LOOKS {
+            let (snapshot, generation) = Self::take_once(&directory, options, listing.take())?;
+            let missing = &snapshot.backlog.missing;
             let look = Some((generation, missing.clone()));
-            if (!is_rebuilt && missing.messages == 0) || look == last_look {
+            if (!snapshot.is_metadata_lost() && missing.messages == 0) || look == last_look {
                 return Ok(snapshot);
             }
             last_look = look;
         }
-        let (mut snapshot, _) = Self::take_once(directory)?;
-        snapshot.survey.missing = Missing::default();
+        let (mut snapshot, _) = Self::take_once(&directory, options, None)?;
+        snapshot.backlog.missing = Missing::default();
         Ok(snapshot)
     }
 
-    /// Also returns the generation of the checkpoint that it rests on.
-    fn take_once(directory: Directory) -> Result<(Self, Option<u64>)> {
+    /// Also returns the generation of the checkpoint that it is based on.
+    fn take_once(
+        directory: &Directory,
+        options: &Options,
+        listing: Option<Vec<FileName>>,
+    ) -> Result<(Self, Option<u64>)> {
         // Before the listing, so that every segment that it names has been created.
-        let (metadata, stored) = MetadataFile::open(&directory, Access::Read)?;
+        let (metadata, stored) = MetadataFile::open(directory, Access::Read)?;
         let generation = stored.as_ref().map(|stored| stored.generation);
-        let files = directory.own_files(&directory.list_all()?);
+        let files = listing
+            .map_or_else(|| directory.list_all().map(|all| directory.own_files(&all)), Ok)?;
         if files.is_empty() {
             let cause = io::Error::new(io::ErrorKind::NotFound, "there is no such queue");
             return Err(Error::io("inspect", &directory.path_of(FileName::Metadata), cause));
         }
-        let survey = Survey::take(&directory, &files, stored, Access::Read)?;
+        let found = recovery::recover(directory, &files, stored, Access::Read)?;
+        let backlog = options.backlog_of(&found.consumers)?;
 
-        let lens = survey.segments.iter().map(|found| found.file_bytes);
-        let other_lens = [metadata.len(), Quarantine::survey(&directory, &files)?.bytes()];
-        let newest = survey.segments.last().map(|found| found.summary.end_position());
-        let write = newest.unwrap_or_default().max(survey.write);
-        let unread = survey.segments.iter().find(|found| found.unread > 0);
-        let read = unread.map_or(write, |found| position::Position {
-            segment: found.summary.segment,
-            place: found.next,
-        });
-        let oldest = survey.pending.first().map(|pending| pending.time);
+        let mut disk_bytes =
+            found.segments.iter().map(|s| s.file_bytes).fold(metadata.len(), u64::saturating_add);
+        for &name in &files {
+            if let FileName::Bad(_) | FileName::Compacting | FileName::InFlight = name {
+                disk_bytes =
+                    disk_bytes.saturating_add(directory.stat(name)?.map_or(0, |stat| stat.len));
+            }
+        }
+        let compacted = found.heads.values().filter_map(|head| head.header.as_ref()?.compacted);
+        let compressed = compacted.filter(|compacted| compacted.is_compressed);
+        let newest = found.segments.last().map(|segment| segment.summary.end_position());
+        let write = newest.unwrap_or_default().max(found.recorded);
+        let settings = found.settings.clone().unwrap_or_default();
+        let has_key = |segment: &Segment| segment.has_frames() && segment.layout.key.is_some();
+        let ConsumerState { depth, pending, scheduled, oldest, .. } = ConsumerState::of(&backlog);
         let snapshot = Self {
-            uid: survey.uid,
-            depth: survey.depth(),
-            pending: survey.pending.len() as u64,
-            oldest: oldest.or(unread.map(|found| found.next_time)).map(SystemTime::from),
-            disk_bytes: lens.chain(other_lens).fold(0, u64::saturating_add),
-            segments: survey.segments.len() as u64,
-            read: read.into(),
+            uid: found.uid,
+            depth,
+            pending,
+            scheduled,
+            oldest,
+            disk_bytes,
+            segments: found.segments.len() as u64,
+            read: backlog.first_unread().unwrap_or(write).into(),
             write: write.into(),
-            clean: !survey.is_rotated,
-            source_marks: survey.marks.clone(),
-            directory,
-            survey,
+            clean: !found.is_rotated,
+            source_marks: found.marks.clone(),
+            consumers: found.consumers.iter().map(ConsumerState::of).collect(),
+            format: if found.settings.is_some() { 2 } else { 1 },
+            retain_acked: settings.retain_acked,
+            is_encrypted: settings.key.is_some() || found.segments.iter().any(has_key),
+            compressed_bytes: compressed
+                .clone()
+                .map(|it| it.summary.end.offset)
+                .fold(0, u64::saturating_add),
+            uncompressed_bytes: compressed.map(|it| it.original_bytes).fold(0, u64::saturating_add),
+            directory: directory.clone(),
+            keys: options.keys.clone(),
+            found,
+            backlog,
         };
         Ok((snapshot, generation))
     }
 
-    /// The unacked messages that went with missing segments. The depth leaves them out.
+    /// Returns how many unacked messages were lost with missing segments. The depth leaves them out.
     pub fn missing(&self) -> u64 {
-        self.survey.missing.messages
+        self.backlog.missing.messages
     }
 
-    /// Whether the metadata is missing or unusable. Then every stored message counts as unacked,
-    /// and nothing tells of missing segments.
+    /// Returns whether the metadata is missing or unusable. If so, every stored message counts as
+    /// unacked, and missing segments go unnoticed.
     pub fn is_metadata_lost(&self) -> bool {
-        self.survey.is_rebuilt && !self.survey.segments.is_empty()
+        self.found.is_rebuilt && !self.found.segments.is_empty()
     }
 
-    /// The pending messages in one segment.
-    fn pending_in(&self, segment: SegmentNumber) -> &[Pending] {
-        let all = &self.survey.pending;
-        let start = all.partition_point(|pending| pending.id.segment() < segment);
-        &all[start..all.partition_point(|pending| pending.id.segment() <= segment)]
+    /// Fails unless the keys and the Cargo features that [`messages`](Self::messages) needs are there.
+    pub(crate) fn check_readable(&self) -> Result<()> {
+        let is_needed = |segment: &&Segment| self.backlog.needs(segment);
+        self.found.segments.iter().filter(is_needed).try_for_each(|segment| {
+            recovery::check_layout(
+                &self.directory,
+                FileName::Segment(segment.number()),
+                segment.layout,
+                &self.keys,
+            )
+        })
+    }
+
+    /// Opens a segment, and describes the file as it is now. A running owner may have removed or
+    /// compacted it since the snapshot.
+    fn open(&self, segment: &Segment) -> Result<Option<(File, Segment)>> {
+        let name = FileName::Segment(segment.number());
+        let Some(file) = self.directory.open_if_present(name, Access::Read)? else {
+            return Ok(None);
+        };
+        let head = Head::read(&file, segment.number())?;
+        let compacted =
+            head.own_summary().map(|summary| Segment::new(summary, head.layout, head.file_bytes));
+        Ok(Some((file, compacted.unwrap_or(*segment))))
     }
 }
 

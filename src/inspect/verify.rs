@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use super::Snapshot;
 use crate::error::Result;
 use crate::files::scanner::{self, Scanner};
-use crate::files::survey::Found;
+use crate::files::segment_file::Segment;
+use crate::format::Rejected;
+use crate::format::frame::Frame;
 use crate::format::names::FileName;
-use crate::format::position::{Place, SegmentNumber};
-use crate::format::segment::{HEADER_BYTES, START};
+use crate::format::position::{Id, Place, SegmentNumber};
 use crate::storage::{Access, File};
 
 /// A flaw in a queue's files. None needs a manual step.
@@ -46,6 +47,9 @@ pub enum FindingKind {
     MissingSegment,
     /// A file has a segment's name and another file's header. It is neither read nor removed.
     ForeignSegment,
+    /// The disk returns an error for some of these bytes. If that lasts for
+    /// [`skip_unreadable_after`](crate::Options::skip_unreadable_after), the reader skips them.
+    Unreadable,
 }
 
 impl FindingKind {
@@ -56,29 +60,30 @@ impl FindingKind {
 }
 
 impl Snapshot {
-    /// Reads every frame, acked or not, and returns the flaws: none for a sound queue.
+    /// Reads every frame, acked or not, and returns what is wrong. The list is empty for an intact
+    /// queue. It needs no key, but also authenticates the frames for which it has one.
     ///
     /// `progress` is told the bytes done and the bytes in all, after each frame.
     pub fn verify(&self, mut progress: impl FnMut(u64, u64)) -> Result<Vec<Finding>> {
-        let segments = &self.survey.segments;
-        let total = segments.iter().map(|found| found.file_bytes).fold(0, u64::saturating_add);
+        let segments = &self.found.segments;
+        let total = segments.iter().map(|segment| segment.file_bytes).fold(0, u64::saturating_add);
         let (mut findings, mut done) = (self.whole_file_findings(), 0_u64);
-        for found in segments {
+        for segment in segments {
             let report = |offset| progress(done.saturating_add(offset), total);
-            findings.extend(self.verify_segment(found, report)?);
-            done = done.saturating_add(found.file_bytes);
+            findings.extend(self.verify_segment(segment, report)?);
+            done = done.saturating_add(segment.file_bytes);
             progress(done, total);
         }
         Ok(findings)
     }
 
     fn whole_file_findings(&self) -> Vec<Finding> {
-        let (survey, mut findings) = (&self.survey, Vec::new());
+        let (missing, mut findings) = (&self.backlog.missing, Vec::new());
         if self.is_metadata_lost() {
             findings.push(self.finding(FindingKind::DamagedMetadata, FileName::Metadata));
         }
-        let mut unplaced = survey.missing.messages;
-        for (&segment, (messages, indexes)) in &survey.missing.segments {
+        let mut unplaced = missing.messages;
+        for (&segment, (messages, indexes)) in &missing.segments {
             let lost = unplaced.min(*messages);
             unplaced -= lost;
             let finding = self.finding(FindingKind::MissingSegment, FileName::Segment(segment));
@@ -93,7 +98,7 @@ impl Snapshot {
             });
         }
         let foreign = |&n| self.finding(FindingKind::ForeignSegment, FileName::Segment(n));
-        findings.extend(survey.strangers.iter().map(foreign));
+        findings.extend(self.found.foreign.iter().map(foreign));
         findings
     }
 
@@ -101,95 +106,129 @@ impl Snapshot {
         Finding { kind, path: self.directory.path_of(file), bytes: 0..0, lost: 0, lost_ids: 0..0 }
     }
 
-    fn verify_segment(&self, found: &Found, progress: impl FnMut(u64)) -> Result<Vec<Finding>> {
-        let name = FileName::Segment(found.summary.segment);
-        let open = || self.directory.open_if_present(name, Access::Read);
-        let Some(file) = open()?.filter(|_| found.file_bytes > HEADER_BYTES) else {
+    fn verify_segment(&self, seen: &Segment, progress: impl FnMut(u64)) -> Result<Vec<Finding>> {
+        let (number, name) = (seen.number(), FileName::Segment(seen.number()));
+        let Some((file, segment)) = self.open(seen)?.filter(|_| seen.has_frames()) else {
             return Ok(Vec::new());
         };
         let mut findings = Vec::new();
-        if !found.has_header {
+        if self.found.heads.get(&number).is_some_and(|head| head.header.is_none()) {
             let finding = self.finding(FindingKind::DamagedHeader, name);
-            findings.push(Finding { bytes: 0..HEADER_BYTES, ..finding });
+            findings.push(Finding { bytes: 0..seen.layout.header_bytes, ..finding });
         }
-        let end = self.verify_frames(found, &file, &mut findings, progress)?;
-
-        let torn = scanner::torn_tail(&file, end.offset..found.file_bytes)?;
-        // A running owner may have been in the middle of that write.
-        let mut rest = Scanner::new(found.summary.segment, end..Place::UNBOUNDED);
-        if !torn.is_empty() && rest.next(&file)?.is_none() {
-            findings.push(Finding { bytes: torn, ..self.finding(FindingKind::Torn, name) });
-        }
-        // It may also have drained the segment, and cut or removed it under our eyes.
-        let len = open()?.map(|file| file.len()).transpose()?;
-        Ok(if len > Some(HEADER_BYTES) { findings } else { Vec::new() })
-    }
-
-    /// Finds the gaps between a segment's frames, and returns where the frames should end.
-    fn verify_frames(
-        &self,
-        found: &Found,
-        file: &File,
-        findings: &mut Vec<Finding>,
-        mut progress: impl FnMut(u64),
-    ) -> Result<Place> {
-        let segment = found.summary.segment;
-        // An empty summary is that of a segment which the reader has left behind, if of any.
-        let limit = match found.summary.end {
-            START => Place { offset: found.file_bytes, ..Place::UNBOUNDED },
-            end => end,
-        };
-        let mut scanner = Scanner::new(segment, START..limit);
-        let (mut end, mut gaps, mut sound) = (START, Vec::new(), 0);
-        while let Some(frame) = scanner.next(file)? {
-            let (start, indexes) =
-                (frame.header.start, frame.header.start.index..frame.header.end.index);
-            gaps.extend((start.offset > end.offset).then(|| self.gap(found, end..start)));
-            sound += indexes.filter(|&index| self.is_unacked(found, segment.id(index))).count();
-            end = frame.header.end;
-            progress(end.offset);
-        }
-        let pending = self.pending_in(segment);
-        if end.offset < found.summary.end.offset {
-            gaps.push(self.gap(found, end..found.summary.end));
-            end = found.summary.end;
-        } else if pending.last().is_some_and(|last| last.offset >= end.offset) {
-            gaps.push(self.gap(found, end..limit));
-            end = limit;
-        }
+        let (mut gaps, intact, end) = self.find_gaps(&segment, &file, progress)?;
 
         // Among the gaps that a power cut left, a later loss shows only in the count.
-        let accounted = sound as u64 + gaps.iter().map(|gap| gap.lost).sum::<u64>();
-        let short_by = (u64::from(found.unread) + pending.len() as u64).saturating_sub(accounted);
-        if let Some(gap) = gaps.last_mut().filter(|_| short_by > 0) {
+        let removed = self.backlog.removed.iter().filter(|id| id.segment() == number).count();
+        let unacked =
+            self.backlog.rest_in(seen).messages as usize + self.backlog.pending_in(number).len();
+        let accounted = intact + removed as u64 + gaps.iter().map(|gap| gap.lost).sum::<u64>();
+        let short_by = (unacked as u64).saturating_sub(accounted);
+        if let Some(gap) =
+            gaps.last_mut().filter(|_| short_by > 0 && segment.summary == seen.summary)
+        {
             (gap.kind, gap.lost, gap.lost_ids) =
                 (FindingKind::DamagedFrames, gap.lost + short_by, 0..0);
         }
         findings.extend(gaps);
-        Ok(end)
+
+        let tail = end.offset..segment.file_bytes;
+        let torn = scanner::torn_tail(&file, tail.clone())?;
+        if file.is_unreadable(&tail) && !tail.is_empty() {
+            findings.push(Finding { bytes: tail, ..self.finding(FindingKind::Torn, name) });
+        // A running owner may have been in the middle of that write.
+        } else if !torn.is_empty()
+            && Scanner::new(number, end..Place::UNBOUNDED).next(&file)?.is_none()
+        {
+            findings.push(Finding { bytes: torn, ..self.finding(FindingKind::Torn, name) });
+        }
+        for finding in findings.iter_mut().filter(|finding| file.is_unreadable(&finding.bytes)) {
+            finding.kind = FindingKind::Unreadable;
+        }
+        // It may also have drained the segment, and truncated or removed it meanwhile.
+        let len = self
+            .directory
+            .open_if_present(name, Access::Read)?
+            .map(|file| file.len())
+            .transpose()?;
+        Ok(if len > Some(segment.layout.header_bytes) { findings } else { Vec::new() })
     }
 
-    /// What it means that `span` holds no frame.
-    fn gap(&self, found: &Found, span: Range<Place>) -> Finding {
-        let (segment, unbroken) = (found.summary.segment, found.summary.unbroken);
-        let bytes = span.start.offset..span.end.offset;
-        let pending = self.pending_in(segment);
-        let position_of = |offset| pending.partition_point(|pending| pending.offset < offset);
-        let pending = pending.get(position_of(bytes.start)..position_of(bytes.end));
-        let pending = pending.unwrap_or_default();
-        let unread = match found.unread {
-            0 => 0..0,
-            _ => span.start.index.max(found.next.index)..span.end.index.min(unbroken.index),
-        };
+    /// Returns the gaps between a segment's frames, the number of unacked messages in those frames,
+    /// and where the frames should end.
+    fn find_gaps(
+        &self,
+        segment: &Segment,
+        file: &File,
+        mut progress: impl FnMut(u64),
+    ) -> Result<(Vec<Finding>, u64, Place)> {
+        let (number, summary) = (segment.number(), segment.summary);
+        // An empty summary is that of a segment which the reader has left behind, if of any.
+        let limit =
+            if summary.end == segment.start() { segment.whole_file().end } else { summary.end };
+        let mut scanner = Scanner::new(number, segment.start()..limit);
+        let (mut end, mut gaps, mut stored, mut intact) = (segment.start(), Vec::new(), 0, 0);
+        while let Some(frame) = scanner.next(file)? {
+            if !self.is_authentic(&scanner, &frame) {
+                continue;
+            }
+            let (start, table) = (frame.header.start, frame.table.as_deref());
+            if start.offset > end.offset {
+                gaps.push(self.gap(
+                    segment,
+                    end..start,
+                    stored..table.map_or(0, |it| it.stored_before),
+                ));
+            }
+            intact +=
+                frame.indexes().filter(|&index| self.backlog.is_unacked(number.id(index))).count();
+            (end, stored) =
+                (frame.header.end, table.map_or(0, |it| it.stored_before + it.messages));
+            progress(end.offset);
+        }
+        let lacks_pending = !self.backlog.pending_among(number, end.index..limit.index).is_empty();
+        if end.offset < summary.end.offset || lacks_pending {
+            gaps.push(self.gap(segment, end..limit, stored..summary.messages));
+            end = limit;
+        }
+        Ok((gaps, intact as u64, end))
+    }
 
-        let lost = (pending.len() + unread.len()) as u64;
-        let pending = pending.iter().map(|pending| pending.id.index());
-        let mut indexes = pending.chain(unread).peekable();
-        let first_and_last = indexes.peek().copied().zip(indexes.next_back());
-        let lost_ids = first_and_last.map_or(0..0, |(first, last)| ids(segment, first..last + 1));
-        let is_damage = lost > 0 || bytes.start < unbroken.offset;
+    /// `false` if a get would find that the frame does not decrypt or decompress.
+    fn is_authentic(&self, scanner: &Scanner, frame: &Frame) -> bool {
+        let body = &scanner.window()[scanner.body(&frame.header)];
+        frame.header.is_plain()
+            || frame.unwrap(body, &self.keys, &mut Vec::new(), &mut Vec::new())
+                != Err(Rejected::Unsound)
+    }
+
+    /// What it means that `span` holds no frame. In a compacted segment it held the `stored` ones of
+    /// the segment's messages.
+    fn gap(&self, segment: &Segment, span: Range<Place>, stored: Range<u32>) -> Finding {
+        let (number, summary, rest) =
+            (segment.number(), segment.summary, self.backlog.rest_in(segment));
+        let bytes = span.start.offset..span.end.offset;
+        let pending = self.backlog.pending_among(number, span.start.index..span.end.index);
+        let first_unread = span.start.index.max(rest.next.index);
+        let (unread, unread_count) = if rest.messages == 0 {
+            (0..0, 0)
+        } else if segment.layout.is_compacted {
+            let passed = summary.messages.saturating_sub(rest.messages);
+            (first_unread..span.end.index, (stored.start.max(passed)..stored.end).len())
+        } else {
+            let unread = first_unread..span.end.index.min(summary.unbroken.index);
+            (unread.clone(), unread.len())
+        };
+        let is_removed_here = |id: &&Id| id.segment() == number && unread.contains(&id.index());
+        let removed = self.backlog.removed.iter().filter(is_removed_here).count();
+
+        let lost = (pending.len() + unread_count.saturating_sub(removed)) as u64;
+        let mut indexes = pending.iter().map(|pending| pending.id.index()).chain(unread).peekable();
+        let first_and_last = indexes.peek().copied().zip(indexes.next_back()).filter(|_| lost > 0);
+        let lost_ids = first_and_last.map_or(0..0, |(first, last)| ids(number, first..last + 1));
+        let is_damage = lost > 0 || bytes.start < summary.unbroken.offset;
         let kind = if is_damage { FindingKind::DamagedFrames } else { FindingKind::Torn };
-        Finding { bytes, lost, lost_ids, ..self.finding(kind, FileName::Segment(segment)) }
+        Finding { bytes, lost, lost_ids, ..self.finding(kind, FileName::Segment(number)) }
     }
 }
 

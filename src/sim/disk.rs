@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::ThreadId;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 
 use super::fault::{Crash, Fault};
+use super::host::SteppedHost;
 use super::locks::Locks;
 use super::medium::{DirPath, Medium};
-use crate::engine::lock;
+use crate::calls::close;
 use crate::go::{self, Exported};
-use crate::inspect::Snapshot;
-use crate::storage::{Directory, LockMode};
+use crate::inspect::{self, Snapshot};
+use crate::storage::{Directory, LockMode, Os, Storage};
+use crate::sync::Runtime;
 use crate::{Options, Queue, Result};
 
 const DIR: &str = "/simulated";
@@ -26,7 +28,8 @@ pub(super) const QUEUE: &str = "q";
 /// unless a method takes a name.
 #[derive(Clone)]
 pub struct Disk {
-    machine: Arc<Mutex<Machine>>,
+    pub(super) machine: Arc<Mutex<Machine>>,
+    pub(super) runtime: Arc<Runtime>,
     dir: PathBuf,
     /// With this, time is real, the worker is a thread, and every sync takes so long.
     pub(super) sync_time: Option<Duration>,
@@ -80,12 +83,13 @@ impl Disk {
             events: Events::default(),
             waiters: HashSet::new(),
         };
-        Self { machine: Arc::new(Mutex::new(machine)), dir: DIR.into(), sync_time: None }
+        let machine = Arc::new(Mutex::new(machine));
+        Self { runtime: SteppedHost::runtime(&machine), machine, dir: DIR.into(), sync_time: None }
     }
 
     /// For tests with threads or tasks: time is real, and the worker runs by itself.
     pub fn with_threads(seed: u64, sync_time: Duration) -> Self {
-        Self { sync_time: Some(sync_time), ..Self::new(seed) }
+        Self { sync_time: Some(sync_time), runtime: Os.runtime(), ..Self::new(seed) }
     }
 
     /// A handle to another directory of the same machine. The directory need not exist.
@@ -94,7 +98,8 @@ impl Disk {
     }
 
     pub(super) fn machine(&self) -> MutexGuard<'_, Machine> {
-        lock(&self.machine)
+        crate::sync::scheduler::switch_point();
+        self.machine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn open(&self, options: &Options) -> Result<Queue> {
@@ -112,7 +117,14 @@ impl Disk {
 
     /// As [`go::export()`], into the directory of `target`.
     pub fn export_go(&self, target: &Self) -> Result<Exported> {
-        go::export_on(Arc::new(self.clone()), &self.dir, QUEUE, &target.dir, |_, _| ())
+        go::export_on(
+            Arc::new(self.clone()),
+            &inspect::Options::new(),
+            &self.dir,
+            QUEUE,
+            &target.dir,
+            |_, _| (),
+        )
     }
 
     /// Locks the directory as nsqd does, until the result is dropped.
@@ -126,22 +138,26 @@ impl Disk {
 
     /// Inspects the queue, out of the reach of faults.
     pub fn observe<T>(&self, look: impl FnOnce(Snapshot) -> Result<T>) -> Result<T> {
+        self.observe_with(&inspect::Options::new(), look)
+    }
+
+    pub fn observe_with<T>(
+        &self,
+        options: &inspect::Options,
+        look: impl FnOnce(Snapshot) -> Result<T>,
+    ) -> Result<T> {
         self.machine().is_observed = true;
-        let seen = self.directory().and_then(Snapshot::take).and_then(look);
+        let seen =
+            self.directory().and_then(|it| Snapshot::take(&it, options, None)).and_then(look);
         self.machine().is_observed = false;
         seen
     }
 
-    /// Lets time pass, and the worker do what falls due.
-    pub fn wait(&self, queue: &Queue, mut time: Duration) {
-        loop {
-            let pause = queue.engine().work(&mut false).unwrap_or(Duration::MAX);
-            let mut machine = self.machine();
-            machine.uptime += pause.min(time);
-            machine.wall_clock += pause.min(time);
-            let Some(rest) = time.checked_sub(pause) else { return };
-            time = rest;
-        }
+    /// Lets time pass, and does the background work that falls due.
+    pub fn wait(&self, time: Duration) {
+        self.runtime.step();
+        self.runtime.sleep(time);
+        self.runtime.step();
     }
 
     /// The number of I/O calls so far.
@@ -177,7 +193,7 @@ impl Disk {
     pub fn restart(&self, owner: Option<Queue>, crash: Crash) {
         self.machine().crashed = Some(crash);
         if let Some(queue) = owner {
-            queue.engine().abandon();
+            close::abandon(queue.parts());
         }
         let Machine { medium, rng, crashed, .. } = &mut *self.machine();
         if crashed.take() == Some(Crash::PowerCut) {

@@ -1,10 +1,11 @@
-//! The advisory locks of the simulated machine, one for each path.
+//! The advisory locks of the simulated machine, one for each file or directory.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
+use crate::storage::FileId;
 
 #[derive(Default)]
-pub(super) struct Locks(BTreeMap<String, Holders>);
+pub(super) struct Locks(BTreeMap<FileId, Holders>);
 
 struct Holders {
     count: usize,
@@ -13,8 +14,8 @@ struct Holders {
 
 impl Locks {
     /// Takes the lock unless it is held in a mode that conflicts.
-    pub fn try_take(&mut self, path: &Path, is_shared: bool) -> bool {
-        let holders = self.0.entry(key(path)).or_insert(Holders { count: 0, is_shared });
+    pub fn try_take(&mut self, id: FileId, is_shared: bool) -> bool {
+        let holders = self.0.entry(id).or_insert(Holders { count: 0, is_shared });
         let is_granted = holders.count == 0 || (is_shared && holders.is_shared);
         if is_granted {
             *holders = Holders { count: holders.count + 1, is_shared };
@@ -22,12 +23,7 @@ impl Locks {
         is_granted
     }
 
-    pub fn release(&mut self, path: &Path) {
-        self.0.get_mut(&key(path)).unwrap().count -= 1;
+    pub fn release(&mut self, id: FileId) {
+        self.0.get_mut(&id).unwrap().count -= 1;
     }
-}
-
-/// Case is ignored, as it is in the names of files.
-fn key(path: &Path) -> String {
-    path.to_string_lossy().to_ascii_lowercase()
 }

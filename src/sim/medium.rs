@@ -141,6 +141,8 @@ type Link = (String, Option<usize>);
 /// The files in one directory.
 #[derive(Default)]
 pub(super) struct Folder {
+    /// Tells it from any other directory that has had its path.
+    pub number: u64,
     pub names: Names,
     durable_names: Names,
     /// A power cut keeps or undoes each group as a whole.
@@ -174,12 +176,17 @@ impl Folder {
 pub(super) struct Medium {
     pub inodes: Vec<Inode>,
     pub folders: BTreeMap<DirPath, Folder>,
+    last_folder: u64,
 }
 
 impl Medium {
     pub fn new() -> Self {
         let root = Folder { is_rooted: true, ..Folder::default() };
-        Self { inodes: Vec::new(), folders: BTreeMap::from([(DirPath::default(), root)]) }
+        Self {
+            inodes: Vec::new(),
+            folders: BTreeMap::from([(DirPath::default(), root)]),
+            last_folder: 0,
+        }
     }
 
     /// Creates a directory and its missing parents. With `is_durable`, they need no sync.
@@ -187,7 +194,9 @@ impl Medium {
         if let Some(parent) = dir.parent() {
             self.create_dir(&parent, is_durable);
         }
-        let folder = self.folders.entry(dir.clone()).or_default();
+        self.last_folder += 1;
+        let new = Folder { number: self.last_folder, ..Folder::default() };
+        let folder = self.folders.entry(dir.clone()).or_insert(new);
         folder.is_rooted |= is_durable;
         folder
     }
@@ -237,7 +246,7 @@ impl Medium {
         names.map(|(name, &index)| (name, &self.inodes[index]))
     }
 
-    fn named_inodes(&self) -> impl Iterator<Item = usize> {
+    pub fn named_inodes(&self) -> impl Iterator<Item = usize> {
         self.folders.values().flat_map(|folder| folder.names.values().copied())
     }
 

@@ -10,6 +10,7 @@ mod delivery;
 mod disk;
 mod fault;
 mod forgery;
+mod host;
 mod layout;
 mod locks;
 mod marks;

@@ -1,15 +1,19 @@
 //! The simulated machine, as the engine sees it.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::thread::{self, JoinHandle};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
 use super::layout::METADATA_BYTES;
 use super::medium::{DirPath, Folder};
-use crate::storage::{Access, Lock, LockMode, Os, RawFile, Storage};
+use crate::storage::{
+    Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Stat, Storage,
+};
+use crate::sync::Runtime;
 
 /// No run needs so many, so the engine is in a loop.
 const MAX_CALLS: u64 = 20_000_000;
@@ -52,6 +56,25 @@ impl Machine {
         self.folder(dir_of(path))?.find(name_of(path)).ok_or(ErrorKind::NotFound.into())
     }
 
+    fn id_at(&mut self, path: &Path) -> io::Result<FileId> {
+        match self.folder(path) {
+            Ok(folder) => Ok(FileId { device: 1, inode: folder.number }),
+            Err(_) => Ok(FileId { device: 0, inode: self.find(path)?.1 as u64 }),
+        }
+    }
+
+    /// Counts a call in `dir`, and refuses it if that is no longer its owner's directory.
+    fn begin_in(&mut self, call: Call, dir: Dir, access: Access) -> io::Result<()> {
+        self.begin(call)?;
+        dir.owner.map_or(Ok(()), |owner| {
+            owner.admit(
+                self.id_at(dir.path).ok(),
+                self.id_at(&dir.path.join(&owner.lock_name)).ok(),
+                access,
+            )
+        })
+    }
+
     fn create(&mut self, path: &Path) -> io::Result<usize> {
         self.folder(dir_of(path))?;
         Ok(self.medium.create(&DirPath::new(dir_of(path)), name_of(path)))
@@ -75,6 +98,17 @@ impl Disk {
             thread::sleep(if call == Call::Sync { sync_time } else { read_time });
         }
     }
+
+    fn descriptor(
+        &self,
+        machine: &mut Machine,
+        inode: usize,
+        name: &str,
+        access: Access,
+    ) -> Descriptor {
+        machine.medium.inodes[inode].descriptors += 1;
+        Descriptor { disk: self.clone(), inode, access, is_metadata: name.ends_with(".meta") }
+    }
 }
 
 impl Storage for Disk {
@@ -85,91 +119,117 @@ impl Storage for Disk {
         Ok(())
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+    fn list(&self, dir: Dir) -> io::Result<Vec<String>> {
         let mut machine = self.machine();
-        machine.begin(Call::Open)?;
-        Ok(machine.folder(dir)?.names.keys().cloned().collect())
+        machine.begin_in(Call::Open, dir, Access::Read)?;
+        Ok(machine.folder(dir.path)?.names.keys().cloned().collect())
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+    fn sync_dir(&self, dir: Dir) -> io::Result<()> {
         self.take_time(Call::Sync);
         let mut machine = self.machine();
-        machine.begin(Call::Open)?;
-        machine.folder(dir)?;
-        machine.medium.sync_dir(&DirPath::new(dir));
+        machine.begin_in(Call::Open, dir, Access::Write)?;
+        machine.folder(dir.path)?;
+        machine.medium.sync_dir(&DirPath::new(dir.path));
         Ok(())
     }
 
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn RawFile>> {
+    fn open(&self, dir: Dir, name: &str, access: Access) -> io::Result<Box<dyn RawFile>> {
         let mut machine = self.machine();
-        let is_new = access == Access::CreateNew;
-        machine.begin(if is_new { Call::Create } else { Call::Open })?;
-        let inode = match machine.find(path) {
-            Ok(_) if is_new => return Err(ErrorKind::AlreadyExists.into()),
-            Err(_) if is_new => machine.create(path)?,
-            found => found?.1,
-        };
-        machine.medium.inodes[inode].descriptors += 1;
-        let is_metadata = name_of(path).ends_with(".meta");
-        Ok(Box::new(Descriptor { disk: self.clone(), inode, access, is_metadata }))
+        machine.begin_in(Call::Open, dir, access)?;
+        let (_, inode) = machine.find(&dir.path.join(name))?;
+        Ok(Box::new(self.descriptor(&mut machine, inode, name, access)))
     }
 
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+    fn create(&self, dir: Dir, name: &str, _: Permissions) -> io::Result<Box<dyn RawFile>> {
+        let (mut machine, path) = (self.machine(), dir.path.join(name));
+        machine.begin_in(Call::Create, dir, Access::Write)?;
+        if machine.find(&path).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        let inode = machine.create(&path)?;
+        Ok(Box::new(self.descriptor(&mut machine, inode, name, Access::Write)))
+    }
+
+    fn rename(&self, dir: Dir, from: &str, to: &str) -> io::Result<()> {
         let mut machine = self.machine();
-        machine.begin(Call::Other)?;
-        assert_eq!(dir_of(from), dir_of(to), "a rename between directories is not simulated");
-        let (name, inode) = machine.find(from)?;
-        let links = vec![(name, None), (name_of(to).to_owned(), Some(inode))];
-        machine.folder(dir_of(to))?.link(links);
+        machine.begin_in(Call::Other, dir, Access::Write)?;
+        let (name, inode) = machine.find(&dir.path.join(from))?;
+        machine.folder(dir.path)?.link(vec![(name, None), (to.to_owned(), Some(inode))]);
         Ok(())
     }
 
-    fn remove(&self, path: &Path) -> io::Result<()> {
+    fn remove(&self, dir: Dir, name: &str) -> io::Result<()> {
         let mut machine = self.machine();
-        machine.begin(Call::Other)?;
-        let (name, _) = machine.find(path)?;
-        machine.folder(dir_of(path))?.link(vec![(name, None)]);
+        machine.begin_in(Call::Other, dir, Access::Write)?;
+        let (name, _) = machine.find(&dir.path.join(name))?;
+        machine.folder(dir.path)?.link(vec![(name, None)]);
         Ok(())
+    }
+
+    /// It is answered from the kernel's caches, so it is not counted and no fault strikes it.
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        let mut machine = self.machine();
+        let id = machine.id_at(path)?;
+        let len =
+            machine.find(path).map_or(0, |(_, inode)| machine.medium.inodes[inode].cached.len());
+        Ok(Stat { id, len: len as u64, permissions: Permissions::default() })
     }
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
         let mut machine = self.machine();
         machine.begin(Call::Open)?;
-        if machine.folder(path).is_err() && machine.find(path).is_err() {
-            if mode != LockMode::Owner {
-                return Err(ErrorKind::NotFound.into());
-            }
+        if machine.id_at(path).is_err() && matches!(mode, LockMode::Owner(_)) {
             machine.create(path)?;
         }
-        let is_granted = machine.locks.try_take(path, mode == LockMode::Shared);
-        Ok(is_granted.then(|| Box::new(HeldLock { disk: self.clone(), path: path.into() }) as Lock))
+        let id = machine.id_at(path)?;
+        if !machine.locks.try_take(id, mode == LockMode::Shared) {
+            return Ok(None);
+        }
+        let inode = machine.find(path).ok().map(|(_, inode)| inode);
+        let file =
+            inode.map(|inode| self.descriptor(&mut machine, inode, name_of(path), Access::Write));
+        Ok(Some(Box::new(HeldLock { disk: self.clone(), id, file })))
+    }
+
+    fn check_can_map(&self, _: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     fn wall_clock(&self) -> SystemTime {
         if self.sync_time.is_some() { Os.wall_clock() } else { self.machine().wall_clock }
     }
 
-    fn uptime(&self) -> Duration {
-        if self.sync_time.is_some() { Os.uptime() } else { self.machine().uptime }
+    fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
+        self.machine().rng.fill(bytes);
+        Ok(())
     }
 
-    fn random(&self) -> io::Result<u128> {
-        Ok(self.machine().rng.u128(..))
-    }
-
-    fn spawn(&self, worker: Box<dyn FnOnce() + Send>) -> io::Result<Option<JoinHandle<()>>> {
-        if self.sync_time.is_some() { Os.spawn(worker) } else { Ok(None) }
+    fn runtime(&self) -> Arc<Runtime> {
+        self.runtime.clone()
     }
 }
 
 struct HeldLock {
     disk: Disk,
-    path: PathBuf,
+    id: FileId,
+    /// `None` for a directory.
+    file: Option<Descriptor>,
+}
+
+impl RawLock for HeldLock {
+    fn id(&self) -> FileId {
+        self.id
+    }
+
+    fn file(&self) -> &dyn RawFile {
+        self.file.as_ref().expect("only an owner's lock is used as a file")
+    }
 }
 
 impl Drop for HeldLock {
     fn drop(&mut self) {
-        self.disk.machine().locks.release(&self.path);
+        self.disk.machine().locks.release(self.id);
     }
 }
 
@@ -277,5 +337,10 @@ impl RawFile for Descriptor {
         machine.begin(Call::Other)?;
         machine.medium.inodes[self.inode].drop_cache(offset as usize);
         Ok(())
+    }
+
+    /// Like `stat`, it is not counted.
+    fn is_deleted(&self) -> io::Result<bool> {
+        Ok(!self.disk.machine().medium.named_inodes().any(|inode| inode == self.inode))
     }
 }

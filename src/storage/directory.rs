@@ -1,14 +1,20 @@
 //! One queue's view of the directory that it lives in.
 
 use std::fmt;
-use std::io::ErrorKind;
+use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::file::with_context;
-use super::{Access, File, Lock, LockMode, Storage};
+use super::identity::{Ownership, Whereabouts};
+use super::unreadable::{BadBlocks, Unreadable};
+use super::{Access, Dir, File, Lock, LockMode, Owner, Permissions, Stat, Storage};
 use crate::error::{Error, Result};
+use crate::format::go_names::GoFile;
 use crate::format::names::{self, FileName};
+use crate::format::position::Timestamp;
+use crate::sync::Runtime;
 
 /// Something that names a file in a queue's directory.
 pub(crate) trait Entry {
@@ -21,28 +27,108 @@ impl Entry for FileName {
     }
 }
 
+impl Entry for GoFile {
+    fn file_name(&self, queue: &str) -> String {
+        self.render(queue)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Directory {
     storage: Arc<dyn Storage>,
     path: PathBuf,
     queue: String,
+    /// For new files.
+    permissions: Permissions,
+    bad_blocks: BadBlocks,
+    health: Arc<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    housekeeping_errors: AtomicU64,
+    has_warned_of_sync: AtomicBool,
 }
 
 impl Directory {
     pub fn new(storage: Arc<dyn Storage>, path: &Path, queue: &str) -> Result<Self> {
-        if !names::is_queue_name(queue) {
-            return Err(Error::invalid(format!(
-                "the queue name {queue:?} must be 1 to {} bytes, without '/', '\\' or NUL",
-                names::MAX_NAME_BYTES
-            )));
-        }
+        names::check_queue_name(queue).map_err(Error::invalid)?;
         // Segments are opened by path later on, when the working directory may have changed.
         let path = with_context("find the directory", path, || std::path::absolute(path))?;
-        Ok(Self { storage, path, queue: queue.to_owned() })
+        let (policy, runtime) = (Unreadable::Fail, storage.runtime());
+        let bad_blocks = BadBlocks { policy, runs: Arc::default(), runtime, ownership: None };
+        let (queue, permissions) = (queue.to_owned(), Permissions::default());
+        Ok(Self { storage, path, queue, permissions, bad_blocks, health: Arc::default() })
     }
 
-    pub fn storage(&self) -> &dyn Storage {
-        &*self.storage
+    /// The same directory, whose files treat unreadable blocks by `policy`.
+    pub fn on_unreadable(&self, policy: Unreadable) -> Self {
+        Self { bad_blocks: BadBlocks { policy, ..self.bad_blocks.clone() }, ..self.clone() }
+    }
+
+    /// Creates the directory if need be, and takes the queue's lock. From then on no call touches
+    /// any other directory that comes to have this path.
+    ///
+    /// New files get the owner of the queue's existing ones, and `mode` or else their mode.
+    pub fn take_ownership(&mut self, mode: Option<u32>) -> Result<()> {
+        self.create()?;
+        let existing = match self.stat(FileName::Metadata)? {
+            None => self.stat(FileName::Lock)?,
+            metadata => metadata,
+        };
+        self.permissions = existing.map(|stat| stat.permissions).unwrap_or_default();
+        self.permissions.mode = mode.unwrap_or(self.permissions.mode);
+
+        let lock_path = self.path_of(FileName::Lock);
+        let lock = self.lock(&lock_path, LockMode::Owner(self.permissions))?;
+        let dir_id = with_context("stat", &self.path, || self.storage.stat(&self.path))?.id;
+        let lock_name = FileName::Lock.render(&self.queue);
+        let owner = Owner { dir_id, lock_name, lock_id: lock.id() };
+        self.bad_blocks.ownership = Some(Arc::new(Ownership::new(owner, lock_path, lock)));
+        Ok(())
+    }
+
+    pub fn release_ownership(&self) {
+        self.ownership().into_iter().for_each(Ownership::release);
+    }
+
+    pub fn whereabouts(&self) -> Result<Whereabouts> {
+        let look = |ownership: &Ownership| ownership.whereabouts(&*self.storage, &self.path);
+        self.ownership().map_or(Ok(Whereabouts::InPlace), look)
+    }
+
+    /// The error of a call that needs the directory to be at its path, while it is not.
+    pub fn moved_error(&self) -> Error {
+        let cause = std::io::Error::other("the queue's directory was moved");
+        Error::io("find", &self.path, cause)
+    }
+
+    /// Says why appends cannot go through a memory map here, if they cannot.
+    pub fn check_can_map(&self) -> Result<()> {
+        with_context("map the files in", &self.path, || self.storage.check_can_map(&self.path))
+    }
+
+    fn ownership(&self) -> Option<&Ownership> {
+        self.bad_blocks.ownership.as_deref()
+    }
+
+    fn dir(&self) -> Dir<'_> {
+        Dir { path: &self.path, owner: self.ownership().map(|ownership| &ownership.owner) }
+    }
+
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        &self.bad_blocks.runtime
+    }
+
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.storage.wall_clock().into()
+    }
+
+    pub fn random<const N: usize>(&self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        with_context("draw random bytes for", &self.path, || self.storage.random(&mut bytes))?;
+        Ok(bytes)
     }
 
     pub fn queue(&self) -> &str {
@@ -63,9 +149,8 @@ impl Directory {
 
     /// Makes the directory's own name durable, and those of its parents.
     pub fn sync_parents(&self) -> Result<()> {
-        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
-        for parent in self.path.ancestors().skip(1) {
-            match self.sync_dir(parent) {
+        for path in self.path.ancestors().skip(1) {
+            match self.sync_dir(Dir { path, owner: None }) {
                 // We cannot have created anything in such a directory, nor above it.
                 Err(error)
                     if matches!(
@@ -83,16 +168,47 @@ impl Directory {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.sync_dir(&self.path)
+        match self.sync_dir(self.dir()) {
+            Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => {
+                if !self.health.has_warned_of_sync.swap(true, Relaxed) {
+                    log::warn!(
+                        "{self}: {error}; the file system has no directory fsync, so a power cut \
+                         may undo the creation of a file"
+                    );
+                }
+                Ok(())
+            }
+            result => result,
+        }
     }
 
-    fn sync_dir(&self, dir: &Path) -> Result<()> {
-        with_context("sync the directory", dir, || self.storage.sync_dir(dir))
+    fn sync_dir(&self, dir: Dir) -> Result<()> {
+        with_context("sync the directory", dir.path, || self.storage.sync_dir(dir))
+    }
+
+    /// Makes what will be read from `offset` on the same as what is on the disk. A killed process
+    /// leaves pages that are not yet written, and a failed fsync leaves pages that never will be.
+    pub fn sync_and_drop_cache(&self, file: &File, offset: u64) -> Result<()> {
+        file.sync()?;
+        if let Err(error) = file.drop_cache(offset) {
+            self.housekeeping_failed(&error, log::Level::Warn);
+        }
+        Ok(())
+    }
+
+    /// Logs and counts a failure that is no reason to stop the queue.
+    pub fn housekeeping_failed(&self, error: &Error, level: log::Level) {
+        self.health.housekeeping_errors.fetch_add(1, Relaxed);
+        log::log!(level, "{self}: {error}");
+    }
+
+    pub fn housekeeping_errors(&self) -> u64 {
+        self.health.housekeeping_errors.load(Relaxed)
     }
 
     /// The names of all files in the directory, whoever they belong to.
     pub fn list_all(&self) -> Result<Vec<String>> {
-        with_context("list", &self.path, || self.storage.list(&self.path))
+        with_context("list", &self.path, || self.storage.list(self.dir()))
     }
 
     /// This queue's files among `names`, in order.
@@ -106,11 +222,17 @@ impl Directory {
         files
     }
 
-    pub fn open(&self, entry: impl Entry, access: Access) -> Result<File> {
+    /// `None` if nothing has that name at the directory's path.
+    pub fn stat(&self, entry: impl Entry) -> Result<Option<Stat>> {
         let path = self.path_of(entry);
-        let operation = if access == Access::CreateNew { "create" } else { "open" };
-        let raw = with_context(operation, &path, || self.storage.open(&path, access))?;
-        Ok(File::new(raw, path))
+        unless_missing(with_context("stat", &path, || self.storage.stat(&path)))
+    }
+
+    pub fn open(&self, entry: impl Entry, access: Access) -> Result<File> {
+        let name = entry.file_name(&self.queue);
+        let path = self.path.join(&name);
+        let raw = with_context("open", &path, || self.storage.open(self.dir(), &name, access))?;
+        Ok(File::new(raw, path, self.bad_blocks.clone()))
     }
 
     /// `None` if there is no such file. Any other failure says nothing about the file's content.
@@ -118,15 +240,39 @@ impl Directory {
         unless_missing(self.open(entry, access))
     }
 
+    /// Fails if the name is taken.
+    pub fn create_file(&self, entry: impl Entry) -> Result<File> {
+        let name = entry.file_name(&self.queue);
+        let path = self.path.join(&name);
+        let create = || self.storage.create(self.dir(), &name, self.permissions);
+        Ok(File::new(with_context("create", &path, create)?, path, self.bad_blocks.clone()))
+    }
+
+    pub fn open_or_create(&self, entry: impl Entry + Copy) -> Result<File> {
+        self.open_if_present(entry, Access::Write)?.map_or_else(|| self.create_file(entry), Ok)
+    }
+
     pub fn rename(&self, from: impl Entry, to: impl Entry) -> Result<()> {
-        let (from, to) = (self.path_of(from), self.path_of(to));
-        with_context("rename", &from, || self.storage.rename(&from, &to))
+        let (from, to) = (from.file_name(&self.queue), to.file_name(&self.queue));
+        let rename = || self.storage.rename(self.dir(), &from, &to);
+        with_context("rename", &self.path.join(&from), rename)
     }
 
     /// Removes a file, if it is there.
     pub fn remove(&self, entry: impl Entry) -> Result<()> {
-        let path = self.path_of(entry);
-        unless_missing(with_context("remove", &path, || self.storage.remove(&path))).map(drop)
+        let name = entry.file_name(&self.queue);
+        let remove = || self.storage.remove(self.dir(), &name);
+        unless_missing(with_context("remove", &self.path.join(&name), remove)).map(drop)
+    }
+
+    /// Removes the lock file, and makes that durable. Nothing can be changed afterwards.
+    pub fn remove_lock(&self) -> Result<()> {
+        self.remove(FileName::Lock)?;
+        Self {
+            bad_blocks: BadBlocks { ownership: None, ..self.bad_blocks.clone() },
+            ..self.clone()
+        }
+        .sync()
     }
 
     /// Locks `path`, which is this directory or a file in it.

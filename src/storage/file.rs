@@ -4,18 +4,20 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::RawFile;
+use super::unreadable::{BLOCK_BYTES, BadBlocks, is_media_error};
+use super::{Mapping, RawFile};
 use crate::error::{Error, Result};
 use crate::format::Rejected;
 
 pub(crate) struct File {
     raw: Box<dyn RawFile>,
     path: PathBuf,
+    bad_blocks: BadBlocks,
 }
 
 impl File {
-    pub(super) fn new(raw: Box<dyn RawFile>, path: PathBuf) -> Self {
-        Self { raw, path }
+    pub(super) fn new(raw: Box<dyn RawFile>, path: PathBuf, bad_blocks: BadBlocks) -> Self {
+        Self { raw, path, bad_blocks }
     }
 
     pub fn path(&self) -> &Path {
@@ -24,17 +26,54 @@ impl File {
 
     /// The bytes in `range`; fewer only where the file ends first.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
-        let mut filled = 0;
-        while filled < bytes.len() {
-            let offset = range.start + filled as u64;
-            match self.call("read", |raw| raw.read_at(&mut bytes[filled..], offset))? {
-                0 => break,
-                count => filled += count,
+        let mut bytes = Vec::new();
+        self.read_ahead(&mut bytes, range.clone(), range.end).map(|()| bytes)
+    }
+
+    /// Appends the bytes in `range` to `bytes`. It stops early where the file ends, and at an
+    /// unreadable block from the offset `needed` on.
+    pub fn read_ahead(&self, bytes: &mut Vec<u8>, range: Range<u64>, needed: u64) -> Result<()> {
+        let (old_len, len) = (bytes.len(), range.end.saturating_sub(range.start) as usize);
+        bytes.reserve_exact(len);
+        bytes.resize(old_len + len, 0);
+        let filled = self.fill(&mut bytes[old_len..], range.start, needed);
+        bytes.truncate(old_len + *filled.as_ref().unwrap_or(&0));
+        filled.map(drop)
+    }
+
+    fn fill(&self, buffer: &mut [u8], start: u64, needed: u64) -> Result<usize> {
+        let end = start + buffer.len() as u64;
+        let (mut offset, mut is_narrowed) = (start, false);
+        while offset < end {
+            // After a failure, one block at a time shows which blocks are at fault.
+            let until = if is_narrowed { (offset + 1).next_multiple_of(BLOCK_BYTES) } else { end };
+            let rest = &mut buffer[(offset - start) as usize..];
+            match self.read_some(&mut rest[..(until.min(end) - offset) as usize], offset) {
+                Ok(0) => break,
+                Ok(count) => {
+                    self.bad_blocks.succeeded(self, offset..offset + count as u64);
+                    offset += count as u64;
+                }
+                Err(error) if !is_media_error(&error) => return Err(error),
+                Err(_) if !is_narrowed => is_narrowed = true,
+                Err(_) if offset >= needed => break,
+                Err(error) => {
+                    let skipped_to = self.bad_blocks.skip(self, offset..end, error)?;
+                    rest[..(skipped_to - offset) as usize].fill(0);
+                    offset = skipped_to;
+                }
             }
         }
-        bytes.truncate(filled);
-        Ok(bytes)
+        Ok((offset - start) as usize)
+    }
+
+    pub(super) fn read_some(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.call("read", |raw| raw.read_at(buffer, offset))
+    }
+
+    /// Whether some of these bytes were found to be unreadable.
+    pub fn is_unreadable(&self, bytes: &Range<u64>) -> bool {
+        self.bad_blocks.has_failed(self, bytes)
     }
 
     #[inline]
@@ -60,35 +99,34 @@ impl File {
         })
     }
 
+    pub fn map(&self, bytes: Range<u64>) -> Result<Box<dyn Mapping>> {
+        self.call("map", |raw| raw.map(bytes.clone()))
+    }
+
     pub fn len(&self) -> Result<u64> {
         self.call("stat", |raw| raw.len())
     }
 
-    pub fn cut(&self, len: u64) -> Result<()> {
-        self.call("cut", |raw| raw.set_len(len))
+    pub fn is_deleted(&self) -> Result<bool> {
+        self.call("stat", |raw| raw.is_deleted())
+    }
+
+    pub fn truncate(&self, len: u64) -> Result<()> {
+        self.call("truncate", |raw| raw.set_len(len))
     }
 
     pub fn sync(&self) -> Result<()> {
         self.call("sync", |raw| raw.sync())
     }
 
-    /// Makes what will be read from `offset` on the same as what is on the disk. A killed process
-    /// leaves pages that are not yet written, and a failed sync leaves pages that never will be.
-    pub fn settle(&self, offset: u64) -> Result<()> {
-        self.sync()?;
+    pub(super) fn drop_cache(&self, offset: u64) -> Result<()> {
         self.call("drop the cached pages of", |raw| raw.drop_cache(offset))
     }
 
-    /// Sorts a decoder's verdict on this file's bytes: a value, nothing sound, or an error.
+    /// Turns a decoder's verdict on this file's bytes into a value, `None` for corruption, or an
+    /// error.
     pub fn accept<T>(&self, decoded: Result<T, Rejected>) -> Result<Option<T>> {
-        match decoded {
-            Ok(value) => Ok(Some(value)),
-            Err(Rejected::Unsound) => Ok(None),
-            Err(Rejected::Unknown(feature)) => Err(Error::UnsupportedFormat {
-                path: self.path.clone(),
-                feature: feature.to_string(),
-            }),
-        }
+        decoded.map(Some).or_else(|rejected| rejected.into_error(&self.path).map_or(Ok(None), Err))
     }
 
     fn call<T>(

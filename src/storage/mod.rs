@@ -1,39 +1,50 @@
-//! The one door to the outside world, so that the simulated disk runs the code that users run.
+//! All access to files and to the wall clock, behind a trait, so that the simulated disk runs the
+//! same code that users run.
 
 mod directory;
 mod file;
+mod identity;
 mod os;
+mod unreadable;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
-use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-pub(crate) use directory::{Directory, Entry};
-pub(crate) use file::File;
-pub(crate) use os::Os;
+pub(crate) use self::directory::Directory;
+pub(crate) use self::file::File;
+pub(crate) use self::identity::Whereabouts;
+pub(crate) use self::os::Os;
+pub(crate) use self::unreadable::{Unreadable, is_media_error};
+use crate::sync::Runtime;
 
-/// Files, locks, clocks and the background thread. Each method is about one system call; retries
-/// and error context belong to [`Directory`] and [`File`].
+/// A machine's file system, wall clock and randomness. Each method is about one system call;
+/// retries and error context belong to [`Directory`] and [`File`].
 pub(crate) trait Storage: Send + Sync {
     /// Creates a directory and its missing parents.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     /// The regular files in `dir` whose names are UTF-8.
-    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn list(&self, dir: Dir) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in `dir` durable.
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn RawFile>>;
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn sync_dir(&self, dir: Dir) -> io::Result<()>;
+    fn open(&self, dir: Dir, name: &str, access: Access) -> io::Result<Box<dyn RawFile>>;
+    /// Creates a file for reading and writing. It fails if the name is taken.
+    fn create(&self, dir: Dir, name: &str, with: Permissions) -> io::Result<Box<dyn RawFile>>;
+    fn rename(&self, dir: Dir, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, dir: Dir, name: &str) -> io::Result<()>;
+    /// Of a file or a directory.
+    fn stat(&self, path: &Path) -> io::Result<Stat>;
     /// `None` if someone else holds the lock.
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>>;
 
+    /// Fails unless [`RawFile::map`] is known to be safe for the files in `dir`.
+    fn check_can_map(&self, dir: &Path) -> io::Result<()>;
+
     fn wall_clock(&self) -> SystemTime;
-    /// Time that never steps, from an arbitrary start.
-    fn uptime(&self) -> Duration;
-    fn random(&self) -> io::Result<u128>;
-    /// Starts the background worker. `None` if a test steps it instead.
-    fn spawn(&self, worker: Box<dyn FnOnce() + Send>) -> io::Result<Option<JoinHandle<()>>>;
+    fn random(&self, bytes: &mut [u8]) -> io::Result<()>;
+    fn runtime(&self) -> Arc<Runtime>;
 }
 
 /// An open file. Reads and writes may be short or interrupted.
@@ -46,20 +57,85 @@ pub(crate) trait RawFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Asks that reads from `offset` on come from the disk, not from cached pages.
     fn drop_cache(&self, offset: u64) -> io::Result<()>;
+    /// Whether the file has no name any more.
+    fn is_deleted(&self) -> io::Result<bool>;
+    /// Maps bytes that have been written before, so that overwriting them needs no system call.
+    fn map(&self, _bytes: Range<u64>) -> io::Result<Box<dyn Mapping>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// A part of a file that is mapped into memory. The file must not be truncated while it lives.
+pub(crate) trait Mapping: Send {
+    /// Writes `bytes` at this offset in the file. `false` if they do not all lie in the mapped part.
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> bool;
+}
+
+/// The directory that a call works in.
+#[derive(Clone, Copy)]
+pub(crate) struct Dir<'a> {
+    pub path: &'a Path,
+    /// If this is set, a call does nothing unless [`Owner::admit`] accepts the directory.
+    pub owner: Option<&'a Owner>,
+}
+
+/// What an open queue knows its directory by, since the path may come to name another one.
+pub(crate) struct Owner {
+    pub dir_id: FileId,
+    pub lock_name: String,
+    pub lock_id: FileId,
+}
+
+impl Owner {
+    /// Checks the directory and the lock file that are at the path now, if any. Without its lock
+    /// file a queue may still read, but change nothing: there may soon be another owner.
+    pub fn admit(&self, dir: Option<FileId>, lock: Option<FileId>, to: Access) -> io::Result<()> {
+        let is_only_unlocked = lock.is_none() && dir == Some(self.dir_id);
+        if lock == Some(self.lock_id) || (is_only_unlocked && to == Access::Read) {
+            return Ok(());
+        }
+        // Not `NotFound`, which would say that a file of ours is gone.
+        Err(io::Error::other("the queue's directory or lock file was moved, deleted or replaced"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stat {
+    pub id: FileId,
+    pub len: u64,
+    pub permissions: Permissions,
+}
+
+/// They have no effect outside Unix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Permissions {
+    pub mode: u32,
+    /// The user and the group; `None` for those of the process.
+    pub owner: Option<(u32, u32)>,
+}
+
+impl Default for Permissions {
+    fn default() -> Self {
+        Self { mode: 0o600, owner: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
     Write,
-    /// For reading and writing; fails if the name is taken.
-    CreateNew,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LockMode {
-    /// Exclusive, on a file that is created if need be.
-    Owner,
+    /// Exclusive, on a file that is created with these permissions if need be.
+    Owner(Permissions),
     /// Exclusive, on a file or directory that exists. Writes nothing.
     Exclusive,
     /// Keeps the other two modes out, on a file or directory that exists. Writes nothing.
@@ -67,4 +143,10 @@ pub(crate) enum LockMode {
 }
 
 /// Holds a lock until it is dropped.
-pub(crate) type Lock = Box<dyn Send + Sync>;
+pub(crate) type Lock = Box<dyn RawLock>;
+
+pub(crate) trait RawLock: Send + Sync {
+    fn id(&self) -> FileId;
+    /// The locked file. It can be written under [`LockMode::Owner`].
+    fn file(&self) -> &dyn RawFile;
+}

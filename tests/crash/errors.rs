@@ -57,7 +57,7 @@ fn a_full_disk_opens_and_drains_and_its_space_comes_back() {
         let queue = disk.open(&options).unwrap();
         assert!(accepted.len() > 600);
         assert_eq!(drain(&queue), accepted);
-        disk.wait(&queue, Duration::from_secs(1));
+        disk.wait(Duration::from_secs(1));
         assert_eq!((disk.bytes(), queue.stats().checkpoint_errors), (8192 + 96, 0));
         assert_works_on(&queue);
     }
@@ -135,13 +135,13 @@ fn a_failed_sync_ends_the_puts_and_not_the_gets() {
 }
 
 #[test]
-fn a_failed_write_that_cannot_be_cut_off_is_a_failed_sync() {
+fn a_failed_write_that_cannot_be_truncated_is_a_failed_sync() {
     let disk = Disk::new(1);
     let queue = disk.open(&Options::new()).unwrap();
     queue.put("first").unwrap();
     disk.set_free_bytes(Some(0));
     disk.inject(1, Fault::Io);
-    assert!(matches!(queue.put("second"), Err(Error::SyncFailed { operation: "cut", .. })));
+    assert!(matches!(queue.put("second"), Err(Error::SyncFailed { operation: "truncate", .. })));
 }
 
 #[test]
@@ -149,10 +149,10 @@ fn a_failure_in_the_background_shows_in_the_stats_and_the_next_checkpoint_mends_
     let disk = Disk::new(1);
     let queue = disk.open(&Options::new()).unwrap();
     put_hundreds(&queue, 2);
-    disk.wait(&queue, Duration::from_secs(1));
+    disk.wait(Duration::from_secs(1));
     queue.get().unwrap().ack().unwrap();
     disk.inject(0, Fault::Io);
-    disk.wait(&queue, Duration::from_secs(2));
+    disk.wait(Duration::from_secs(2));
     assert_eq!((queue.stats().checkpoint_errors, queue.stats().sync_failed), (1, false));
 
     disk.restart(Some(queue), Crash::PowerCut);

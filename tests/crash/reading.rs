@@ -20,6 +20,6 @@ fn a_long_run_reads_further_ahead_until_the_queue_is_idle() {
         disk.calls() - start
     };
     assert_eq!([0, 1024].map(calls_for_a_mebibyte), [32, 4]);
-    (0..3).for_each(|_| disk.wait(&queue, Duration::from_secs(1)));
+    (0..3).for_each(|_| disk.wait(Duration::from_secs(1)));
     assert_eq!(calls_for_a_mebibyte(2048), 32);
 }

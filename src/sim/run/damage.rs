@@ -181,7 +181,7 @@ impl Run {
                 // The checkpoint of an open mends these two.
                 FindingKind::DamagedMetadata => self.may_lack_metadata && !is_recorded,
                 FindingKind::MissingSegment => !is_recorded,
-                FindingKind::ForeignSegment => false,
+                FindingKind::ForeignSegment | FindingKind::Unreadable => false,
             };
             assert!(is_explained, "P3: a crash passes for damage: {finding:?}");
         }

@@ -197,7 +197,7 @@ impl Run {
     /// one that fails.
     fn wait(&mut self, time: Duration) {
         let before = self.queue().stats().checkpoint_errors;
-        self.disk.wait(&self.queue(), time);
+        self.disk.wait(time);
         let has_returned = self.outcome(Request::Other, Ok(())).is_some();
         let Stats { checkpoint_errors, sync_failed, .. } = self.queue().stats();
         if has_returned && time >= SYNC_INTERVAL && checkpoint_errors == before && !sync_failed {

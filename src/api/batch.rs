@@ -1,0 +1,131 @@
+//! Several messages that are handed out together.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Delivery;
+use super::delivery::Claim;
+use crate::calls::get::{Handed, Limits};
+use crate::consumer::{ConsumerCore, Return};
+use crate::error::{Error, Result};
+use crate::format::position::{Id, Timestamp};
+use crate::sync::FOREVER;
+
+/// When [`Queue::get_batch`](crate::Queue::get_batch) stops gathering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct BatchLimits(Limits);
+
+impl BatchLimits {
+    /// At most this many messages, which must be above zero. Without further limits, a get waits
+    /// for the first message and then takes only what is ready.
+    pub const fn new(messages: usize) -> Self {
+        Self(Limits { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout: FOREVER })
+    }
+
+    /// At most this many bytes of payload. A message that is longer comes alone.
+    pub const fn bytes(self, bytes: usize) -> Self {
+        Self(Limits { bytes, ..self.0 })
+    }
+
+    /// How long to wait for the batch to fill, from its first message.
+    pub const fn linger(self, linger: Duration) -> Self {
+        Self(Limits { linger, ..self.0 })
+    }
+
+    /// How long to wait for the first message. After that, the batch is empty.
+    pub const fn timeout(self, timeout: Duration) -> Self {
+        Self(Limits { timeout, ..self.0 })
+    }
+
+    pub(crate) fn checked(self) -> Result<Limits> {
+        match self.0.messages {
+            0 => Err(Error::invalid("a batch's limit of messages must be above zero")),
+            _ => Ok(self.0),
+        }
+    }
+}
+
+/// Messages in flight, in the order in which they were handed out.
+///
+/// Settle them all at once, or iterate by value to settle each on its own. Dropping the batch is a
+/// [`nack`](Self::nack).
+#[derive(Debug)]
+#[must_use = "a batch that is not acked is handed out again"]
+pub struct Batch(Vec<Delivery>);
+
+impl Batch {
+    pub(super) fn new(consumer: &Arc<ConsumerCore>, handed: Handed) -> Self {
+        Self(Delivery::all(consumer, handed).collect())
+    }
+
+    /// [Acks](Delivery::ack) every message.
+    pub fn ack(mut self) -> Result<()> {
+        self.take_claim().map_or(Ok(()), |claim| claim.ack(self.iter().map(|one| Id(one.id()))))
+    }
+
+    /// [Nacks](Delivery::nack) every message.
+    pub fn nack(self) {}
+
+    /// [Retries](Delivery::retry_after) every message after `delay`.
+    pub fn retry_after(mut self, delay: Duration) {
+        _ = self.give_back(Return::RetryAfter(delay));
+    }
+
+    /// [Retries](Delivery::retry_at) every message at `time`, even after a restart.
+    pub fn retry_at(mut self, time: SystemTime) {
+        _ = self.give_back(Return::RetryAt(Timestamp::rounded_up(time)));
+    }
+
+    /// [Pauses](Delivery::back_off) the consumer for `delay`, after which these messages come first.
+    pub fn back_off(mut self, delay: Duration) {
+        _ = self.give_back(Return::BackOff(delay));
+    }
+
+    /// [Rejects](Delivery::reject) every message.
+    pub fn reject(mut self) -> Result<()> {
+        self.give_back(Return::Reject)
+    }
+
+    fn give_back(&mut self, why: Return) -> Result<()> {
+        self.take_claim().map_or(Ok(()), |claim| claim.give_back(self, why))
+    }
+
+    /// One claim settles all the messages in one step, so that no getter sees half of the batch.
+    fn take_claim(&mut self) -> Option<Claim> {
+        self.0.iter_mut().map(Delivery::take_claim).reduce(Option::or)?
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        _ = self.give_back(Return::RetryAfter(Duration::ZERO));
+    }
+}
+
+impl Deref for Batch {
+    type Target = [Delivery];
+
+    fn deref(&self) -> &[Delivery] {
+        &self.0
+    }
+}
+
+impl IntoIterator for Batch {
+    type Item = Delivery;
+    type IntoIter = std::vec::IntoIter<Delivery>;
+
+    fn into_iter(mut self) -> Self::IntoIter {
+        std::mem::take(&mut self.0).into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = &'a Delivery;
+    type IntoIter = std::slice::Iter<'a, Delivery>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}

@@ -1,0 +1,222 @@
+//! A message that has been handed out, and the duty to settle it.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use smallvec::SmallVec;
+
+use super::channel;
+use crate::calls::get::Handed;
+use crate::consumer::{ConsumerCore, Location, Return, Taken};
+use crate::error::{Error, Result};
+use crate::format::position::{Id, Timestamp};
+use crate::message::Message;
+
+/// A message in flight, which dereferences to its bytes. It stays in the queue until it is acked.
+///
+/// Dropping it is a [`nack`](Self::nack), so an early return or a panic loses nothing. It can go
+/// to any thread, and never keeps the queue open.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = diskq::Queue::open(&dir, "jobs")?;
+/// queue.put("resize 17.png")?;
+///
+/// let job = queue.get()?;
+/// assert_eq!(job.attempts(), 1);
+/// drop(job);
+///
+/// let job = queue.get()?;
+/// assert_eq!((&job[..], job.attempts()), (&b"resize 17.png"[..], 2));
+/// job.ack()?;
+/// assert_eq!(queue.depth(), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a delivery that is not acked is handed out again"]
+pub struct Delivery {
+    message: Message,
+    attempts: u32,
+    /// Where the payload lies in its file, if it is stored as it is.
+    offset: Option<u64>,
+    /// `None` once it is settled.
+    claim: Option<Claim>,
+}
+
+/// The right to settle messages.
+pub(super) struct Claim {
+    consumer: Arc<ConsumerCore>,
+    epoch: u32,
+}
+
+impl Claim {
+    #[inline]
+    pub fn ack(&self, ids: impl IntoIterator<Item = Id>) -> Result<()> {
+        self.consumer.ack(self.epoch, ids)
+    }
+
+    /// Only a rejection can fail. After `close`, the messages come back at the next open.
+    pub fn give_back(&self, deliveries: &[Delivery], why: Return) -> Result<()> {
+        let locate = |delivery: &Delivery| {
+            let location = delivery.offset.and_then(|offset| Location::new(offset, delivery));
+            (delivery.message.id, location)
+        };
+        // The checksums are computed before the consumer is locked.
+        let messages: SmallVec<[_; 1]> = deliveries.iter().map(locate).collect();
+        match (self.consumer.take_back(self.epoch, messages, why), why) {
+            (Ok(false), Return::Reject) => Err(Error::invalid(format!(
+                "cannot reject a message of {}, which has no dead-letter queue; it was nacked instead",
+                self.consumer
+            ))),
+            (Err(error), Return::Reject) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Delivery {
+    #[inline]
+    pub(super) fn all(consumer: &Arc<ConsumerCore>, handed: Handed) -> impl Iterator<Item = Self> {
+        let Handed { messages, epoch } = handed;
+        messages.into_iter().map(move |Taken { message, offset, attempts }| Self {
+            message,
+            attempts,
+            offset,
+            claim: Some(Claim { consumer: consumer.clone(), epoch }),
+        })
+    }
+
+    /// Returns the id that the message's put returned. Together with
+    /// [`Queue::uid`](crate::Queue::uid) it is unique, which lets a receiver drop duplicates.
+    pub fn id(&self) -> u64 {
+        self.message.id()
+    }
+
+    /// Returns when the message was put, by the wall clock, to the millisecond.
+    pub fn enqueued_at(&self) -> SystemTime {
+        self.message.enqueued_at()
+    }
+
+    /// Returns how often the message has been handed out, including this time. After a crash the
+    /// count continues from the last checkpoint.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Removes the message from its consumer's backlog. Acks may come in any order.
+    ///
+    /// It never waits for the disk, so a crash before the next checkpoint brings the message back.
+    /// It fails only with [`Closed`](Error::Closed), and returns `Ok` for a message that `clear`,
+    /// a seek or retention has removed meanwhile.
+    #[inline]
+    pub fn ack(mut self) -> Result<()> {
+        self.ack_in_place()
+    }
+
+    /// Acks the message and returns its bytes, as a receive from go-diskqueue's `ReadChan` does.
+    pub fn ack_into_vec(mut self) -> Result<Vec<u8>> {
+        self.ack_in_place().map(|()| std::mem::take(&mut self.message.payload))
+    }
+
+    fn ack_in_place(&mut self) -> Result<()> {
+        self.claim.take().map_or(Ok(()), |claim| claim.ack([self.message.id]))
+    }
+
+    /// Makes the message ready again at once, ahead of all later ones. This is a failure.
+    pub fn nack(self) {}
+
+    /// Makes the message ready again after `delay`, while later messages flow. This is a failure.
+    ///
+    /// A restart ends the wait. The message counts against
+    /// [`max_in_flight`](crate::Options::max_in_flight) meanwhile, but its payload is not in memory.
+    pub fn retry_after(mut self, delay: Duration) {
+        _ = self.give_back(Return::RetryAfter(delay));
+    }
+
+    /// Makes the message ready again at `time`, while later messages flow. This is a failure.
+    ///
+    /// The next checkpoint stores the time, so the wait survives restarts. Up to
+    /// [`max_scheduled`](crate::Options::max_scheduled) messages can wait without holding up others,
+    /// and [`finish`](crate::Queue::finish) does not wait for them.
+    ///
+    /// ```
+    /// # use std::time::{Duration, SystemTime};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "jobs")?;
+    /// queue.put("call the customer's server")?;
+    /// queue.get()?.retry_at(SystemTime::now() + Duration::from_secs(1200));
+    /// drop(queue);
+    ///
+    /// let queue = diskq::Queue::open(&dir, "jobs")?;
+    /// assert!(queue.try_get()?.is_none());
+    /// assert_eq!(queue.stats().scheduled, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn retry_at(mut self, time: SystemTime) {
+        _ = self.give_back(Return::RetryAt(Timestamp::rounded_up(time)));
+    }
+
+    /// Pauses the whole consumer for `delay`, after which this message comes first again. Use it
+    /// when the sink is down. This is not a failure of the message, and a restart ends the pause.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "logs")?;
+    /// queue.put_batch(["first", "second"])?;
+    /// queue.get()?.back_off(std::time::Duration::from_millis(20));
+    /// assert_eq!(&queue.get()?[..], b"first");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn back_off(mut self, delay: Duration) {
+        _ = self.give_back(Return::BackOff(delay));
+    }
+
+    /// Makes the message a [dead letter](crate::Consumer::dead_letters) at once. If its consumer has
+    /// no dead-letter queue, this is a nack, and fails with [`InvalidOptions`](Error::InvalidOptions).
+    pub fn reject(mut self) -> Result<()> {
+        self.give_back(Return::Reject)
+    }
+
+    fn give_back(&mut self, why: Return) -> Result<()> {
+        self.claim.take().map_or(Ok(()), |claim| claim.give_back(std::slice::from_ref(self), why))
+    }
+
+    /// Passes the duty to settle the message on to the caller.
+    pub(super) fn take_claim(&mut self) -> Option<Claim> {
+        self.claim.take()
+    }
+}
+
+impl Drop for Delivery {
+    #[inline]
+    fn drop(&mut self) {
+        if self.claim.is_some() {
+            let nack = Return::RetryAfter(Duration::ZERO);
+            _ = self.give_back(if channel::is_feeder_thread() { Return::Untried } else { nack });
+        }
+    }
+}
+
+impl Deref for Delivery {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.message
+    }
+}
+
+impl AsRef<[u8]> for Delivery {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Leaves the payload out, which may be large or private.
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Delivery");
+        debug.field("id", &self.id()).field("len", &self.len());
+        debug.field("attempts", &self.attempts).finish()
+    }
+}

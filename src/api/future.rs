@@ -1,0 +1,203 @@
+//! The async calls. They run the same code as the blocking ones, as a [`Caller::Task`].
+
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_core::Stream;
+use futures_lite::future;
+
+use super::{Batch, BatchLimits, Consumer, Delivery, Queue};
+use crate::calls::get::{self, ERROR_PAUSE, Limits};
+use crate::calls::{Parts, close, maintain, put};
+use crate::consumer::ConsumerCore;
+use crate::error::{Error, Result};
+use crate::sync::{Caller, FOREVER};
+
+/// The async calls, behind the feature `async`. They work on any executor.
+///
+/// None of them makes the executor's thread wait for room, a message, a sync or a read. A put does
+/// its writes to the page cache there. Each may be cancelled at any await: a get then consumes
+/// nothing, and a put is queued whole or not at all.
+///
+/// If the process cannot start a thread, a call does its own I/O, and one that would have to wait
+/// with a timeout fails with [`Io`](Error::Io).
+///
+/// ```
+/// # futures_lite::future::block_on(async {
+/// # let dir = tempfile::tempdir()?;
+/// let queue = diskq::Queue::open(&dir, "events")?;
+/// queue.put_async("hello").await?;
+/// queue.get_async().await?.ack()?;
+/// queue.close_async().await?;
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+impl Queue {
+    /// [`put`](Self::put), as a future.
+    pub fn put_async(&self, message: impl AsRef<[u8]>) -> impl Future<Output = Result<u64>> + Send {
+        let put = self.put_batch_async([message]);
+        async move { Ok(put.await?.start) }
+    }
+
+    /// [`put_batch`](Self::put_batch), as a future.
+    pub fn put_batch_async(
+        &self,
+        messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> impl Future<Output = Result<Range<u64>>> + Send {
+        let put = self.append_async(None, messages);
+        async move { Ok(put.await?.unwrap_or_default()) }
+    }
+
+    /// [`put_from`](Self::put_from), as a future.
+    pub fn put_from_async(
+        &self,
+        source: &str,
+        mark: u64,
+        messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> impl Future<Output = Result<Option<Range<u64>>>> + Send {
+        self.append_async(Some((source, mark)), messages)
+    }
+
+    fn append_async(
+        &self,
+        source: Option<(&str, u64)>,
+        messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> impl Future<Output = Result<put::Ids>> + Send {
+        // Encoded now, so that the future is `Send` whatever the messages are.
+        let (parts, frame) = (self.parts(), put::encode(&self.parts().context, source, messages));
+        async move {
+            take_turns().await;
+            put::put(parts, frame?, parts.context.config.put_timeout(), Caller::Task).await
+        }
+    }
+
+    /// [`get`](Self::get), as a future.
+    pub async fn get_async(&self) -> Result<Delivery> {
+        self.default_consumer()?.get_async().await
+    }
+
+    /// [`get_batch`](Self::get_batch), as a future.
+    pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
+        self.default_consumer()?.get_batch_async(limits).await
+    }
+
+    /// [`sync`](Self::sync), as a future.
+    pub async fn sync_async(&self) -> Result<()> {
+        self.run_on_pool(maintain::sync).await
+    }
+
+    /// [`close`](Self::close), as a future. Once polled, it closes the queue even if it is dropped.
+    pub async fn close_async(&self) -> Result<()> {
+        self.run_on_pool(close::close).await
+    }
+
+    async fn run_on_pool(&self, call: fn(&Parts) -> Result<()>) -> Result<()> {
+        let parts = self.parts().clone();
+        self.parts().context.directory.runtime().run(Caller::Task, move || call(&parts)).await
+    }
+
+    /// The messages as a stream. It ends when [`get`](Self::get) would return `Closed`, and goes
+    /// on, after a short pause, from any other error.
+    ///
+    /// ```
+    /// use futures_lite::StreamExt;
+    ///
+    /// # futures_lite::future::block_on(async {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put_batch_async(["a", "b"]).await?;
+    /// queue.finish();
+    /// let mut messages = queue.stream();
+    /// while let Some(message) = messages.next().await {
+    ///     message?.ack()?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn stream(&self) -> Deliveries {
+        match self.default_consumer() {
+            Ok(consumer) => consumer.stream(),
+            Err(error) => {
+                let next = Some(Box::pin(std::future::ready(Err(error))) as _);
+                Deliveries { parts: self.parts().clone(), consumer: None, next, has_failed: false }
+            }
+        }
+    }
+}
+
+/// The async gets, behind the feature `async`. They behave as those of [`Queue`] do.
+impl Consumer {
+    /// [`get`](Self::get), as a future.
+    pub async fn get_async(&self) -> Result<Delivery> {
+        get_one(self.parts(), &self.core).await
+    }
+
+    /// [`get_batch`](Self::get_batch), as a future.
+    pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
+        take_turns().await;
+        let handed = get::get(self.parts(), &self.core, limits.checked()?, Caller::Task).await?;
+        Ok(Batch::new(&self.core, handed))
+    }
+
+    /// Returns this consumer's messages as a stream. See [`Queue::stream`].
+    pub fn stream(&self) -> Deliveries {
+        let (parts, consumer) = (self.parts().clone(), Some(self.core.clone()));
+        Deliveries { parts, consumer, next: None, has_failed: false }
+    }
+}
+
+/// The stream from [`Queue::stream`] or [`Consumer::stream`]. It takes a message only when it is
+/// polled, and does not keep the queue open.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct Deliveries {
+    parts: Arc<Parts>,
+    /// Without one, the stream ends after its first item.
+    consumer: Option<Arc<ConsumerCore>>,
+    next: Option<Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>>,
+    has_failed: bool,
+}
+
+impl Stream for Deliveries {
+    type Item = Result<Delivery>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { parts, consumer, next, has_failed } = self.get_mut();
+        let future = next.get_or_insert_with(|| {
+            let (parts, consumer, has_failed) = (parts.clone(), consumer.clone(), *has_failed);
+            Box::pin(async move {
+                let consumer = consumer.ok_or(Error::Closed)?;
+                if has_failed {
+                    parts.context.directory.runtime().pause(Caller::Task, ERROR_PAUSE).await;
+                }
+                get_one(&parts, &consumer).await
+            })
+        });
+        let item = Some(ready!(future.as_mut().poll(context)));
+        let item = item.filter(|result| !matches!(result, Err(Error::Closed)));
+        (*next, *has_failed) = (None, matches!(item, Some(Err(_))));
+        Poll::Ready(item)
+    }
+}
+
+impl fmt::Debug for Deliveries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.parts.context.directory.queue();
+        f.debug_struct("Deliveries").field("name", &name).finish_non_exhaustive()
+    }
+}
+
+async fn get_one(parts: &Arc<Parts>, consumer: &Arc<ConsumerCore>) -> Result<Delivery> {
+    take_turns().await;
+    let handed = get::get(parts, consumer, Limits::one(FOREVER), Caller::Task).await?;
+    Delivery::all(consumer, handed).next().ok_or(Error::Closed)
+}
+
+/// Most calls are ready at once, so a loop of them would never let another task run.
+async fn take_turns() {
+    thread_local!(static CALLS: Cell<u8> = const { Cell::new(0) });
+    if CALLS.replace(CALLS.get().wrapping_add(1)) == u8::MAX {
+        future::yield_now().await;
+    }
+}

@@ -1,0 +1,367 @@
+//! The handle that users hold.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use super::{Batch, BatchLimits, Consumer, Delivery, Handle, Options, channel};
+use crate::calls::{Parts, close, maintain, put};
+use crate::consumer::ConsumerCore;
+use crate::error::{Error, Result};
+use crate::format::settings::DEFAULT_CONSUMER;
+use crate::message::Message;
+use crate::stats::{Recovery, Stats};
+
+/// A persistent FIFO queue.
+///
+/// Clones share one queue, and any number of threads may put and get at once. Dropping the last
+/// clone [closes](Self::close) the queue, and logs the error if that fails.
+///
+/// The gets, `depth` and `stats` are those of the [consumer](Consumer) called `default`. If the
+/// queue has only other consumers, the gets fail with [`InvalidOptions`](Error::InvalidOptions).
+#[derive(Clone)]
+pub struct Queue {
+    handle: Arc<Handle>,
+    default: Option<Consumer>,
+}
+
+impl Queue {
+    pub(super) fn new(parts: Arc<Parts>) -> Self {
+        let handle = Arc::new(Handle { parts, channels: <_>::default() });
+        Self { default: Consumer::new(&handle, DEFAULT_CONSUMER).ok(), handle }
+    }
+
+    #[inline]
+    pub(crate) fn parts(&self) -> &Arc<Parts> {
+        &self.handle.parts
+    }
+
+    #[inline]
+    pub(super) fn default_consumer(&self) -> Result<&Consumer> {
+        self.default.as_ref().filter(|default| !default.core.is_removed()).ok_or_else(|| {
+            let names = self.consumers();
+            Error::invalid(format!(
+                "the queue has no consumer {DEFAULT_CONSUMER:?}, so its own gets cannot be used; \
+                 call Queue::consumer with one of {names:?}"
+            ))
+        })
+    }
+
+    #[inline]
+    fn append(
+        &self,
+        source: Option<(&str, u64)>,
+        messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<put::Ids> {
+        let parts = self.parts();
+        put::put_blocking(parts, put::encode(&parts.context, source, messages)?)
+    }
+
+    /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if need be.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let queue = diskq::Queue::open(&dir, "events")?;
+    ///
+    /// let second_owner = diskq::Queue::open(&dir, "events");
+    /// assert!(matches!(second_owner, Err(diskq::Error::Locked { .. })));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open(dir: impl AsRef<Path>, name: &str) -> Result<Self> {
+        Options::new().open(dir, name)
+    }
+
+    /// Appends a message, and returns its id.
+    ///
+    /// After `Ok` the message survives what the queue's [`Durability`](crate::Durability) names.
+    /// After `Err` it is never delivered, except that [`SyncFailed`](Error::SyncFailed) leaves the
+    /// outcome unknown.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// let first = queue.put("text")?;
+    /// let second = queue.put([0xFF, 0x00])?;
+    /// assert!(first < second);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put(&self, message: impl AsRef<[u8]>) -> Result<u64> {
+        Ok(self.put_batch([message])?.start)
+    }
+
+    /// Appends messages with one write, and returns their ids. They are kept whole or not at all.
+    ///
+    /// A batch holds at most 2²⁰ messages and 1 GiB, counting 4 bytes between messages. It is read
+    /// back whole, and damage to any part of it loses all of it.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// let ids = queue.put_batch(["a", "b", "c"])?;
+    /// assert_eq!(ids.count(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put_batch(&self, messages: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Range<u64>> {
+        Ok(self.append(None, messages)?.unwrap_or_default())
+    }
+
+    /// Like [`put_batch`](Self::put_batch), for a producer that may repeat itself after a restart.
+    ///
+    /// `mark` is the producer's own position after these messages, such as a file offset. If it is
+    /// not above the last mark of `source`, nothing is queued and the result is `None`, with the
+    /// same durability as a put. The mark is stored in the same write as the messages, and an
+    /// empty batch moves it too. A producer that starts before its last mark must cut its batches
+    /// at the same marks as before, and one source's marks must be put in rising order.
+    ///
+    /// A source's name has 1 to 255 bytes, and a queue keeps at most 1,024 sources.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "lines")?;
+    /// assert!(queue.put_from("app.log", 12, ["first line"])?.is_some());
+    /// assert!(queue.put_from("app.log", 12, ["first line"])?.is_none());
+    /// assert_eq!((queue.depth(), queue.source_mark("app.log")), (1, Some(12)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put_from(
+        &self,
+        source: &str,
+        mark: u64,
+        messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Option<Range<u64>>> {
+        self.append(Some((source, mark)), messages)
+    }
+
+    /// The last mark that [`put_from`](Self::put_from) stored for `source`: where to resume.
+    pub fn source_mark(&self, source: &str) -> Option<u64> {
+        self.parts().log.source_mark(source)
+    }
+
+    /// Forgets the mark of `source`, durably. Its messages stay.
+    pub fn forget_source(&self, source: &str) -> Result<()> {
+        maintain::forget_source(self.parts(), source)
+    }
+
+    /// Hands out the next message, and waits for one if need be.
+    ///
+    /// Messages that are ready again come first, lowest id first; then new ones, in the order of
+    /// their puts. After an I/O error nothing has been skipped, and the next call tries again.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put("hello")?;
+    /// let message = queue.get()?;
+    /// assert_eq!(&message[..], b"hello");
+    /// message.ack()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn get(&self) -> Result<Delivery> {
+        self.default_consumer()?.get()
+    }
+
+    /// Like [`get`](Self::get), but `None` if no message is ready.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put_batch(["a", "b"])?;
+    /// while let Some(message) = queue.try_get()? {
+    ///     message.ack()?;
+    /// }
+    /// assert_eq!(queue.depth(), 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn try_get(&self) -> Result<Option<Delivery>> {
+        self.get_timeout(Duration::ZERO)
+    }
+
+    /// Like [`get`](Self::get), but `None` if no message is ready within `timeout`.
+    pub fn get_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
+        self.default_consumer()?.get_timeout(timeout)
+    }
+
+    /// Hands out messages until one of `limits` is reached. The batch is empty only after its
+    /// timeout. A [finished](Self::finish) queue does not linger for messages that cannot come.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put_batch(["a", "b", "c"])?;
+    /// let limits = diskq::BatchLimits::new(500).bytes(1 << 20).linger(Duration::from_millis(20));
+    /// let batch = queue.get_batch(limits)?;
+    /// assert_eq!(batch.len(), 3);
+    /// batch.ack()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn get_batch(&self, limits: BatchLimits) -> Result<Batch> {
+        self.default_consumer()?.get_batch(limits)
+    }
+
+    /// A copy of the message that [`try_get`](Self::try_get) would hand out. It counts no attempt.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// let id = queue.put("hello")?;
+    /// assert_eq!(queue.peek()?.map(|message| message.id()), Some(id));
+    /// assert_eq!(queue.get()?.attempts(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn peek(&self) -> Result<Option<Message>> {
+        self.default_consumer()?.peek()
+    }
+
+    /// The messages as a channel, for [`select!`](crossbeam_channel::select). A receive does not ack.
+    ///
+    /// Every call returns the same channel. It has no capacity, so a message is handed out only
+    /// when it is received. One thread feeds it from the first call on, and it disconnects when
+    /// [`get`](Self::get) would return `Closed`.
+    ///
+    /// ```
+    /// use diskq::crossbeam_channel::{after, select};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put("hello")?;
+    /// select! {
+    ///     recv(queue.read_chan()) -> message => message??.ack()?,
+    ///     recv(after(std::time::Duration::from_secs(60))) -> _ => println!("a quiet minute"),
+    /// }
+    /// assert_eq!(queue.depth(), 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn read_chan(&self) -> Receiver<Result<Delivery>> {
+        self.default_consumer().map_or_else(channel::with_error, Consumer::read_chan)
+    }
+
+    /// Returns the consumer with this name. The error for an unknown name lists those that exist.
+    pub fn consumer(&self, name: &str) -> Result<Consumer> {
+        Consumer::new(&self.handle, name)
+    }
+
+    /// Returns the names of the queue's consumers, sorted.
+    pub fn consumers(&self) -> Vec<String> {
+        self.parts().consumers.names()
+    }
+
+    /// Removes a consumer durably, together with its claim on the messages that it has not acked.
+    /// Its gets fail with [`Closed`](Error::Closed) from then on. The last one cannot be removed.
+    ///
+    /// Take its name out of [`Options::consumers`] too, or the next open adds it again.
+    pub fn remove_consumer(&self, name: &str) -> Result<()> {
+        maintain::remove_consumer(self.parts(), name)
+    }
+
+    /// Returns the number of unacked messages, including those in flight. Without a consumer called
+    /// `default`, this and [`stats`](Self::stats) describe the consumer that is furthest behind.
+    pub fn depth(&self) -> u64 {
+        self.described().map_or(0, |consumer| consumer.view(|backlog| backlog.depth()))
+    }
+
+    /// What an operator graphs. It does no I/O, and works after `close`.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put("hello")?;
+    /// let stats = queue.stats();
+    /// let lag = stats.oldest.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    /// println!("{} messages, {} bytes, {lag:?} behind", stats.depth, stats.disk_bytes);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.described().map(|consumer| self.parts().stats(&consumer)).unwrap_or_default()
+    }
+
+    /// The consumer that `depth` and `stats` describe.
+    fn described(&self) -> Option<Arc<ConsumerCore>> {
+        let default =
+            self.default.as_ref().map(|default| &default.core).filter(|core| !core.is_removed());
+        default.cloned().or_else(|| Some(self.parts().consumers.furthest_behind()?.0))
+    }
+
+    /// What `open` found.
+    pub fn recovery(&self) -> Recovery {
+        self.parts().recovery.clone()
+    }
+
+    /// A random number that names this queue for as long as its files exist. Under one uid, no id
+    /// is given to two messages, unless the metadata and the newest segment are lost together.
+    pub fn uid(&self) -> u128 {
+        self.parts().context.uid
+    }
+
+    /// Returns once all earlier puts, acks and attempts are on the disk.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put("must survive a power cut")?;
+    /// queue.sync()?;
+    /// assert_eq!(queue.stats().unsynced_bytes, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn sync(&self) -> Result<()> {
+        maintain::sync(self.parts())
+    }
+
+    /// Removes every message, those in flight too, and returns how many there were. It is durable
+    /// on return, and keeps the source marks. After an error they may be gone or may come back.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put_batch(["a", "b"])?;
+    /// assert_eq!(queue.clear()?, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn clear(&self) -> Result<u64> {
+        maintain::clear(self.parts())
+    }
+
+    /// Begins a graceful drain: puts fail with [`Closed`](Error::Closed) from now on, and gets do
+    /// once every message is acked. It lasts until the queue is opened again.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "events")?;
+    /// queue.put("the last one")?;
+    /// queue.finish();
+    /// queue.get()?.ack()?;
+    /// assert!(matches!(queue.get(), Err(diskq::Error::Closed)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn finish(&self) {
+        close::finish(self.parts());
+    }
+
+    /// Wakes everyone who waits, syncs, and releases the lock, even if it fails. Calling it again
+    /// does nothing, and has the same result.
+    ///
+    /// From then on calls on any clone fail with [`Closed`](Error::Closed), and so do acks. Messages
+    /// that were in flight come back at the next open.
+    pub fn close(&self) -> Result<()> {
+        close::close(self.parts())
+    }
+
+    /// Closes the queue and removes its files, and no others. After `close` it fails with
+    /// [`Closed`](Error::Closed), because the files may have a new owner.
+    pub fn delete(self) -> Result<()> {
+        close::delete(self.parts())
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let directory = &self.parts().context.directory;
+        let mut debug = f.debug_struct("Queue");
+        debug.field("dir", &directory.path()).field("name", &directory.queue());
+        debug.field("depth", &self.depth()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,227 @@
+//! The frames that compaction writes. Each holds messages of many puts, with their own ids and
+//! times, and may leave some ids out.
+//!
+//! The body is a table of the ids and times, which can be read without a key, and then the content:
+//! the length of each payload, and the payloads. The content may be compressed, and then encrypted.
+
+use std::ops::Range;
+
+use byteorder::{LE, ReadBytesExt};
+
+use super::builder::EncodedFrame;
+use super::encryption::{self, Sealer};
+use super::frame::{
+    COMPRESSED, ENCRYPTED, Entry, HEADER_BYTES, Header, MAX_BODY_BYTES, MAX_MESSAGES, PACKED,
+};
+use super::position::{MAX_INDEX, Timestamp};
+use super::{Rejected, require, varint};
+
+/// The most content that a frame holds before compression, unless it has only one message.
+pub(crate) const MAX_CONTENT_BYTES: usize = 64 << 10;
+/// The most that a payload's length takes.
+const MAX_LEN_BYTES: usize = 5;
+
+/// Messages with consecutive indexes and one time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Run {
+    indexes: Range<u32>,
+    time: Timestamp,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    /// How many messages the segment stores before this frame. After a gap in the file, this tells
+    /// how many were lost, as opposed to left out.
+    pub stored_before: u32,
+    pub messages: u32,
+    /// The length of the content before compression.
+    content_bytes: usize,
+    runs: Vec<Run>,
+}
+
+impl Table {
+    pub(super) fn decode(header: &Header, body: &mut &[u8]) -> Result<Self, Rejected> {
+        let (stored_before, messages) = (body.read_u32::<LE>()?, body.read_u32::<LE>()?);
+        let content_bytes = body.read_u32::<LE>()? as usize;
+        let limit = if messages == 1 { MAX_BODY_BYTES + MAX_LEN_BYTES } else { MAX_CONTENT_BYTES };
+        require((1..=content_bytes).contains(&(messages as usize)) && content_bytes <= limit)?;
+        require(stored_before <= header.start.index)?;
+
+        let (mut runs, mut left) = (Vec::new(), messages);
+        let (mut index, mut time) = (header.start.index, header.time);
+        while left > 0 {
+            let (gap, len): (u32, u32) = (varint::read(body)?, varint::read(body)?);
+            require(
+                gap <= MAX_INDEX && (1..=left).contains(&len) && (gap == 0 || !runs.is_empty()),
+            )?;
+            time = Timestamp::from_millis(time.millis().saturating_add(varint::read(body)?));
+            runs.push(Run { indexes: index + gap..index + gap + len, time });
+            (index, left) = (index + gap + len, left - len);
+            require(index <= header.end.index)?;
+        }
+        require(index == header.end.index)?;
+        Ok(Self { stored_before, messages, content_bytes, runs })
+    }
+
+    pub(super) fn runs(&self) -> impl DoubleEndedIterator<Item = (Range<u32>, Timestamp)> {
+        self.runs.iter().map(|run| (run.indexes.clone(), run.time))
+    }
+
+    /// Appends the uncompressed `content` to `out`, and lists the messages in it.
+    pub(super) fn unpack(
+        &self,
+        header: &Header,
+        content: &[u8],
+        out: &mut Vec<u8>,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), Rejected> {
+        let start = out.len();
+        match header.is_compressed() {
+            true => zstd_codec::decompress(content, self.content_bytes, out)?,
+            false => out.extend_from_slice(content),
+        }
+        require(out.len() - start == self.content_bytes)?;
+
+        let rest = &mut &out[start..];
+        let lens: Vec<u32> =
+            (0..self.messages).map(|_| varint::read(rest)).collect::<Result<_, _>>()?;
+        require(lens.iter().map(|&len| u64::from(len)).sum::<u64>() == rest.len() as u64)?;
+        let mut end = (out.len() - rest.len()) as u32;
+        let messages =
+            self.runs().flat_map(|(indexes, time)| indexes.map(move |index| (index, time)));
+        entries.extend(messages.zip(lens).map(|((index, time), len)| {
+            end += len;
+            let (id, frame_offset) = (header.segment.id(index), header.start.offset);
+            Entry { id, time, frame_offset, payload: end - len..end }
+        }));
+        Ok(())
+    }
+}
+
+/// Collects the messages of one packed frame, in order.
+#[derive(Default)]
+pub(crate) struct Packer {
+    runs: Vec<Run>,
+    lens: Vec<u8>,
+    payloads: Vec<u8>,
+    messages: u32,
+}
+
+/// A packed frame, and what to [stamp](EncodedFrame::stamp) it with.
+pub(crate) struct Packed {
+    pub frame: EncodedFrame,
+    pub first_index: u32,
+    pub first_time: Timestamp,
+    pub messages: u32,
+    pub is_compressed: bool,
+}
+
+impl Packer {
+    pub fn has_room_for(&self, index: u32, len: usize) -> bool {
+        self.runs.first().is_none_or(|first| {
+            index - first.indexes.start < MAX_MESSAGES
+                && self.lens.len() + self.payloads.len() + MAX_LEN_BYTES + len <= MAX_CONTENT_BYTES
+        })
+    }
+
+    /// Indexes must rise, and times must not fall.
+    pub fn push(&mut self, index: u32, time: Timestamp, payload: &[u8]) {
+        match self.runs.last_mut() {
+            Some(run) if (run.indexes.end, run.time) == (index, time) => run.indexes.end += 1,
+            _ => self.runs.push(Run { indexes: index..index + 1, time }),
+        }
+        varint::write(&mut self.lens, payload.len() as u64);
+        self.payloads.extend_from_slice(payload);
+        self.messages += 1;
+    }
+
+    /// `None` if there is no message. Content that does not shrink is left uncompressed.
+    pub fn finish(
+        self,
+        stored_before: u32,
+        compresses: bool,
+        sealer: Option<Sealer>,
+    ) -> Result<Option<Packed>, Rejected> {
+        let Self { runs, lens: mut content, payloads, messages } = self;
+        let Some(Run { indexes, time: first_time }) = runs.first().cloned() else {
+            return Ok(None);
+        };
+        content.extend(payloads);
+
+        let mut bytes = vec![0; HEADER_BYTES];
+        bytes.extend(
+            [stored_before, messages, content.len() as u32].map(u32::to_le_bytes).as_flattened(),
+        );
+        let (mut index, mut time) = (indexes.start, first_time);
+        for run in runs {
+            varint::write(&mut bytes, run.indexes.start - index);
+            varint::write(&mut bytes, run.indexes.end - run.indexes.start);
+            varint::write(&mut bytes, run.time.millis().saturating_sub(time.millis()));
+            (index, time) = (run.indexes.end, run.time.max(time));
+        }
+
+        let (mut flags, content_at) = (PACKED, bytes.len());
+        let compressed = compresses.then(|| zstd_codec::compress(&content)).flatten();
+        if let Some(compressed) = compressed.filter(|bytes| bytes.len() < content.len()) {
+            (content, flags) = (compressed, flags | COMPRESSED);
+        }
+        bytes.resize(content_at + sealer.map_or(0, |_| encryption::PREFIX_BYTES), 0);
+        bytes.extend(content);
+        if let Some(sealer) = sealer {
+            sealer.seal(&mut bytes, content_at)?;
+            flags |= ENCRYPTED;
+        }
+        let frame = EncodedFrame::new(bytes, flags, index - indexes.start, None);
+        Ok(Some(Packed {
+            frame,
+            first_index: indexes.start,
+            first_time,
+            messages,
+            is_compressed: flags & COMPRESSED != 0,
+        }))
+    }
+}
+
+#[cfg(feature = "compression")]
+mod zstd_codec {
+    use std::io::{Cursor, Read};
+
+    use super::{MAX_CONTENT_BYTES, Rejected};
+
+    const LEVEL: i32 = 3;
+    /// Above what [`LEVEL`] uses. It bounds the memory that a forged frame can ask for.
+    const MAX_WINDOW_LOG: u32 = 22;
+
+    pub fn compress(content: &[u8]) -> Option<Vec<u8>> {
+        zstd::bulk::compress(content, LEVEL).ok()
+    }
+
+    pub fn decompress(content: &[u8], len: usize, out: &mut Vec<u8>) -> Result<(), Rejected> {
+        if len <= MAX_CONTENT_BYTES {
+            out.reserve(len);
+            let start = out.len() as u64;
+            let mut out = Cursor::new(out);
+            out.set_position(start);
+            zstd::bulk::Decompressor::new()?.decompress_to_buffer(content, &mut out)?;
+        } else {
+            // The length is not trusted, so memory grows only with what really comes out.
+            let mut decoder = zstd::Decoder::with_buffer(content)?;
+            decoder.window_log_max(MAX_WINDOW_LOG)?;
+            decoder.take(len as u64 + 1).read_to_end(out)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(not(feature = "compression"))]
+mod zstd_codec {
+    use crate::format::{Feature, Rejected};
+
+    pub fn compress(_: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    pub fn decompress(_: &[u8], _: usize, _: &mut Vec<u8>) -> Result<(), Rejected> {
+        Err(Rejected::Unknown(Feature::Compression))
+    }
+}

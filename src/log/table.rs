@@ -1,0 +1,222 @@
+//! The segment table: which segments there are, and how much of each may be read.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+
+use crate::files::segment_file::Segment;
+use crate::format::metadata::Horizon;
+use crate::format::position::{Id, SegmentNumber, Timestamp};
+use crate::format::segment::Summary;
+use crate::quota::LogSize;
+use crate::storage::File;
+use crate::sync::WaitList;
+
+#[derive(Default)]
+pub(crate) struct SegmentTable {
+    /// Under `Synced`, the active segment's summary leaves out the frames that await their fsync.
+    segments: BTreeMap<SegmentNumber, Segment>,
+    size: LogSize,
+    /// The header of the next segment, while it is created and until it takes writes.
+    next_header_bytes: u64,
+    /// Messages made readable since open.
+    published: u64,
+    /// Messages below this id were cleared, dropped or expired.
+    floor: Id,
+    horizon: Horizon,
+    /// No more messages will be published.
+    is_complete: bool,
+    subscribers: Subscribers,
+    /// The active segment's file, so that reading it needs no open and no append lock.
+    active: Option<(SegmentNumber, Weak<File>)>,
+}
+
+impl SegmentTable {
+    pub fn new(segments: impl IntoIterator<Item = Segment>, floor: Id) -> Self {
+        let mut table = Self { floor, ..Self::default() };
+        segments.into_iter().for_each(|segment| table.insert(segment));
+        table
+    }
+
+    pub fn get(&self, number: SegmentNumber) -> Option<&Segment> {
+        self.segments.get(&number)
+    }
+
+    pub fn range(
+        &self,
+        numbers: impl RangeBounds<SegmentNumber>,
+    ) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.segments.range(numbers).map(|(_, segment)| segment)
+    }
+
+    pub fn newest(&self) -> Option<&Segment> {
+        self.segments.values().next_back()
+    }
+
+    pub fn size(&self) -> LogSize {
+        LogSize { bytes: self.size.bytes.saturating_add(self.next_header_bytes), ..self.size }
+    }
+
+    pub fn published(&self) -> u64 {
+        self.published
+    }
+
+    pub fn floor(&self) -> Id {
+        self.floor
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// The segments that may hold a message at or above the floor, oldest first.
+    pub fn above_floor(&self) -> impl Iterator<Item = &Segment> {
+        self.range(self.floor.segment()..).filter(|segment| !self.is_below_floor(segment))
+    }
+
+    pub fn is_below_floor(&self, segment: &Segment) -> bool {
+        let Summary { segment: number, end, messages, .. } = segment.summary;
+        match segment.is_counted {
+            true => messages == 0 || number.id(end.index) <= self.floor,
+            false => number < self.floor.segment(),
+        }
+    }
+
+    /// The segments before `number` that have messages, newest first.
+    pub fn predecessors(&self, number: SegmentNumber) -> impl Iterator<Item = &Segment> {
+        let earlier = self.range(self.floor.segment().min(number)..number);
+        earlier.rev().filter(|segment| segment.summary.messages > 0)
+    }
+
+    /// Asks to be told of the next messages.
+    pub fn subscribe(&mut self, subscription: &Arc<Subscription>) {
+        if subscription.first_time.swap(WAITING, Relaxed) != WAITING {
+            self.subscribers.0.push(subscription.clone());
+        }
+    }
+
+    pub fn horizon(&self) -> Horizon {
+        self.horizon
+    }
+
+    /// Call it before the checkpoint that allows a removal.
+    pub fn raise_horizon(&mut self, horizon: Horizon) {
+        self.horizon = self.horizon.max(horizon);
+    }
+
+    pub fn raise_floor(&mut self, floor: Id) {
+        self.floor = self.floor.max(floor);
+    }
+
+    /// Adds a segment, or replaces one.
+    pub fn insert(&mut self, segment: Segment) {
+        self.remove(segment.number());
+        self.size.bytes = self.size.bytes.saturating_add(segment.file_bytes);
+        self.size.messages += u64::from(segment.summary.messages);
+        self.segments.insert(segment.number(), segment);
+    }
+
+    pub fn remove(&mut self, number: SegmentNumber) {
+        if let Some(segment) = self.segments.remove(&number) {
+            self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes);
+            self.size.messages -= u64::from(segment.summary.messages);
+        }
+    }
+
+    pub fn set_file_bytes(&mut self, number: SegmentNumber, bytes: u64) {
+        if let Some(segment) = self.segments.get_mut(&number) {
+            self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes) + bytes;
+            segment.file_bytes = bytes;
+        }
+    }
+
+    pub(super) fn active_file(&self, number: SegmentNumber) -> Option<Arc<File>> {
+        self.active.as_ref().filter(|(active, _)| *active == number)?.1.upgrade()
+    }
+
+    pub(super) fn set_active_file(&mut self, number: SegmentNumber, file: &Arc<File>) {
+        self.active = Some((number, Arc::downgrade(file)));
+    }
+
+    pub(super) fn next_header_bytes(&self) -> u64 {
+        self.next_header_bytes
+    }
+
+    pub(super) fn set_next_header_bytes(&mut self, bytes: u64) {
+        self.next_header_bytes = bytes;
+    }
+
+    pub(super) fn update(&mut self, number: SegmentNumber, update: impl FnOnce(&mut Segment)) {
+        self.segments.get_mut(&number).map(update);
+    }
+
+    /// Makes a segment readable up to the end of `summary`. No new message is older than `since`.
+    #[inline]
+    pub(crate) fn publish(
+        &mut self,
+        summary: Summary,
+        file_bytes: u64,
+        since: Timestamp,
+    ) -> Subscribers {
+        let Some(segment) = self.segments.get_mut(&summary.segment) else { return <_>::default() };
+        debug_assert!(segment.summary.end.is_within(summary.end), "a segment only grows");
+        let added = u64::from(summary.messages - segment.summary.messages);
+        self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes) + file_bytes;
+        (segment.summary, segment.file_bytes) = (summary, file_bytes);
+        self.size.messages += added;
+        self.published += added;
+        if added == 0 { Subscribers::default() } else { self.take_subscribers(since) }
+    }
+
+    pub(super) fn complete(&mut self) -> Subscribers {
+        self.is_complete = true;
+        self.take_subscribers(Timestamp::default())
+    }
+
+    #[inline]
+    fn take_subscribers(&mut self, since: Timestamp) -> Subscribers {
+        self.subscribers.0.iter().for_each(|one| one.first_time.store(since.millis(), Relaxed));
+        std::mem::take(&mut self.subscribers)
+    }
+}
+
+const WAITING: u64 = u64::MAX;
+
+/// How a reader that has reached the end of the log hears of the next messages.
+pub(crate) struct Subscription {
+    waiters: Arc<WaitList>,
+    /// Of the first message that was published since. It is used under the table's lock.
+    first_time: AtomicU64,
+}
+
+impl Subscription {
+    pub fn new(waiters: &Arc<WaitList>) -> Arc<Self> {
+        Arc::new(Self { waiters: waiters.clone(), first_time: AtomicU64::new(0) })
+    }
+
+    /// Once only. Zero if no message has been published since the last subscription.
+    pub fn take_first_time(&self) -> Timestamp {
+        let take = |time| (time != WAITING).then_some(0);
+        Timestamp::from_millis(self.first_time.fetch_update(Relaxed, Relaxed, take).unwrap_or(0))
+    }
+}
+
+/// Readers to wake, once every lock has been released.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Subscribers(SmallVec<[Arc<Subscription>; 2]>);
+
+impl Subscribers {
+    #[inline]
+    pub fn wake(self) {
+        self.0.iter().for_each(|subscription| subscription.waiters.wake_first());
+    }
+
+    pub(super) fn and(mut self, others: Self) -> Self {
+        self.0.extend(others.0);
+        self
+    }
+}
