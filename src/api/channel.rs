@@ -19,6 +19,9 @@ const RECALL_PAUSE: Duration = Duration::from_millis(1);
 /// How often a feeder that waits for its receivers looks whether the queue has been closed.
 const CLOSE_POLL: Duration = Duration::from_millis(100);
 
+/// A channel allocates its whole buffer at once.
+const MAX_CAPACITY: usize = 1 << 16;
+
 type Item = Result<Delivery>;
 
 thread_local!(static IS_FEEDER: Cell<bool> = const { Cell::new(false) });
@@ -56,7 +59,8 @@ pub(super) fn buffered(
     consumer: &Arc<ConsumerCore>,
     capacity: usize,
 ) -> Receiver<Item> {
-    Feeder::start(parts, consumer, capacity, Feeder::fill).unwrap_or_else(with_error)
+    Feeder::start(parts, consumer, capacity.min(MAX_CAPACITY), Feeder::fill)
+        .unwrap_or_else(with_error)
 }
 
 /// A channel that yields one error, and then disconnects.

@@ -90,7 +90,7 @@ impl Consumer {
 
     /// Returns a new channel that holds up to `capacity` messages, which makes it much faster than
     /// [`read_chan`](Self::read_chan). A capacity of zero returns that channel instead, and one
-    /// above [`max_in_flight`](crate::Options::max_in_flight) is lowered to it.
+    /// above [`max_in_flight`](crate::Options::max_in_flight) or 65,536 is lowered to that.
     ///
     /// The messages in the buffer are in flight, so other gets do not see them. Each call starts a
     /// thread, which ends when `get` would return [`Closed`](Error::Closed).

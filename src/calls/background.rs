@@ -10,9 +10,6 @@ use crate::checkpoint::Recorded;
 use crate::retention::Goal;
 use crate::sync::{Job, Runtime};
 
-/// A pinned segment is compacted once it has had no ack for this long.
-const COMPACTION_INTERVAL: Duration = Duration::from_secs(1);
-
 /// How jobs find their queue, which is assembled after them. They do not keep it alive.
 #[derive(Default)]
 pub(super) struct Owner(Arc<OnceLock<Weak<Parts>>>);
@@ -109,7 +106,7 @@ fn prepare_spare(parts: &Parts) {
 }
 
 fn compact(parts: &Parts) {
-    if parts.compactor.run_round() && parts.log.check_open().is_ok() {
-        parts.jobs.compact_within(COMPACTION_INTERVAL);
+    if let Some(delay) = parts.compactor.run_once().filter(|_| parts.log.check_open().is_ok()) {
+        parts.jobs.compact_within(delay);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::{Parts, maintain, put};
-use crate::consumer::{ConsumerCore, DeadLetters};
+use crate::consumer::{ConsumerCore, State};
 use crate::error::{Error, Result};
 use crate::format::position::Id;
 use crate::format::progress::Pending;
@@ -104,8 +104,8 @@ pub(crate) fn set(
                 _ = job.upgrade().filter(|_| must_retry).map(|job| job.run_within(RETRY_INTERVAL));
             })
         });
-        let suspects = parts.isolation.enrol(&parts.log, consumer.name());
-        consumer.set_dead_letters(DeadLetters { mover: job, suspects }, max_failures)
+        let enrol = || parts.isolation.enrol(&parts.log, consumer.name());
+        consumer.set_dead_letters(job, enrol, max_failures)
     });
     if enabled.is_err() {
         let _refused = match replaced {
@@ -173,8 +173,11 @@ impl Mover {
                 .or_else(|error| self.give_up(&[message.id], epoch, error))
         });
         if !copied.is_empty() {
-            match maintain::sync(&self.target) {
-                Ok(()) => self.settle(&copied, epoch, |backlog, id| backlog.ack_dead_letter(id)),
+            let log = &self.target.log;
+            match log.sync().and_then(|()| log.check_identity()).and_then(|_| log.check()) {
+                Ok(()) => {
+                    self.settle(&copied, epoch, |state, id| state.backlog.ack_dead_letter(id))
+                }
                 Err(error) => self.give_up(&copied, epoch, error)?,
             }
         }
@@ -192,17 +195,19 @@ impl Mover {
             "{consumer}: {target} cannot take the dead letters {:?}, so they are handed out again: {error}",
             ids_only.collect::<Vec<_>>()
         );
-        self.settle(ids, epoch, |backlog, id| backlog.revive(id));
+        self.settle(ids, epoch, |state, id| {
+            state.backlog.revive(id);
+            state.dead_letters.iter_mut().for_each(|it| _ = it.suspects.acquit(id));
+        });
         Ok(())
     }
 
     /// Messages may have been removed, or sought past, since they were read.
-    fn settle(&self, ids: &[Id], epoch: u32, settle: impl Fn(&mut crate::consumer::Backlog, Id)) {
+    fn settle(&self, ids: &[Id], epoch: u32, settle: impl Fn(&mut State, Id)) {
         self.consumer.change(|state| {
             for &id in ids {
                 if state.backlog.epoch == epoch && state.backlog.unacked().dead().contains(&id) {
-                    settle(&mut state.backlog, id);
-                    state.dead_letters.iter_mut().for_each(|it| _ = it.suspects.acquit(id));
+                    settle(state, id);
                 }
             }
         });

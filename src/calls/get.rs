@@ -82,6 +82,8 @@ struct Look<'a> {
     now: Option<Now>,
     /// Present while there are suspects: whether nothing in the queue was in flight just before.
     is_quiet: Option<bool>,
+    /// A message is ready, but has to wait for a suspect, or is one.
+    is_held_back: bool,
 }
 
 enum Found {
@@ -122,7 +124,10 @@ impl Look<'_> {
             Verdict::Alone => Found::Message(candidate, true),
             Verdict::AskAgain => Found::Blocked(Obstacle::LookAgain),
             Verdict::Wait if purpose == Purpose::Accept => Found::Message(candidate, false),
-            Verdict::Wait => Found::Nothing,
+            Verdict::Wait => {
+                self.is_held_back = true;
+                Found::Nothing
+            }
             Verdict::Dead => {
                 state.backlog.take(candidate);
                 let State { dead_letters, backlog, .. } = state;
@@ -185,14 +190,16 @@ impl<'a> Getter<'a> {
         let mut state = consumer.lock();
         state.check_open()?;
         state.backlog.release_due();
-        let step = step(&mut Look { parts, consumer, state: &mut state, now, is_quiet });
+        let mut look =
+            Look { parts, consumer, state: &mut state, now, is_quiet, is_held_back: false };
+        let (step, is_held_back) = (step(&mut look), look.is_held_back);
         let next = step.map(|step| match step {
             Step::Done(output) => {
                 self.leave_line(&mut state);
                 Ok(output)
             }
             Step::Blocked(obstacle) => Err(self.overcome(obstacle, &mut state)),
-            Step::Wait(timeout) if is_quiet.is_some() => {
+            Step::Wait(timeout) if is_held_back => {
                 Err(self.wait(timeout.min(ISOLATION_POLL), &mut state))
             }
             Step::Wait(timeout) => Err(self.wait(timeout, &mut state)),

@@ -54,9 +54,11 @@ pub(crate) fn remove_consumer(parts: &Parts, name: &str) -> Result<()> {
         )));
     }
     parts.log.sync()?;
-    parts.retention.reconsider(SegmentNumber::default(), || parts.consumers.remove(name));
-    consumer.end(Status::Removed);
     let depth = consumer.view(|backlog| backlog.depth());
+    parts.retention.reconsider(SegmentNumber::default(), || {
+        parts.consumers.remove(name);
+        consumer.end(Status::Removed);
+    });
     log::info!("{consumer} is removed, with {depth} unacked messages");
 
     let settings =

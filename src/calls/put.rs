@@ -193,7 +193,7 @@ fn prepare(parts: &Parts, preparation: Preparation, pause: &Pause) -> Result<()>
             checkpoint.run(Goal::Routine, Some(&roller)).map(drop)
         }),
         Preparation::Log(Prerequisite::SyncBeforeMark) => parts.log.sync(),
-        Preparation::Log(Prerequisite::Roll) => roller.roll(),
+        Preparation::Log(Prerequisite::Roll) => parts.log.check_open().and_then(|()| roller.roll()),
         Preparation::GrowMarks => parts.checkpointer.lock().grow_marks(),
         Preparation::UndoWrite(error) => Err(roller.undo_write(error)),
     };

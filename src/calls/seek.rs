@@ -175,7 +175,6 @@ pub(crate) fn remove(parts: &Parts, consumer: &ConsumerCore, id: Id) -> Result<b
                     id.0
                 )));
             }
-            maintain::enter_format_2(parts)?;
         }
     }
     let was_unacked = consumer.change(|state| {
@@ -184,6 +183,9 @@ pub(crate) fn remove(parts: &Parts, consumer: &ConsumerCore, id: Id) -> Result<b
     });
     if was_unacked {
         log::info!("{consumer}: message {} is removed", id.0);
+    }
+    if consumer.view(|backlog| !backlog.removed().is_empty()) {
+        maintain::enter_format_2(parts)?;
     }
     parts.checkpointer.sync().map(|()| was_unacked)
 }

@@ -8,6 +8,7 @@ mod rewrite;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use self::rewrite::{Outcome, Rewrite};
 use crate::checkpoint::Checkpointer;
@@ -22,6 +23,8 @@ use crate::quota::Account;
 use crate::retention::{Goal, Retention};
 use crate::sync::{Guard, Mutex, Rank};
 
+/// A pinned segment is compacted once it has had no ack for about this long.
+const INTERVAL: Duration = Duration::from_secs(1);
 /// A rewrite that would free less than this is not worth its fsyncs.
 const MIN_SAVING_BYTES: u64 = 256;
 
@@ -44,6 +47,10 @@ pub(crate) struct Candidates {
     pinned: BTreeSet<SegmentNumber>,
     /// The same, but with recent acks. What is left of them is probably just in flight.
     recent: BTreeSet<SegmentNumber>,
+    /// The same, but `retain_acked` still keeps their acked messages.
+    retained: BTreeSet<SegmentNumber>,
+    /// The uptime at which `recent` last became `pinned`.
+    aged_at: Duration,
     /// Unread by some consumer.
     uncompressed: BTreeSet<SegmentNumber>,
     /// The segments before this one have been considered for compression.
@@ -94,16 +101,14 @@ impl Compactor {
         self.cancellations.load(SeqCst) > 0
     }
 
-    /// Compacts whatever has stopped changing since the last round. `true` if a later round may
-    /// find more without any further call on the queue.
-    pub fn run_round(&self) -> bool {
-        let mut candidates = self.candidates.lock();
-        let Candidates { pinned, recent, .. } = &mut *candidates;
-        pinned.append(recent);
-        drop(candidates);
-        while self.compact_one(|| Some(!self.context.putters.is_empty())) {}
-        let candidates = self.candidates.lock();
-        !candidates.recent.is_empty() || candidates.is_failing
+    /// Compacts one segment, so that other queues' background work gets its turn in between. Returns
+    /// how soon there may be another, even without a further call on the queue.
+    pub fn run_once(&self) -> Option<Duration> {
+        if self.compact_one(|| Some(!self.context.putters.is_empty())) {
+            return Some(Duration::ZERO);
+        }
+        let Candidates { recent, retained, is_failing, .. } = &*self.candidates.lock();
+        (!recent.is_empty() || !retained.is_empty() || *is_failing).then_some(INTERVAL)
     }
 
     /// Compacts one segment for a put that lacks room. `true` if there may be room now.
@@ -151,18 +156,36 @@ impl Compactor {
     }
 
     fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Task> {
-        let Candidates { pinned, recent, uncompressed, considered, .. } = candidates;
+        let Candidates { pinned, recent, retained, aged_at, uncompressed, considered, .. } =
+            candidates;
+        let now = self.context.now();
+        if now.uptime >= *aged_at + INTERVAL {
+            pinned.append(recent);
+            *aged_at = now.uptime;
+        }
         let (mut changed, first_unread) = self.retention.take_pinned();
         pinned.retain(|number| !changed.contains(number));
         recent.append(&mut changed);
-        // The newest segment is never rewritten: its header stands for the queue's settings.
-        let Some(newest) = self.log.table().newest().map(Segment::number) else { return None };
         if is_urgent {
             pinned.append(recent);
         }
+        let must_keep_acked = |number| {
+            let table = self.log.table();
+            let time = table
+                .get(number)
+                .map(|segment| self.retention.time_retained(&table, segment, &now));
+            !is_urgent && time > Some(Duration::ZERO)
+        };
+        while retained.first().is_some_and(|&number| !must_keep_acked(number)) {
+            pinned.extend(retained.pop_first());
+        }
+        // The newest segment is never rewritten: its header stands for the queue's settings.
+        let newest = self.log.table().newest()?.number();
         while let Some(&number) = pinned.first().filter(|&&number| number < newest) {
             pinned.remove(&number);
-            if let Some(task) = self.sparse(number, is_urgent).filter(|_| number < first_unread) {
+            if must_keep_acked(number) {
+                retained.insert(number);
+            } else if let Some(task) = self.sparse(number).filter(|_| number < first_unread) {
                 return Some(task);
             }
         }
@@ -188,11 +211,8 @@ impl Compactor {
     }
 
     /// A task for a pinned segment, if dropping its acked messages frees about half of it.
-    fn sparse(&self, number: SegmentNumber, is_urgent: bool) -> Option<Task> {
-        let (now, table) = (self.context.now(), self.log.table());
-        let segment = *table.get(number)?;
-        let is_retained = !self.retention.time_retained(&table, &segment, &now).is_zero();
-        drop(table);
+    fn sparse(&self, number: SegmentNumber) -> Option<Task> {
+        let segment = *self.log.table().get(number)?;
         let mut keep = Vec::new();
         for consumer in self.consumers.all().iter() {
             keep.extend(consumer.lock().backlog.unacked().ids_in(number));
@@ -200,8 +220,7 @@ impl Compactor {
         keep.sort_unstable();
         keep.dedup();
         let is_sparse = !segment.is_counted || keep.len() <= segment.summary.messages as usize / 2;
-        let may_drop = is_urgent || !is_retained;
-        (is_sparse && may_drop && !keep.is_empty()).then_some(Task { segment, keep: Some(keep) })
+        (is_sparse && !keep.is_empty()).then_some(Task { segment, keep: Some(keep) })
     }
 
     fn compact(&self, Task { segment, keep }: &Task) -> Result<Outcome> {

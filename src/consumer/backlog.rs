@@ -88,6 +88,8 @@ pub(crate) struct Backlog {
     paused_until: Option<Duration>,
     /// The log will get no more messages, and the cursor has seen them all.
     is_log_complete: bool,
+    /// Its consumer has been removed, so the log keeps nothing for it.
+    is_detached: bool,
     pub counters: Counters,
     /// Counts the seeks. Settling a delivery from before a seek has no effect.
     pub epoch: u32,
@@ -118,6 +120,7 @@ impl Backlog {
             max_failures: None,
             paused_until: None,
             is_log_complete: false,
+            is_detached: false,
             counters: Counters { losses, ..Counters::default() },
             epoch: 0,
             released: BTreeSet::new(),
@@ -129,6 +132,9 @@ impl Backlog {
 
     /// Takes in what the log has published. At the end of the log, asks to be woken by the next put.
     pub fn catch_up(&mut self) {
+        if self.is_detached {
+            return;
+        }
         let (segment, mut table) = (self.cursor.segment(), self.log.table());
         self.cursor.catch_up(&table, self.subscription.take_first_time());
         self.is_log_complete = table.is_complete();
@@ -180,7 +186,10 @@ impl Backlog {
     }
 
     pub fn needs(&self, segment: SegmentNumber) -> bool {
-        self.reading().is_some_and(|reading| reading <= segment) || self.unacked.has_any_in(segment)
+        let has_messages =
+            || self.log.table().get(segment).is_some_and(|it| it.summary.messages > 0);
+        let is_unread = self.reading().is_some_and(|reading| reading <= segment) && has_messages();
+        is_unread || self.unacked.has_any_in(segment)
     }
 
     pub fn unacked(&self) -> &Unacked {
@@ -521,6 +530,15 @@ impl Backlog {
             cleared: losses.cleared,
             ..Stats::default()
         }
+    }
+
+    /// Gives up every message, now and in future.
+    pub(super) fn detach(&mut self) {
+        self.counters.losses.cleared += self.depth();
+        self.cursor.detach();
+        (self.unacked, self.removed, self.is_detached) =
+            (Unacked::default(), BTreeSet::new(), true);
+        self.shed();
     }
 
     /// Gives back the memory of the caches.

@@ -113,6 +113,11 @@ impl Cursor {
         (self.rest.next, self.rest.time) = (next, time);
     }
 
+    /// Leaves nothing unread. It must not catch up afterwards.
+    pub fn detach(&mut self) {
+        (self.rest, self.unread) = (Remainder::default(), 0);
+    }
+
     /// Passes so many messages of the present segment.
     #[inline]
     pub fn pass(&mut self, messages: u32) {

@@ -102,7 +102,8 @@ impl State {
     /// The uptime at which a message comes due, if no waiting getter would notice that.
     pub fn unwatched_due(&self, now: impl FnOnce() -> Duration) -> Option<Duration> {
         let due = self.backlog.next_due()?;
-        let is_watched = |(_, alarm)| alarm <= due + Duration::from_millis(1) && now() < alarm;
+        let is_watched =
+            |(_, alarm)| alarm <= due.saturating_add(Duration::from_millis(1)) && now() < alarm;
         (!self.alarm.is_some_and(is_watched)).then_some(due)
     }
 }
@@ -231,7 +232,7 @@ impl ConsumerCore {
         let State { backlog, dead_letters, .. } = &mut *state;
         let mut was_suspect = false;
         for (id, detail) in messages {
-            was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.acquit(id));
+            was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.settle(id));
             if epoch == backlog.epoch {
                 settle(backlog, id, detail);
             }
@@ -255,15 +256,27 @@ impl ConsumerCore {
         }
     }
 
-    /// From now on, messages that fail so often are moved by `dead_letters`.
-    pub fn set_dead_letters(&self, dead_letters: DeadLetters, max_failures: u32) -> Result<()> {
+    /// From now on, messages that fail so often are moved by `mover`. A second call keeps the
+    /// suspects of the first.
+    pub fn set_dead_letters(
+        &self,
+        mover: Arc<Job>,
+        enrol: impl FnOnce() -> Suspects,
+        max_failures: u32,
+    ) -> Result<()> {
+        let is_first = self.lock().dead_letters.is_none();
+        let suspects = is_first.then(enrol);
         let replaced = self.change(|state| {
             state.check_open()?;
             state.backlog.max_failures = Some(max_failures);
             state.backlog.unacked.bury_from(max_failures);
-            Ok::<_, Error>(state.dead_letters.replace(Box::new(dead_letters)))
+            let (old_mover, old_suspects) =
+                state.dead_letters.take().map(|it| (it.mover, it.suspects)).unzip();
+            state.dead_letters =
+                old_suspects.or(suspects).map(|suspects| Box::new(DeadLetters { mover, suspects }));
+            Ok::<_, Error>(old_mover)
         })?;
-        replaced.inspect(|replaced| replaced.mover.cancel());
+        replaced.inspect(|replaced| replaced.cancel());
         self.move_dead_letters();
         Ok(())
     }
@@ -272,6 +285,9 @@ impl ConsumerCore {
     pub fn end(&self, status: Status) {
         let mut state = self.lock();
         state.status = status;
+        if status == Status::Removed {
+            state.backlog.detach();
+        }
         self.is_removed.store(status == Status::Removed, Relaxed);
         state.recall_offer();
         let dead_letters = state.dead_letters.take();

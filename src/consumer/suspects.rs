@@ -198,14 +198,21 @@ impl Suspects {
         self.alone = Some(id);
     }
 
-    /// A message has been settled, so it has not killed the process. `true` if it was a suspect.
+    /// A message has left flight. `true` if that ends a suspicion.
     #[inline]
-    pub fn acquit(&mut self, id: Id) -> bool {
+    pub fn settle(&mut self, id: Id) -> bool {
         if self.alone.take_if(|alone| *alone == id).is_some() {
             let is_this =
                 |turn: &mut Turn| turn.consumer == self.note.consumer && turn.out == Some(id);
             self.isolation.turn.lock().take_if(is_this);
         }
+        // A panic drops the delivery, and may end the process before a checkpoint has that failure.
+        !std::thread::panicking() && self.acquit(id)
+    }
+
+    /// `true` if the message was a suspect.
+    #[inline]
+    pub fn acquit(&mut self, id: Id) -> bool {
         let was_suspect = self.note.ranges.iter().any(|range| range.contains(&id));
         if was_suspect {
             self.update(|note| note.remove(id));
@@ -214,7 +221,7 @@ impl Suspects {
     }
 
     /// Makes a suspect that has been taken, with the verdict [`Verdict::Dead`], a dead letter. It
-    /// stays in the note until it has been moved.
+    /// stays in the note, since a crash may undo the ack that follows its move.
     pub fn convict(&self, id: Id, backlog: &mut Backlog) {
         if let Some(message) = backlog.unacked.remove(id) {
             let crashes = self.note.crashes.get(&id).copied().unwrap_or(0);
@@ -236,7 +243,6 @@ impl Suspects {
     fn note_now(&self, backlog: &Backlog) -> Note {
         let mut note = self.note.clone();
         note.ranges.extend(backlog.unacked.in_flight_ranges(MAX_RANGES / 2));
-        // Until a checkpoint has recorded its move, a convicted message may come again.
         note.ranges.extend(self.note.crashes.keys().map(|&id| id..=id));
         if let Some(id) = self.alone.filter(|_| self.isolation.turn.lock().is_some()) {
             if note.crashes.len() == MAX_CRASH_COUNTS && !note.crashes.contains_key(&id) {

@@ -59,7 +59,9 @@ pub(crate) struct Retention {
 struct State {
     /// Every consumer has read all segments before this one.
     passed: SegmentNumber,
-    /// Those of them that no consumer needs.
+    /// The segments before this one have been checked for holding no message at all.
+    checked: SegmentNumber,
+    /// The segments that no consumer needs.
     acked: BTreeSet<SegmentNumber>,
     /// Others that have lost a message since compaction last asked.
     pinned: BTreeSet<SegmentNumber>,
@@ -194,8 +196,11 @@ impl Retention {
         let table = self.log.table();
         changed.extend(table.range(state.passed..passed).map(Segment::number));
         changed.retain(|&number| number < passed && table.get(number).is_some());
+        // A crash or a run of bare marks leaves segments that no cursor has to pass.
+        let unchecked = table.range(state.checked.max(passed).min(active)..active);
+        changed.extend(unchecked.filter(|it| it.summary.messages == 0).map(Segment::number));
         drop(table);
-        state.passed = passed;
+        (state.passed, state.checked) = (passed, state.checked.max(active));
         for number in changed {
             if !self.consumers.need(number) {
                 state.acked.insert(number);
@@ -209,7 +214,7 @@ impl Retention {
     /// No message is discarded meanwhile.
     pub fn reconsider<R>(&self, from: SegmentNumber, change: impl FnOnce() -> R) -> R {
         let mut state = self.state.lock();
-        state.passed = state.passed.min(from);
+        (state.passed, state.checked) = (state.passed.min(from), state.checked.min(from));
         state.acked.retain(|&number| number < from);
         state.pinned.retain(|&number| number < from);
         change()

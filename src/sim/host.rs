@@ -51,7 +51,7 @@ impl Host for SteppedHost {
             return;
         }
         let pause = due.map_or(timeout, |due| timeout.min(due.saturating_sub(self.uptime())));
-        assert!(pause < Duration::MAX, "P10: a call waits with nothing to wait for");
+        super::watchdog::note_wait(pause);
         let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
         machine.uptime += pause;
         machine.wall_clock += pause;

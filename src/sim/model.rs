@@ -33,6 +33,8 @@ pub(super) struct Entry {
     /// The messages of its put.
     pub batch: Range<Serial>,
     time: SystemTime,
+    /// The uptime of its put.
+    put_at: Duration,
     pub id: Option<u64>,
     pub harm: Option<Harm>,
     /// Its frame is known to be synced.
@@ -63,7 +65,12 @@ pub(super) struct Model {
 
 impl Model {
     /// Enters a put whose outcome is not yet known.
-    pub fn begin_put(&mut self, lens: &[usize], time: SystemTime) -> Range<Serial> {
+    pub fn begin_put(
+        &mut self,
+        lens: &[usize],
+        time: SystemTime,
+        put_at: Duration,
+    ) -> Range<Serial> {
         let batch = self.entries.len()..self.entries.len() + lens.len();
         for (serial, &len) in batch.clone().zip(lens) {
             let mut payload = vec![0; len];
@@ -73,6 +80,7 @@ impl Model {
                 payload,
                 batch: batch.clone(),
                 time,
+                put_at,
                 id: None,
                 harm: None,
                 is_synced: false,
@@ -177,9 +185,11 @@ impl Model {
         }
     }
 
-    /// P3: messages older than `cutoff` may go.
-    pub fn expire(&mut self, cutoff: SystemTime) {
-        self.states(|entry| entry.time < cutoff).for_each(DeliveryState::doubt);
+    /// P3: messages from before `cutoff` may go. If the wall clock has been set back, so may those
+    /// that were really put before the uptime `put_cutoff`.
+    pub fn expire(&mut self, cutoff: SystemTime, put_cutoff: Duration) {
+        self.states(|entry| entry.time < cutoff || entry.put_at < put_cutoff)
+            .for_each(DeliveryState::doubt);
     }
 
     /// P3: the reader has counted so many more messages as damaged. It meets them in order.

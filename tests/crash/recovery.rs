@@ -81,13 +81,16 @@ fn what_an_open_has_salvaged_or_found_missing_is_reported_once() {
 }
 
 #[test]
-fn an_open_returns_every_error_but_a_lack_of_space() {
+fn an_open_returns_or_counts_every_error() {
     for call in 0.. {
         let (disk, queue) = filled(1, 5);
         disk.restart(Some(queue), Crash::Kill);
         let start = disk.calls();
         disk.inject(call, Fault::Io);
-        if let Ok(_queue) = disk.open(&Options::new()) {
+        // Giving cache advice is housekeeping, whose failure does not stop an open.
+        if let Ok(queue) = disk.open(&Options::new())
+            && queue.stats().housekeeping_errors != 1
+        {
             return assert_eq!(disk.calls(), start + call, "an error was swallowed");
         }
     }

@@ -82,9 +82,9 @@ impl Run {
         if self.setup.at_cap == AtCap::Block && self.may_be_full(frame) {
             return;
         }
-        let batch = self.model.begin_put(lens, self.wall_clock());
+        let batch = self.model.begin_put(lens, self.wall_clock(), self.uptime());
         let payloads = self.model.entries[batch.clone()].iter().map(|entry| &entry.payload);
-        let result = without_waiting(&queue, || match source {
+        let result = without_waiting(|| match source {
             Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
             None => queue.put_batch(payloads).map(Some),
         });
@@ -119,7 +119,7 @@ impl Run {
         let is_due = self.model.first_due(self.uptime()).is_some() && !self.may_be_at_limit();
         let is_drained = self.life().is_finished && self.model.depth().end == 0;
         self.receive(if is_due || is_drained {
-            without_waiting(&queue, || queue.get()).map(|delivery| vec![delivery])
+            without_waiting(|| queue.get()).map(|delivery| vec![delivery])
         } else {
             queue.try_get().map(Vec::from_iter)
         })

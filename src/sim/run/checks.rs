@@ -1,6 +1,7 @@
 //! What must hold after every call, and which errors the model can explain.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use super::{Life, Run};
 use crate::sim::layout::Frame;
@@ -30,7 +31,8 @@ impl Run {
         if events.has_refused_metadata {
             self.note_early_removals();
         }
-        self.model.expire(self.cutoff());
+        let max_age = self.setup.max_age().unwrap_or(Duration::MAX);
+        self.model.expire(self.cutoff(), self.uptime().saturating_sub(max_age));
         events.has_failed
     }
 
