@@ -30,10 +30,10 @@ pub(crate) struct Checkpointer {
     /// Checkpoints are numbered from 1 as they begin.
     begun: AtomicU64,
     errors: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<MetadataState>,
 }
 
-struct State {
+struct MetadataState {
     /// `None` once the queue is closed.
     file: Option<MetadataFile>,
     /// What the next checkpoint stores as the clean flag.
@@ -75,7 +75,7 @@ impl Checkpointer {
     ) -> Self {
         context.quota.lock().set(Account::Metadata, file.len());
         let (file, stored_bytes) = (Some(file), Vec::new());
-        let state = State {
+        let state = MetadataState {
             file,
             clean,
             completed: 0,
@@ -95,8 +95,8 @@ impl Checkpointer {
     }
 
     /// No other checkpoint runs, and no segment is removed, while this is held.
-    pub fn lock(&self) -> Session<'_> {
-        Session { owner: self, state: self.state.lock() }
+    pub fn lock(&self) -> CheckpointGuard<'_> {
+        CheckpointGuard { owner: self, state: self.state.lock() }
     }
 
     /// Returns once a checkpoint that began after this call is stored. Many callers can share one.
@@ -129,25 +129,25 @@ impl Checkpointer {
 }
 
 /// The checkpoint lock.
-pub(crate) struct Session<'a> {
+pub(crate) struct CheckpointGuard<'a> {
     owner: &'a Checkpointer,
-    state: Guard<'a, State>,
+    state: Guard<'a, MetadataState>,
 }
 
-impl Session<'_> {
+impl CheckpointGuard<'_> {
     /// Makes a checkpoint. Puts and gets go on meanwhile, unless the caller holds `roller`.
     pub fn run(&mut self, goal: Goal, roller: Option<&Roller>) -> Result<Recorded> {
         let Checkpointer { context, errors, begun, .. } = self.owner;
         self.file()?;
         let number = begun.fetch_add(1, SeqCst) + 1;
-        context.schedule.begin_checkpoint();
+        context.timers.begin_checkpoint();
         let outcome = self.store_and_remove(goal, roller);
         if let Ok((Recorded::Everything, _)) = outcome {
             self.state.completed = number;
         }
         if !matches!(outcome, Ok((Recorded::Everything, true))) {
             errors.fetch_add(1, SeqCst);
-            context.schedule.note_change();
+            context.timers.note_change();
         }
         context.putters.wake_first();
         outcome.map(|(recorded, _)| recorded)
@@ -174,7 +174,7 @@ impl Session<'_> {
         roller: Option<&Roller>,
     ) -> Result<(Recorded, bool)> {
         let Checkpointer { context, log, retention, .. } = self.owner;
-        let (synced, is_routine) = (log.sync(), matches!(goal, Goal::Timer | Goal::Routine));
+        let (synced, is_routine) = (log.sync(), matches!(goal, Goal::Background | Goal::Routine));
         let whereabouts = log.check_identity()?;
         // A failure stays in the log, for puts, `sync` and `close` to return. Acks are still
         // recorded, but no message is dropped for a put that cannot happen.
@@ -217,7 +217,7 @@ impl Session<'_> {
             metadata.consumers.push(backlog.progress(&metadata.write));
             // Format 1 has no due times. The next timed checkpoint moves to format 2.
             if metadata.settings.is_none() && backlog.unacked().scheduled() > 0 {
-                context.schedule.note_change();
+                context.timers.note_change();
             }
         }
         metadata.settings.iter_mut().for_each(|settings| settings.consumers = consumers.names());
@@ -334,7 +334,7 @@ impl Session<'_> {
         }
         if wanted > secured {
             consumer.lock().backlog.flow.cannot_secure = true;
-            context.schedule.note_change();
+            context.timers.note_change();
         }
         Ok(())
     }
@@ -343,6 +343,8 @@ impl Session<'_> {
     /// be appended.
     pub fn set_clean(&mut self, clean: bool) {
         self.state.clean = clean;
+        // A new queue has one slot so far, and the clean flag counts only if both are valid.
+        self.state.stored_bytes.clear();
     }
 
     /// If this fails, it is tried again before the next metadata is stored.

@@ -74,6 +74,7 @@ pub(crate) struct Config {
     pub keys: Keys,
     /// The one of `keys` that new frames are encrypted with.
     pub encryption_key: Option<KeyId>,
+    pub keeps_encryption: bool,
 }
 
 impl Default for Config {
@@ -99,6 +100,7 @@ impl Default for Config {
             mapped_appends: false,
             keys: Keys::default(),
             encryption_key: None,
+            keeps_encryption: false,
         }
     }
 }

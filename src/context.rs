@@ -10,15 +10,15 @@ use crate::error::{Error, Result};
 use crate::files::quarantine::Quarantine;
 use crate::format::encryption::{KeyId, Sealer};
 use crate::quota::Quota;
-use crate::schedule::Schedule;
 use crate::storage::Directory;
 use crate::sync::{Mutex, WaitList};
+use crate::timers::Timers;
 
 pub(crate) struct Context {
     pub directory: Directory,
     pub config: Config,
     pub uid: u128,
-    pub schedule: Schedule,
+    pub timers: Timers,
     /// The puts that wait for room under the cap.
     pub putters: Arc<WaitList>,
     pub quota: Mutex<Quota>,

@@ -187,7 +187,7 @@ mod retention;
 mod age;
 mod context;
 mod quota;
-mod schedule;
+mod timers;
 
 // From files to values.
 mod files;

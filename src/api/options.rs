@@ -223,6 +223,16 @@ impl Options {
         self
     }
 
+    /// Makes `open` leave the queue's encryption as it is, whichever keys it is given. Default: off.
+    ///
+    /// New messages are then encrypted if the queue has a stored key, which must be among those
+    /// given. This is for tools that work on another program's queue.
+    #[cfg(feature = "encryption")]
+    pub fn keep_encryption(mut self, is_on: bool) -> Self {
+        self.config.keeps_encryption = is_on;
+        self
+    }
+
     /// Makes puts copy their bytes into a memory map instead of calling `write`. Default: off.
     ///
     /// **If the disk fails or turns read-only, or another program truncates the active segment, a

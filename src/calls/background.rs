@@ -12,13 +12,13 @@ use crate::sync::{Job, Runtime};
 
 /// How jobs find their queue, which is assembled after them. They do not keep it alive.
 #[derive(Default)]
-pub(super) struct Owner(Arc<OnceLock<Weak<Parts>>>);
+pub(super) struct PartsRef(Arc<OnceLock<Weak<Parts>>>);
 
-impl Owner {
+impl PartsRef {
     pub fn job(&self, runtime: &Arc<Runtime>, work: fn(&Parts)) -> Job {
-        let owner = self.0.clone();
+        let parts_ref = self.0.clone();
         Job::new(runtime, move || {
-            owner.get().and_then(Weak::upgrade).into_iter().for_each(|it| work(&it))
+            parts_ref.get().and_then(Weak::upgrade).into_iter().for_each(|it| work(&it))
         })
     }
 
@@ -38,8 +38,9 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(owner: &Owner, runtime: &Arc<Runtime>) -> Self {
-        let (spare, compaction) = (owner.job(runtime, prepare_spare), owner.job(runtime, compact));
+    pub fn new(parts_ref: &PartsRef, runtime: &Arc<Runtime>) -> Self {
+        let (spare, compaction) =
+            (parts_ref.job(runtime, prepare_spare), parts_ref.job(runtime, compact));
         Self { spare, compaction, is_failing: AtomicBool::new(false) }
     }
 
@@ -60,7 +61,7 @@ impl Jobs {
 
 /// Schedules what a queue that has just been opened has to do even if it gets no call.
 pub(super) fn start(parts: &Parts) {
-    parts.context.schedule.arm(parts.retention.time_to_next());
+    parts.context.timers.arm(parts.retention.time_to_next());
     if parts.context.config.compacts() {
         parts.jobs.compact_within(Duration::ZERO);
     }
@@ -73,8 +74,8 @@ pub(super) fn tick(parts: &Parts) {
         return;
     }
     retention.expire(&context.now());
-    let due = context.schedule.take_due();
-    if due.checkpoint || (retention.retains_acked() && retention.can_free_space(Goal::Timer)) {
+    let due = context.timers.take_due();
+    if due.checkpoint || (retention.retains_acked() && retention.can_free_space(Goal::Background)) {
         checkpoint(parts);
     }
     if due.is_idle {
@@ -83,12 +84,13 @@ pub(super) fn tick(parts: &Parts) {
     if context.config.compacts() && (due.checkpoint || due.is_idle) {
         parts.jobs.compact_within(Duration::ZERO);
     }
-    context.schedule.arm(retention.time_to_next());
+    context.timers.arm(retention.time_to_next());
 }
 
 fn checkpoint(parts: &Parts) {
     let upgraded = maintain::store_due_times(parts);
-    let recorded = parts.checkpointer.lock().run(Goal::Timer, None).and_then(Recorded::into_result);
+    let recorded =
+        parts.checkpointer.lock().run(Goal::Background, None).and_then(Recorded::into_result);
     // `stats` counts each failure. The log gets only the first of a series.
     let error = recorded.and(upgraded).err().filter(|_| parts.log.check_open().is_ok());
     let was_failing = parts.jobs.is_failing.swap(error.is_some(), Relaxed);

@@ -1,7 +1,7 @@
 //! The ways in which a queue ends: `finish`, `close` and `delete`.
 
 use super::{Parts, maintain};
-use crate::checkpoint::{Recorded, Session};
+use crate::checkpoint::{CheckpointGuard, Recorded};
 use crate::consumer::Status;
 use crate::error::{Error, Result};
 use crate::files::segment_file::Segment;
@@ -77,7 +77,7 @@ pub(crate) fn abandon(parts: &Parts) {
 /// the lock. `None` if that has been done before.
 fn shut_down(
     parts: &Parts,
-    last: impl FnOnce(&mut Roller, &mut Session) -> Result<()>,
+    last: impl FnOnce(&mut Roller, &mut CheckpointGuard) -> Result<()>,
 ) -> Option<Result<()>> {
     parts.log.enter(Phase::Closed);
     let consumers = parts.consumers.all();
@@ -91,7 +91,7 @@ fn shut_down(
     let _readers: Vec<_> = consumers.iter().map(|consumer| consumer.reader.lock()).collect();
     let pause = parts.log.pause();
     let (mut roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
-    parts.context.schedule.close();
+    parts.context.timers.close();
     parts.jobs.cancel();
 
     let result = last(&mut roller, &mut checkpoint);

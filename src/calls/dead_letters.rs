@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::{Parts, maintain, put};
-use crate::consumer::{ConsumerCore, State};
+use crate::consumer::{ConsumerCore, ConsumerState};
 use crate::error::{Error, Result};
 use crate::format::position::Id;
 use crate::format::progress::Pending;
@@ -104,8 +104,8 @@ pub(crate) fn set(
                 _ = job.upgrade().filter(|_| must_retry).map(|job| job.run_within(RETRY_INTERVAL));
             })
         });
-        let enrol = || parts.isolation.enrol(&parts.log, consumer.name());
-        consumer.set_dead_letters(job, enrol, max_failures)
+        let register = || parts.isolation.register(&parts.log, consumer.name());
+        consumer.set_dead_letters(job, register, max_failures)
     });
     if enabled.is_err() {
         let _refused = match replaced {
@@ -196,14 +196,14 @@ impl Mover {
             ids_only.collect::<Vec<_>>()
         );
         self.settle(ids, epoch, |state, id| {
-            state.backlog.revive(id);
-            state.dead_letters.iter_mut().for_each(|it| _ = it.suspects.acquit(id));
+            state.backlog.retry_dead(id);
+            state.dead_letters.iter_mut().for_each(|it| _ = it.suspects.clear(id));
         });
         Ok(())
     }
 
     /// Messages may have been removed, or sought past, since they were read.
-    fn settle(&self, ids: &[Id], epoch: u32, settle: impl Fn(&mut State, Id)) {
+    fn settle(&self, ids: &[Id], epoch: u32, settle: impl Fn(&mut ConsumerState, Id)) {
         self.consumer.change(|state| {
             for &id in ids {
                 if state.backlog.epoch == epoch && state.backlog.unacked().dead().contains(&id) {

@@ -2,7 +2,7 @@
 //! settings.
 
 use super::Parts;
-use crate::checkpoint::{Recorded, Session};
+use crate::checkpoint::{CheckpointGuard, Recorded};
 use crate::consumer::Status;
 use crate::error::{Error, Result};
 use crate::format::position::SegmentNumber;
@@ -24,7 +24,11 @@ pub(crate) fn clear(parts: &Parts) -> Result<u64> {
     clear_with(parts, &roller, &mut parts.checkpointer.lock())
 }
 
-pub(super) fn clear_with(parts: &Parts, roller: &Roller, checkpoint: &mut Session) -> Result<u64> {
+pub(super) fn clear_with(
+    parts: &Parts,
+    roller: &Roller,
+    checkpoint: &mut CheckpointGuard,
+) -> Result<u64> {
     // Under `Synced`, this also publishes the puts that still wait for their fsync.
     parts.log.sync()?;
     parts.log.check_identity()?;
@@ -77,7 +81,7 @@ pub(super) fn store_settings(
     settings: Settings,
     goal: Goal,
     roller: &mut Roller,
-    checkpoint: &mut Session,
+    checkpoint: &mut CheckpointGuard,
 ) -> Result<Recorded> {
     roller.set_settings(settings);
     let has_header = roller.try_roll()?;
@@ -104,7 +108,7 @@ pub(super) fn enter_format_2(parts: &Parts) -> Result<()> {
 pub(super) fn enter_format_2_with(
     parts: &Parts,
     roller: &mut Roller,
-    checkpoint: &mut Session,
+    checkpoint: &mut CheckpointGuard,
 ) -> Result<()> {
     parts.log.check()?;
     match parts.log.settings() {

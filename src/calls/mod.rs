@@ -41,7 +41,7 @@ pub(crate) struct Parts {
 impl Parts {
     pub fn stats(&self, consumer: &ConsumerCore) -> Stats {
         // Somebody who only watches the queue also brings its background work back.
-        self.context.schedule.is_stranded();
+        self.context.timers.retry_thread();
         let (log, of_consumer) = (self.log.stats(), consumer.lock().backlog.stats());
         let quota = self.context.quota.lock();
         Stats {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::background::{self, Jobs, Owner};
+use super::background::{self, Jobs, PartsRef};
 use super::{Parts, close, maintain};
 use crate::checkpoint::{Checkpointer, Recorded};
 use crate::compaction::Compactor;
@@ -28,28 +28,31 @@ use crate::log::{Log, SegmentTable};
 use crate::quota::{Account, Quota};
 use crate::recovery::{self, ConsumerBacklog, Recovered};
 use crate::retention::{Goal, Retention};
-use crate::schedule::Schedule;
 use crate::stats::Recovery;
 use crate::storage::{Access, Directory, Unreadable};
 use crate::sync::{Mutex, Rank, WaitList};
+use crate::timers::Timers;
 
 /// Opens or creates a queue.
-pub(crate) fn open(mut directory: Directory, config: Config) -> Result<Arc<Parts>> {
+pub(crate) fn open(mut directory: Directory, mut config: Config) -> Result<Arc<Parts>> {
     config.check()?;
     directory.take_ownership(config.file_mode)?;
-    let patient = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
+    let waiting = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
     let directory = directory.on_unreadable(Unreadable::FailFor(config.skip_unreadable_after));
 
     // A killed owner leaves names that a power cut could still undo.
     directory.sync()?;
-    let (metadata_file, stored) = MetadataFile::open(&patient, Access::Write)?;
+    let (metadata_file, stored) = MetadataFile::open(&waiting, Access::Write)?;
     if stored.is_none() {
         directory.sync_parents()?;
     }
     let stored_progress = stored.as_ref().map(|stored| stored.metadata.progress_by_name());
     let files = list_files(&directory)?;
-    let mut found = recovery::recover(&patient, &files, stored, Access::Write)?;
+    let mut found = recovery::recover(&waiting, &files, stored, Access::Write)?;
     found.check_readable(&directory, &config.keys)?;
+    if config.keeps_encryption {
+        config.encryption_key = found.settings.as_ref().and_then(|settings| settings.key);
+    }
 
     let recovery = Recovery {
         rotated: found.is_rotated,
@@ -159,7 +162,7 @@ fn assemble(
     metadata_file: MetadataFile,
     stored_progress: BTreeMap<String, Progress>,
 ) -> Result<Arc<Parts>> {
-    let (owner, runtime) = (Owner::default(), directory.runtime().clone());
+    let (parts_ref, runtime) = (PartsRef::default(), directory.runtime().clone());
     let quarantine = Quarantine::measure(&directory, files);
     let marks_bytes = found.marks.keys().map(|source| SourceMark::encoded_len(source)).sum();
     let mut quota = Quota::new(&config, found.settings.as_ref(), marks_bytes);
@@ -172,10 +175,10 @@ fn assemble(
     }
     let context = Arc::new(Context {
         uid: found.uid.map_or_else(|| directory.random().map(u128::from_le_bytes), Ok)?,
-        schedule: Schedule::new(
+        timers: Timers::new(
             &directory,
             config.sync_interval,
-            owner.job(&runtime, background::tick),
+            parts_ref.job(&runtime, background::tick),
         ),
         putters: WaitList::new(&runtime),
         quota: Mutex::new(Rank::Quota, quota),
@@ -207,9 +210,9 @@ fn assemble(
     if files.contains(&FileName::Compacting) {
         compactor.remove_output();
     }
-    Ok(owner.set(Parts {
+    Ok(parts_ref.set(Parts {
         isolation: Isolation::new(&context),
-        jobs: Jobs::new(&owner, &runtime),
+        jobs: Jobs::new(&parts_ref, &runtime),
         movers: <_>::default(),
         lifecycle: Mutex::new(Rank::Lifecycle, close::Lifecycle::Open),
         context,

@@ -15,7 +15,7 @@ use crate::files::metadata_file;
 use crate::format::builder::{Builder, EncodedFrame};
 use crate::format::frame::{self, SourceMark};
 use crate::format::metadata::MAX_SOURCES;
-use crate::log::{Appended, Appender, Pause, Prerequisite};
+use crate::log::{AppendLock, Appended, Appender, Pause, Prerequisite};
 use crate::quota::{Growth, MARKS_STEP_BYTES};
 use crate::retention::Goal;
 use crate::sync::{Caller, Latch, block_on};
@@ -110,7 +110,8 @@ pub(crate) async fn put(
     if let Some(sequence) = appended.commit_to {
         parts.log.commit(sequence, caller).await?;
     }
-    if context.schedule.is_stranded() {
+    context.timers.retry_thread();
+    if context.timers.is_overdue() {
         background::tick(parts);
     }
     Ok(appended.ids)
@@ -123,9 +124,9 @@ pub(crate) fn put_blocking(parts: &Arc<Parts>, frame: EncodedFrame) -> Result<Id
 
 #[inline]
 fn try_append(parts: &Parts, frame: &mut EncodedFrame, line: &Line) -> Result<Attempt> {
-    let mut appender = match parts.log.appender()? {
-        Ok(appender) => appender,
-        Err(resumed) => return Ok(Attempt::Paused(resumed)),
+    let mut appender = match parts.log.lock_for_append()? {
+        AppendLock::Held(appender) => appender,
+        AppendLock::Paused(resumed) => return Ok(Attempt::Paused(resumed)),
     };
     let mut needs_marks_room = false;
     match frame.mark() {

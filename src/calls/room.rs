@@ -59,7 +59,8 @@ impl<'a> Line<'a> {
                 return Ok(());
             }
             let is_empty = ahead != Growth::default() && self.parts.consumers.are_empty();
-            if std::mem::replace(&mut self.is_queue_empty, is_empty) < is_empty {
+            let was_empty = std::mem::replace(&mut self.is_queue_empty, is_empty);
+            if is_empty && !was_empty {
                 return Ok(());
             }
             self.parts.retention.name_slowest_consumer();
@@ -102,13 +103,15 @@ fn make_room(parts: &Parts, growth: Growth, may_wait: bool) -> Result<bool> {
         let is_left_to_pool = may_wait && parts.jobs.compact_within(Duration::ZERO);
         !is_left_to_pool && parts.compactor.make_room(lacks_room)
     };
-    Ok(!lacks_room()
-        || checkpoint(false)?
-        || parts.retention.find_deleted_segments()?
-        || (config.compacts() && compact())
-        || (config.when_full == WhenFull::DropOldest && checkpoint(true)?)
-        // A checkpoint in the background may have removed files since the first look.
-        || !lacks_room())
+    if !lacks_room() || checkpoint(false)? || parts.retention.find_deleted_segments()? {
+        return Ok(true);
+    }
+    if config.compacts() && compact() {
+        return Ok(true);
+    }
+    let has_dropped = config.when_full == WhenFull::DropOldest && checkpoint(true)?;
+    // A checkpoint in the background may have removed files since the first look.
+    Ok(has_dropped || !lacks_room())
 }
 
 /// `growth` is what the put adds apart from the frame.

@@ -59,7 +59,7 @@ pub(crate) struct Candidates {
 }
 
 /// One segment to rewrite.
-struct Task {
+struct Choice {
     segment: Segment,
     /// The messages to keep, in order. `None` for all.
     keep: Option<Vec<Id>>,
@@ -123,8 +123,8 @@ impl Compactor {
         let Some(is_urgent) = is_urgent().filter(|_| self.log.check_open().is_ok()) else {
             return false;
         };
-        while let Some(task) = self.choose(&mut candidates, is_urgent) {
-            let outcome = self.compact(&task);
+        while let Some(choice) = self.choose(&mut candidates, is_urgent) {
+            let outcome = self.compact(&choice);
             if !matches!(outcome, Ok(Outcome::Written(_))) {
                 self.remove_output();
             }
@@ -137,7 +137,7 @@ impl Compactor {
                 }
                 Ok(Outcome::NotWorthwhile) => continue,
                 Ok(Outcome::Corrupted) => {
-                    let path = directory.path_of(FileName::Segment(task.segment.number()));
+                    let path = directory.path_of(FileName::Segment(choice.segment.number()));
                     log::warn!("{directory}: not compacting {}, which is damaged", path.display());
                     continue;
                 }
@@ -148,14 +148,15 @@ impl Compactor {
                 }
             }
             let Candidates { recent, uncompressed, .. } = &mut *candidates;
-            if task.keep.is_some() { recent } else { uncompressed }.insert(task.segment.number());
+            if choice.keep.is_some() { recent } else { uncompressed }
+                .insert(choice.segment.number());
             return false;
         }
         candidates.is_failing = false;
         false
     }
 
-    fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Task> {
+    fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Choice> {
         let Candidates { pinned, recent, retained, aged_at, uncompressed, considered, .. } =
             candidates;
         let now = self.context.now();
@@ -185,8 +186,8 @@ impl Compactor {
             pinned.remove(&number);
             if must_keep_acked(number) {
                 retained.insert(number);
-            } else if let Some(task) = self.sparse(number).filter(|_| number < first_unread) {
-                return Some(task);
+            } else if let Some(choice) = self.sparse(number).filter(|_| number < first_unread) {
+                return Some(choice);
             }
         }
 
@@ -207,11 +208,11 @@ impl Compactor {
             |number| consumers.iter().any(|one| one.view(|backlog| backlog.is_inside(number)));
         let number = uncompressed.iter().copied().find(|&number| !is_being_read(number))?;
         uncompressed.remove(&number);
-        Some(Task { segment: *self.log.table().get(number)?, keep: None })
+        Some(Choice { segment: *self.log.table().get(number)?, keep: None })
     }
 
-    /// A task for a pinned segment, if dropping its acked messages frees about half of it.
-    fn sparse(&self, number: SegmentNumber) -> Option<Task> {
+    /// Chooses a pinned segment if dropping its acked messages frees about half of it.
+    fn sparse(&self, number: SegmentNumber) -> Option<Choice> {
         let segment = *self.log.table().get(number)?;
         let mut keep = Vec::new();
         for consumer in self.consumers.all().iter() {
@@ -220,10 +221,10 @@ impl Compactor {
         keep.sort_unstable();
         keep.dedup();
         let is_sparse = !segment.is_counted || keep.len() <= segment.summary.messages as usize / 2;
-        (is_sparse && !keep.is_empty()).then_some(Task { segment, keep: Some(keep) })
+        (is_sparse && !keep.is_empty()).then_some(Choice { segment, keep: Some(keep) })
     }
 
-    fn compact(&self, Task { segment, keep }: &Task) -> Result<Outcome> {
+    fn compact(&self, Choice { segment, keep }: &Choice) -> Result<Outcome> {
         let (directory, number) = (&self.context.directory, segment.number());
         let share = if keep.is_some() { 2 } else { 8 };
         let rewrite = Rewrite {
@@ -247,7 +248,7 @@ impl Compactor {
         // What is needed was judged by the consumers' state. Both slots must say the same, or the
         // loss of one would bring back a message that is no longer stored. They then also hold the
         // source marks, which packed frames do not.
-        self.checkpointer.lock().run_in_both_slots(Goal::Timer, None)?.into_result()?;
+        self.checkpointer.lock().run_in_both_slots(Goal::Background, None)?.into_result()?;
 
         let consumers = self.consumers.all();
         let readers: Vec<_> = consumers.iter().map(|consumer| consumer.reader.lock()).collect();

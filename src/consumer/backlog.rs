@@ -9,58 +9,21 @@ use std::time::Duration;
 use super::cache::Cache;
 use super::cursor::Cursor;
 use super::flow::FlowControl;
+use super::handout::{Candidate, Next, Return, Taken};
 use super::losses::{Losses, Reason};
-use super::unacked::{Location, State, Unacked};
+use super::unacked::{Location, MessageState, Unacked};
 use crate::age::Now;
 use crate::context::Context;
 use crate::files::segment_file::Remainder;
 use crate::format::position::{Id, SegmentNumber, Timestamp};
-use crate::format::progress::{Pending, Progress};
+use crate::format::progress::Pending;
 use crate::format::segment::Summary;
 use crate::log::{Log, Subscription};
 use crate::message::Message;
 use crate::recovery::ConsumerBacklog;
-use crate::stats::Stats;
 
 /// The wall clock may be set while a getter waits for a scheduled message.
 const WALL_CLOCK_POLL: Duration = Duration::from_secs(1);
-
-/// What a get would find now.
-pub(crate) enum Next {
-    Ready(Candidate),
-    OnDisk,
-    /// Unread messages can flow once the metadata has room for so many parked ones.
-    NeedsRoom(usize),
-    Nothing,
-}
-
-/// The next message, while it is cached.
-#[derive(Clone, Copy)]
-pub(crate) struct Candidate {
-    pub message: Pending,
-    pub len: usize,
-    is_unread: bool,
-}
-
-/// A message that is in flight.
-pub(crate) struct Taken {
-    pub message: Message,
-    /// Where the payload lies in its file, if it is stored as it is.
-    pub offset: Option<u64>,
-    pub attempts: u32,
-}
-
-/// Why a message in flight comes back.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Return {
-    /// Nobody has tried it, so this is no failure.
-    Untried,
-    /// The sink is down, which is no failure of the message. The consumer pauses for so long.
-    BackOff(Duration),
-    RetryAfter(Duration),
-    RetryAt(Timestamp),
-    Reject,
-}
 
 #[derive(Default)]
 pub(crate) struct Counters {
@@ -74,7 +37,7 @@ pub(crate) struct Counters {
 
 pub(crate) struct Backlog {
     context: Arc<Context>,
-    log: Arc<Log>,
+    pub(super) log: Arc<Log>,
     subscription: Arc<Subscription>,
     pub(super) cursor: Cursor,
     pub(super) unacked: Unacked,
@@ -152,7 +115,7 @@ impl Backlog {
         self.unread() + self.unacked.len() as u64
     }
 
-    fn unread(&self) -> u64 {
+    pub(super) fn unread(&self) -> u64 {
         self.cursor.unread().saturating_sub(self.removed.len() as u64)
     }
 
@@ -207,7 +170,7 @@ impl Backlog {
             let now = self.context.directory.runtime().uptime();
             self.paused_until.take_if(|until| *until <= now);
             while let Some((_, id)) = self.unacked.next_retry().filter(|&(due, _)| due <= now) {
-                self.unacked.set_state(id, State::Ready);
+                self.unacked.set_state(id, MessageState::Ready);
             }
         }
         if self.unacked.next_scheduled().is_some() {
@@ -215,7 +178,7 @@ impl Backlog {
             while let Some((_, id)) = self.unacked.next_scheduled().filter(|&(due, _)| due <= now)
                 && self.flow.may_release_scheduled(&self.unacked)
             {
-                self.unacked.set_state(id, State::Ready);
+                self.unacked.set_state(id, MessageState::Ready);
             }
         }
     }
@@ -321,7 +284,7 @@ impl Backlog {
             self.unacked.push_first_delivery(message);
             self.pass_unread()?
         } else {
-            self.unacked.set_state(id, State::InFlight);
+            self.unacked.set_state(id, MessageState::InFlight);
             self.cache.take_again(id)?
         };
         Some(Taken { message: Message { id, time, payload }, offset, attempts: 0 })
@@ -375,8 +338,8 @@ impl Backlog {
     }
 
     /// The dead-letter queue cannot take this message, so it gets another try.
-    pub fn revive(&mut self, id: Id) {
-        self.unacked.set_state(id, State::Ready);
+    pub fn retry_dead(&mut self, id: Id) {
+        self.unacked.set_state(id, MessageState::Ready);
     }
 
     /// Takes the messages below `floor` out of the unacked set, and returns their number.
@@ -407,17 +370,19 @@ impl Backlog {
         }
         let Some(mut message) = self.unacked.remove(id) else { return };
         let (is_failure, state) = match why {
-            Return::Untried | Return::BackOff(_) => (false, State::Ready),
-            Return::RetryAfter(Duration::ZERO) | Return::Reject => (true, State::Ready),
-            Return::RetryAfter(delay) => (true, State::retrying_until(after(delay))),
-            Return::RetryAt(due) => (true, State::Scheduled(due.max(Timestamp::from_millis(1)))),
+            Return::Untried | Return::BackOff(_) => (false, MessageState::Ready),
+            Return::RetryAfter(Duration::ZERO) | Return::Reject => (true, MessageState::Ready),
+            Return::RetryAfter(delay) => (true, MessageState::retrying_until(after(delay))),
+            Return::RetryAt(due) => {
+                (true, MessageState::Scheduled(due.max(Timestamp::from_millis(1))))
+            }
         };
         message.failures = message.failures.saturating_add(is_failure.into());
         if let (Return::Reject, Some(max_failures)) = (why, self.max_failures) {
             message.failures = message.failures.max(max_failures);
         }
         let is_dead = is_failure && self.max_failures.is_some_and(|max| message.failures >= max);
-        self.unacked.insert(message, location, if is_dead { State::Dead } else { state });
+        self.unacked.insert(message, location, if is_dead { MessageState::Dead } else { state });
         self.has_changed = true;
     }
 
@@ -487,62 +452,17 @@ impl Backlog {
         was_unacked
     }
 
-    /// What a checkpoint with the write position `write` records. Under `Flushed` the consumer may
-    /// be ahead of that position, and what it did there is left out.
-    pub fn progress(&mut self, write: &Summary) -> Progress {
-        self.catch_up();
-        let table = self.log.table();
-        self.cursor.catch_up(&table, Timestamp::default());
-        let sealed_unread = self.cursor.unread_before(&table, write.segment);
-        drop(table);
-        let end = write.end_position();
-        let first_unread = self.cursor.first_unread().filter(|(first, _)| first.id() < end.id());
-        let (read, read_time) = first_unread.unwrap_or((end, write.last_time));
-        let mut pending = self.unacked.to_vec();
-        pending.truncate(pending.partition_point(|message| message.id < read.id()));
-        let removed = self.removed.range(..end.id()).copied().collect();
-        Progress { read, read_time, sealed_unread, removed, pending }
-    }
-
-    /// The consumer's part of the statistics.
-    pub fn stats(&mut self) -> Stats {
-        self.catch_up();
-        let (Self { unacked, flow, .. }, Counters { losses, .. }) = (&*self, &self.counters);
-        let is_held_up =
-            !flow.may_hand_out_unread(unacked) && flow.wants_secured(unacked).is_none();
-        Stats {
-            depth: self.depth(),
-            in_flight: unacked.in_flight() as u64,
-            retrying: unacked.retrying() as u64,
-            scheduled: flow.parked(unacked) as u64,
-            pending: unacked.len() as u64,
-            stalled: self.unread() > 0 && is_held_up,
-            oldest: self.oldest().map(|(_, time)| time.into()),
-            puts: self.cursor.published(),
-            acks: self.counters.acks,
-            redeliveries: self.counters.redeliveries,
-            dead_lettered: self.counters.dead_lettered,
-            skipped: self.counters.skipped,
-            rewound: self.counters.rewound,
-            dropped: losses.dropped,
-            expired: losses.expired,
-            damaged: losses.damaged,
-            cleared: losses.cleared,
-            ..Stats::default()
-        }
-    }
-
     /// Gives up every message, now and in future.
     pub(super) fn detach(&mut self) {
         self.counters.losses.cleared += self.depth();
         self.cursor.detach();
         (self.unacked, self.removed, self.is_detached) =
             (Unacked::default(), BTreeSet::new(), true);
-        self.shed();
+        self.free_caches();
     }
 
     /// Gives back the memory of the caches.
-    pub fn shed(&mut self) {
+    pub fn free_caches(&mut self) {
         self.cache = Cache::default();
         self.unacked.shrink_to_fit();
     }

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `backlog` | Decides which message comes next, and books how each one leaves. |
 //! | `cursor`, `unacked`, `flow`, `cache` | The parts of the backlog. They do no I/O. |
+//! | `handout`, `report` | What the backlog gives to getters, and to checkpoints. |
 //! | `reader` | Reads messages into the cache. |
 //! | `suspects` | Finds the message that kills the process. |
 //! | `set` | All consumers of a queue. |
@@ -13,9 +14,11 @@ mod backlog;
 mod cache;
 mod cursor;
 mod flow;
+mod handout;
 mod in_order;
 mod losses;
 mod reader;
+mod report;
 mod set;
 pub(crate) mod suspects;
 mod unacked;
@@ -27,7 +30,8 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-pub(crate) use self::backlog::{Backlog, Candidate, Next, Return, Taken};
+pub(crate) use self::backlog::Backlog;
+pub(crate) use self::handout::{Candidate, Next, Return, Taken};
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
 pub(crate) use self::reader::Reader;
@@ -50,7 +54,7 @@ pub(crate) struct ConsumerCore {
     pub reader: Mutex<Reader>,
     /// A copy of the status, which `Queue` reads at each get.
     is_removed: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<ConsumerState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +64,7 @@ pub(crate) enum Status {
     Closed,
 }
 
-pub(crate) struct State {
+pub(crate) struct ConsumerState {
     pub backlog: Backlog,
     pub status: Status,
     /// Opens when the read in progress has been applied.
@@ -69,7 +73,7 @@ pub(crate) struct State {
     /// The getter that wakes when the next retry is due, and that uptime. The others sleep on.
     pub alarm: Option<(Ticket, Duration)>,
     /// Messages handed out since a getter last had to wait.
-    pub streak: u64,
+    pub gets_since_wait: u64,
     pub dead_letters: Option<Box<DeadLetters>>,
     loss_log: LossLog,
 }
@@ -87,7 +91,7 @@ pub(crate) struct DeadLetters {
     pub suspects: Suspects,
 }
 
-impl State {
+impl ConsumerState {
     #[inline]
     pub fn check_open(&self) -> Result<()> {
         if self.status == Status::Open { Ok(()) } else { Err(Error::Closed) }
@@ -111,13 +115,13 @@ impl State {
 impl ConsumerCore {
     pub fn new(context: &Arc<Context>, log: &Arc<Log>, found: &ConsumerBacklog) -> Arc<Self> {
         let getters = WaitList::new(context.directory.runtime());
-        let state = State {
+        let state = ConsumerState {
             backlog: Backlog::new(context, log, Subscription::new(&getters), found),
             status: Status::Open,
             read: None,
             offer: None,
             alarm: None,
-            streak: 0,
+            gets_since_wait: 0,
             dead_letters: None,
             loss_log: LossLog::default(),
         };
@@ -142,7 +146,7 @@ impl ConsumerCore {
 
     /// For a look. A change goes through [`change`](Self::change) or [`unlock`](Self::unlock).
     #[inline]
-    pub fn lock(&self) -> Guard<'_, State> {
+    pub fn lock(&self) -> Guard<'_, ConsumerState> {
         self.state.lock()
     }
 
@@ -154,7 +158,7 @@ impl ConsumerCore {
     }
 
     #[inline]
-    pub fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub fn change<R>(&self, change: impl FnOnce(&mut ConsumerState) -> R) -> R {
         let mut state = self.lock();
         let result = change(&mut state);
         self.unlock(state, true);
@@ -164,7 +168,7 @@ impl ConsumerCore {
     /// Every change ends here, so that nobody has to remember whom to wake. A getter that is about
     /// to wait has found nothing that another one could use, and does not `wake_getter`.
     #[inline]
-    pub fn unlock(&self, mut state: Guard<State>, wake_getter: bool) {
+    pub fn unlock(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let (context, runtime) = (&self.context, self.context.directory.runtime());
         let wake_getter = wake_getter
             && !self.getters.is_empty()
@@ -184,7 +188,7 @@ impl ConsumerCore {
             context.putters.wake_first();
         }
         if has_changed {
-            context.schedule.note_change();
+            context.timers.note_change();
         }
         if let Some(removals) = removals {
             log::warn!("{self}: {removals}");
@@ -229,7 +233,7 @@ impl ConsumerCore {
             Status::Removed => return Ok(()),
             Status::Closed => return Err(Error::Closed),
         }
-        let State { backlog, dead_letters, .. } = &mut *state;
+        let ConsumerState { backlog, dead_letters, .. } = &mut *state;
         let mut was_suspect = false;
         for (id, detail) in messages {
             was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.settle(id));
@@ -261,15 +265,15 @@ impl ConsumerCore {
     pub fn set_dead_letters(
         &self,
         mover: Arc<Job>,
-        enrol: impl FnOnce() -> Suspects,
+        register: impl FnOnce() -> Suspects,
         max_failures: u32,
     ) -> Result<()> {
         let is_first = self.lock().dead_letters.is_none();
-        let suspects = is_first.then(enrol);
+        let suspects = is_first.then(register);
         let replaced = self.change(|state| {
             state.check_open()?;
             state.backlog.max_failures = Some(max_failures);
-            state.backlog.unacked.bury_from(max_failures);
+            state.backlog.unacked.mark_dead_from(max_failures);
             let (old_mover, old_suspects) =
                 state.dead_letters.take().map(|it| (it.mover, it.suspects)).unzip();
             state.dead_letters =
@@ -300,7 +304,7 @@ impl ConsumerCore {
     pub fn go_idle(&self) {
         let mut state = self.lock();
         if state.offer.is_none() || state.status != Status::Open {
-            state.backlog.shed();
+            state.backlog.free_caches();
         }
         let losses = state.backlog.counters.losses;
         let removals =

@@ -38,7 +38,7 @@ pub(crate) struct Reader {
 }
 
 /// What a read for an unacked message has found.
-pub(super) enum Found {
+pub(super) enum Reread {
     Chunk(Chunk),
     /// The messages from the one that was asked for up to this id are gone.
     Lost(Id, Range<u64>),
@@ -122,13 +122,13 @@ impl Reader {
         }
         match self.find(file.as_deref(), &segment, first)? {
             // Noting where its neighbours lie saves reading this frame again for each of them.
-            Found::Chunk(chunk) => {
+            Reread::Chunk(chunk) => {
                 let locate =
                     |entry| Location::new(chunk.payload_offset(entry)?, chunk.payload(entry));
                 let locations: Vec<_> = chunk.entries.iter().map(locate).collect();
                 consumer.change(|state| cache_again(&mut state.backlog, chunk, &locations));
             }
-            Found::Lost(end, bytes) => {
+            Reread::Lost(end, bytes) => {
                 let messages = consumer.change(|state| {
                     let lost: Vec<_> =
                         state.backlog.unacked.ready().range(first.id..end).copied().collect();
@@ -157,11 +157,11 @@ impl Reader {
         let Some(segment) = self.log.table().get(number).copied() else { return Ok(None) };
         let file = self.log.open_for_reading(number)?;
         match self.find(file.as_deref(), &segment, message)? {
-            Found::Chunk(chunk) => {
+            Reread::Chunk(chunk) => {
                 let entry = chunk.find(message.id).map(|nth| chunk.entries[nth].clone());
                 Ok(entry.map(|entry| chunk.into_payload(&entry)))
             }
-            Found::Lost(_, bytes) => {
+            Reread::Lost(_, bytes) => {
                 let messages =
                     consumer.change(|state| write_off(&mut state.backlog, &[message.id]));
                 self.report(
@@ -175,27 +175,27 @@ impl Reader {
     }
 
     /// Reads the frame of `message`: at its offset, or else wherever its id leads.
-    fn find(&self, file: Option<&File>, segment: &Segment, message: Pending) -> Result<Found> {
+    fn find(&self, file: Option<&File>, segment: &Segment, message: Pending) -> Result<Reread> {
         let (hint, end) = (message.position().place, segment.whole_file().end);
         let end_of_segment = segment.number().next().id(0).max(message.id.next());
         let Some(file) = file else {
-            return Ok(Found::Lost(end_of_segment, hint.offset..end.offset));
+            return Ok(Reread::Lost(end_of_segment, hint.offset..end.offset));
         };
         let read = |from| self.read_chunk(file, segment, from..end, NARROW_WINDOW_BYTES);
         let has_message = |chunk: &Chunk| chunk.find(message.id).is_some();
         if !segment.layout.is_compacted
             && let Some(chunk) = read(hint)?.filter(has_message)
         {
-            return Ok(Found::Chunk(chunk));
+            return Ok(Reread::Chunk(chunk));
         }
         let from = search::by_index(file, segment.number(), segment.whole_file(), hint.index)?;
         Ok(match read(from)? {
-            Some(chunk) if has_message(&chunk) => Found::Chunk(chunk),
+            Some(chunk) if has_message(&chunk) => Reread::Chunk(chunk),
             Some(Chunk { start, .. }) => {
                 let next = segment.number().id(start.index).max(message.id.next());
-                Found::Lost(next, from.offset..start.offset)
+                Reread::Lost(next, from.offset..start.offset)
             }
-            None => Found::Lost(end_of_segment, from.offset..end.offset),
+            None => Reread::Lost(end_of_segment, from.offset..end.offset),
         })
     }
 

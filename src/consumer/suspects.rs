@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::ConsumerCore;
-use super::backlog::{Backlog, Candidate};
-use super::unacked::State;
+use super::backlog::Backlog;
+use super::handout::Candidate;
+use super::unacked::MessageState;
+use super::{ConsumerCore, ConsumerState};
 use crate::context::Context;
 use crate::error::Result;
 use crate::format::in_flight::{MAX_CRASH_COUNTS, MAX_RANGES, Note, SLOT_BYTES};
@@ -56,7 +57,7 @@ struct Turn {
 
 /// Whether the next message may be handed out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Admission {
     Free,
     Alone,
     /// The caller has just claimed the turn, and must count what is in flight again.
@@ -82,7 +83,7 @@ impl Isolation {
     }
 
     /// The suspects that the last crash left to this consumer.
-    pub fn enrol(self: &Arc<Self>, log: &Log, consumer: &str) -> Suspects {
+    pub fn register(self: &Arc<Self>, log: &Log, consumer: &str) -> Suspects {
         let mut file = self.file.lock();
         if let Err(error) = self.take_slot(&mut file, log, consumer) {
             self.context.directory.housekeeping_failed(&error, log::Level::Warn);
@@ -132,20 +133,20 @@ impl Isolation {
         }
     }
 
-    /// `is_quiet` says that nothing was in flight anywhere in the queue just before.
-    pub fn judge(
+    /// `is_nothing_in_flight` is about the whole queue, just before the consumer was locked.
+    pub fn admit(
         &self,
         consumer: &ConsumerCore,
-        state: &mut super::State,
+        state: &mut ConsumerState,
         next: &Candidate,
-        is_quiet: bool,
-    ) -> Verdict {
+        is_nothing_in_flight: bool,
+    ) -> Admission {
         let (id, backlog) = (next.message.id, &state.backlog);
         let suspects = state.dead_letters.as_mut().map(|it| &mut it.suspects);
         let crashes = suspects.and_then(|suspects| suspects.crashes_of(id, backlog));
         let failures = next.message.failures.saturating_add(crashes.unwrap_or(0));
         if crashes >= Some(MIN_CRASHES) && Some(failures) >= backlog.max_failures {
-            return Verdict::Dead;
+            return Admission::Dead;
         }
 
         let now = self.context.directory.runtime().uptime();
@@ -153,16 +154,18 @@ impl Isolation {
         let is_ours = |turn: &Turn| turn.consumer == consumer.name() && turn.out.is_none();
         let expired = turn.take_if(|turn| now - turn.since >= MAX_WAIT);
         match (&*turn, crashes) {
-            (Some(turn), _) if !is_ours(turn) => Verdict::Wait,
-            (Some(_), Some(_)) if is_quiet && backlog.unacked.in_flight() == 0 => Verdict::Alone,
-            (Some(_), Some(_)) => Verdict::Wait,
+            (Some(turn), _) if !is_ours(turn) => Admission::Wait,
+            (Some(_), Some(_)) if is_nothing_in_flight && backlog.unacked.in_flight() == 0 => {
+                Admission::Alone
+            }
+            (Some(_), Some(_)) => Admission::Wait,
             (None, Some(_)) if !expired.as_ref().is_some_and(is_ours) => {
                 *turn = Some(Turn { consumer: consumer.name().into(), since: now, out: None });
-                Verdict::AskAgain
+                Admission::AskAgain
             }
             _ => {
                 *turn = None;
-                Verdict::Free
+                Admission::Free
             }
         }
     }
@@ -190,7 +193,7 @@ impl Suspects {
         self.note.ranges.iter().any(|range| range.contains(&id)).then_some(crashes)
     }
 
-    /// A suspect has been taken, with the verdict [`Verdict::Alone`].
+    /// A suspect has been taken, with [`Admission::Alone`].
     pub fn isolate(&mut self, id: Id) {
         let (consumer, since) =
             (self.note.consumer.clone(), self.isolation.context.directory.runtime().uptime());
@@ -207,12 +210,12 @@ impl Suspects {
             self.isolation.turn.lock().take_if(is_this);
         }
         // A panic drops the delivery, and may end the process before a checkpoint has that failure.
-        !std::thread::panicking() && self.acquit(id)
+        !std::thread::panicking() && self.clear(id)
     }
 
     /// `true` if the message was a suspect.
     #[inline]
-    pub fn acquit(&mut self, id: Id) -> bool {
+    pub fn clear(&mut self, id: Id) -> bool {
         let was_suspect = self.note.ranges.iter().any(|range| range.contains(&id));
         if was_suspect {
             self.update(|note| note.remove(id));
@@ -220,13 +223,13 @@ impl Suspects {
         was_suspect
     }
 
-    /// Makes a suspect that has been taken, with the verdict [`Verdict::Dead`], a dead letter. It
+    /// Makes a suspect that has been taken, with [`Admission::Dead`], a dead letter. It
     /// stays in the note, since a crash may undo the ack that follows its move.
-    pub fn convict(&self, id: Id, backlog: &mut Backlog) {
+    pub fn mark_dead(&self, id: Id, backlog: &mut Backlog) {
         if let Some(message) = backlog.unacked.remove(id) {
             let crashes = self.note.crashes.get(&id).copied().unwrap_or(0);
             let failures = message.failures.saturating_add(crashes);
-            backlog.unacked.insert(Pending { failures, ..message }, None, State::Dead);
+            backlog.unacked.insert(Pending { failures, ..message }, None, MessageState::Dead);
             backlog.has_changed = true;
         }
     }

@@ -28,7 +28,7 @@ impl Location {
 
 /// What a message that has come back at least once is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum MessageState {
     InFlight,
     Ready,
     /// Until this uptime, in nanoseconds.
@@ -39,7 +39,7 @@ pub(crate) enum State {
     Dead,
 }
 
-impl State {
+impl MessageState {
     pub fn retrying_until(uptime: Duration) -> Self {
         Self::Retrying(uptime.as_nanos().try_into().unwrap_or(u64::MAX))
     }
@@ -52,13 +52,13 @@ struct Returned {
     attempts: u32,
     failures: u32,
     location: Option<Location>,
-    state: State,
+    state: MessageState,
 }
 
 impl Returned {
     fn pending(&self, id: Id) -> Pending {
         let Self { offset, time, attempts, failures, state, .. } = *self;
-        let due = if let State::Scheduled(due) = state { due } else { Timestamp::default() };
+        let due = if let MessageState::Scheduled(due) = state { due } else { Timestamp::default() };
         Pending { id, offset, time, attempts, failures, due }
     }
 }
@@ -81,7 +81,11 @@ impl Unacked {
     pub fn new(pending: &[Pending]) -> Self {
         let mut unacked = Self::default();
         for message in pending {
-            unacked.insert(*message, None, message.due().map_or(State::Ready, State::Scheduled));
+            unacked.insert(
+                *message,
+                None,
+                message.due().map_or(MessageState::Ready, MessageState::Scheduled),
+            );
         }
         unacked
     }
@@ -178,7 +182,7 @@ impl Unacked {
     }
 
     /// Adds a message that is not in the set.
-    pub fn insert(&mut self, message: Pending, location: Option<Location>, state: State) {
+    pub fn insert(&mut self, message: Pending, location: Option<Location>, state: MessageState) {
         let Pending { id, offset, time, attempts, failures, .. } = message;
         let old = self
             .returned
@@ -187,7 +191,7 @@ impl Unacked {
         self.index(id, state, true);
     }
 
-    pub fn set_state(&mut self, id: Id, state: State) {
+    pub fn set_state(&mut self, id: Id, state: MessageState) {
         if let Some(returned) = self.returned.get_mut(&id) {
             let old = std::mem::replace(&mut returned.state, state);
             self.index(id, old, false);
@@ -209,16 +213,16 @@ impl Unacked {
         })
     }
 
-    fn index(&mut self, id: Id, state: State, is_added: bool) {
+    fn index(&mut self, id: Id, state: MessageState, is_added: bool) {
         fn update<T: Ord>(set: &mut BTreeSet<T>, key: T, is_added: bool) -> bool {
             if is_added { set.insert(key) } else { set.remove(&key) }
         }
         let has_changed = match state {
-            State::InFlight => update(&mut self.in_flight, id, is_added),
-            State::Ready => update(&mut self.ready, id, is_added),
-            State::Retrying(due) => update(&mut self.retrying, (due, id), is_added),
-            State::Scheduled(due) => update(&mut self.scheduled, (due, id), is_added),
-            State::Dead => update(&mut self.dead, id, is_added),
+            MessageState::InFlight => update(&mut self.in_flight, id, is_added),
+            MessageState::Ready => update(&mut self.ready, id, is_added),
+            MessageState::Retrying(due) => update(&mut self.retrying, (due, id), is_added),
+            MessageState::Scheduled(due) => update(&mut self.scheduled, (due, id), is_added),
+            MessageState::Dead => update(&mut self.dead, id, is_added),
         };
         debug_assert!(has_changed, "each returned message is in the set of its state");
     }
@@ -235,13 +239,13 @@ impl Unacked {
     }
 
     /// Marks the waiting messages that have failed so often as dead.
-    pub fn bury_from(&mut self, failures: u32) {
+    pub fn mark_dead_from(&mut self, failures: u32) {
         let is_due = |returned: &Returned| {
-            returned.failures >= failures && returned.state != State::InFlight
+            returned.failures >= failures && returned.state != MessageState::InFlight
         };
         let ids: Vec<_> =
             self.returned.iter().filter(|(_, r)| is_due(r)).map(|(&id, _)| id).collect();
-        ids.into_iter().for_each(|id| self.set_state(id, State::Dead));
+        ids.into_iter().for_each(|id| self.set_state(id, MessageState::Dead));
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -262,8 +266,11 @@ mod tests {
         let mut unacked = Unacked::default();
         (1..=5).for_each(|id| unacked.push_first_delivery(message(id)));
         let due = Timestamp::from_millis(9);
-        for (id, state) in [(2, State::Retrying(7)), (3, State::Scheduled(due)), (5, State::Ready)]
-        {
+        for (id, state) in [
+            (2, MessageState::Retrying(7)),
+            (3, MessageState::Scheduled(due)),
+            (5, MessageState::Ready),
+        ] {
             let message = unacked.remove(Id(id)).unwrap();
             unacked.insert(message, None, state);
         }
@@ -290,7 +297,7 @@ mod tests {
     #[test]
     fn the_ranges_cover_what_is_in_flight_however_few_they_may_be() {
         let mut unacked = mixed();
-        [2, 3, 5].into_iter().for_each(|id| unacked.set_state(Id(id), State::InFlight));
+        [2, 3, 5].into_iter().for_each(|id| unacked.set_state(Id(id), MessageState::InFlight));
         assert_eq!(unacked.in_flight_ranges(2), [Id(2)..=Id(2), Id(3)..=Id(5), Id(1)..=Id(4)]);
     }
 }

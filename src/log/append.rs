@@ -58,23 +58,28 @@ pub(crate) struct Appended {
     pub wants_spare: bool,
 }
 
+pub(crate) enum AppendLock<'a> {
+    Held(Appender<'a>),
+    /// The latch opens when appends go on.
+    Paused(Arc<Latch>),
+}
+
 impl Log {
-    /// Takes the append lock. While appends are paused, returns the latch that opens afterwards.
     #[inline]
-    pub fn appender(self: &Arc<Self>) -> Result<Result<Appender<'_>, Arc<Latch>>> {
+    pub fn lock_for_append(self: &Arc<Self>) -> Result<AppendLock<'_>> {
         let writer = self.writer.lock();
         writer.check()?;
         if writer.phase != Phase::Open {
             return Err(Error::Closed);
         }
         if let Some((_, resumed)) = &writer.pauses {
-            return Ok(Err(resumed.clone()));
+            return Ok(AppendLock::Paused(resumed.clone()));
         }
         let (time, clock_origin) = match self.tracks_ages.then(|| self.context.now()) {
             Some(now) => (now.wall, Some(now.clock_origin())),
             None => (self.context.directory.now(), None),
         };
-        Ok(Ok(Appender { log: self, writer, time, clock_origin, file_bytes: None }))
+        Ok(AppendLock::Held(Appender { log: self, writer, time, clock_origin, file_bytes: None }))
     }
 
     /// Makes what `summary` covers readable.
@@ -95,7 +100,8 @@ impl Appender<'_> {
         &self.writer.marks
     }
 
-    /// Decides where `frame` goes, and returns by how many bytes that makes the log grow.
+    /// Finds a segment for `frame`, switching to the spare one if the active one is full. Returns by
+    /// how many bytes the frame will make the log grow.
     #[inline]
     pub fn place(&mut self, frame: &EncodedFrame) -> u64 {
         let (clock, roll_bytes) =
@@ -204,8 +210,8 @@ impl Appender<'_> {
             log.leaders.wake_first();
         }
         match wants_checkpoint {
-            true => context.schedule.checkpoint_now(),
-            false => context.schedule.note_change(),
+            true => context.timers.checkpoint_now(),
+            false => context.timers.note_change(),
         }
         // The zeros only make later calls cheaper, so the put stands without them.
         if let Err(error) = preallocated {

@@ -9,9 +9,9 @@ use super::Log;
 use super::table::Subscribers;
 use crate::config::Durability;
 use crate::error::{Error, Result};
-use crate::schedule::Schedule;
 use crate::storage::{File, Whereabouts};
 use crate::sync::{self, Caller, Guard, Latch};
+use crate::timers::Timers;
 
 enum Role {
     Leader(Leader),
@@ -30,7 +30,7 @@ impl Drop for Leader {
 
 /// Readers see a `Synced` put only after its fsync. If the put is cancelled, somebody else has to
 /// make that fsync.
-struct SyncIfCancelled<'a>(&'a Schedule);
+struct SyncIfCancelled<'a>(&'a Timers);
 
 impl Drop for SyncIfCancelled<'_> {
     fn drop(&mut self) {
@@ -42,7 +42,7 @@ impl Log {
     /// Returns once the log is synced up to `sequence`.
     pub async fn commit(self: &Arc<Self>, sequence: u64, caller: Caller) -> Result<()> {
         let runtime = self.context.directory.runtime();
-        let guard = SyncIfCancelled(&self.context.schedule);
+        let guard = SyncIfCancelled(&self.context.timers);
         while let Some(role) = self.role_for(sequence)? {
             match role {
                 Role::Follower(done) => done.wait(runtime, caller).await,

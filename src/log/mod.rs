@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-pub(crate) use self::append::{Appended, Appender, Prerequisite};
+pub(crate) use self::append::{AppendLock, Appended, Appender, Prerequisite};
 use self::marks::Marks;
 pub(crate) use self::roll::{Pause, Roller};
 pub(crate) use self::table::{SegmentTable, Subscription};

@@ -1,4 +1,4 @@
-//! Recovery: works out what a queue holds from its files. It changes none of them, and `open` and
+//! Recovery: works out what a queue holds from its files. It writes to none of them, and `open` and
 //! `inspect` both start here, so they cannot disagree.
 //!
 //! 1. **Stat** the files: the metadata, and each segment's length and header.

@@ -35,8 +35,8 @@ const WALL_CLOCK_POLL: Duration = Duration::from_secs(10);
 /// What a checkpoint is for, beyond recording the state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Goal {
-    /// The sync interval is over.
-    Timer,
+    /// No caller waits for it, so it takes care not to hold up puts.
+    Background,
     /// A caller has asked for it.
     Routine,
     /// Bring a backlog that was stored under other options below the cap.
@@ -52,11 +52,11 @@ pub(crate) struct Retention {
     log: Arc<Log>,
     consumers: Arc<Consumers>,
     retain_acked: Duration,
-    state: Mutex<State>,
+    state: Mutex<Removable>,
 }
 
 #[derive(Default)]
-struct State {
+struct Removable {
     /// Every consumer has read all segments before this one.
     passed: SegmentNumber,
     /// The segments before this one have been checked for holding no message at all.
@@ -86,7 +86,7 @@ impl Retention {
             log: log.clone(),
             consumers: consumers.clone(),
             retain_acked: log.settings().unwrap_or_default().retain_acked,
-            state: Mutex::new(Rank::Retention, State::default()),
+            state: Mutex::new(Rank::Retention, Removable::default()),
         }
     }
 
@@ -124,16 +124,17 @@ impl Retention {
         table.raise_horizon(horizon.unwrap_or_default());
     }
 
-    fn decide(&self, state: &mut State, goal: Goal, written: Summary, synced: Summary) -> Plan {
+    fn decide(&self, state: &mut Removable, goal: Goal, written: Summary, synced: Summary) -> Plan {
         self.find_acked(state, written.segment);
         let is_active_drained = !self.consumers.need(written.segment);
         let (excess, may_drop) = match goal {
-            Goal::Timer | Goal::Routine => (0, false),
+            Goal::Background | Goal::Routine => (0, false),
             Goal::Open { may_drop } => (self.log.overrun(), may_drop),
             Goal::Room { growth, may_drop } => (self.log.excess(growth), may_drop),
+            // Nobody knows how much is missing, so the least is removed, and the put tries again.
             Goal::DiskFull => (1, false),
         };
-        let is_retry = matches!(goal, Goal::Timer | Goal::Routine | Goal::Open { .. });
+        let is_retry = matches!(goal, Goal::Background | Goal::Routine | Goal::Open { .. });
         let quarantine_bytes = self.context.quota.lock().bytes_of(Account::Quarantine);
         let rules = Rules {
             excess,
@@ -165,10 +166,10 @@ impl Retention {
         let active =
             active.filter(|active| is_active_drained && active.summary == written).map(|active| {
                 let is_busy =
-                    goal == Goal::Timer && now.wall.since(written.last_time) < BUSY_WITHIN;
+                    goal == Goal::Background && now.wall.since(written.last_time) < BUSY_WITHIN;
                 let is_large = active.file_bytes > KEEP_ACTIVE_BYTES;
                 if is_large && is_busy {
-                    self.context.schedule.note_change();
+                    self.context.timers.note_change();
                 }
                 let was_discarded =
                     state.discarded_in == Some(written.segment) && table.is_below_floor(active);
@@ -184,7 +185,7 @@ impl Retention {
     }
 
     /// Brings the set of acked segments up to date.
-    fn find_acked(&self, state: &mut State, active: SegmentNumber) {
+    fn find_acked(&self, state: &mut Removable, active: SegmentNumber) {
         let (mut passed, mut changed) = (active, BTreeSet::new());
         for consumer in self.consumers.all().iter() {
             consumer.view(|backlog| {
@@ -251,16 +252,17 @@ impl Retention {
     pub fn expire(&self, now: &Now) {
         let expired = || self.oldest_expiry(now).filter(|(_, time)| time.is_zero());
         if expired().is_some() {
-            let (mut state, mut discarded) = (self.state.lock(), 0);
+            let (mut state, mut has_discarded) = (self.state.lock(), false);
             while let Some((oldest, _)) = expired() {
-                discarded += self.discard_up_to(&mut state, oldest, Reason::Expired);
-                if !self.retain_acked.is_zero() {
-                    (state.discarded_in, discarded) = (Some(oldest.0.segment), discarded + 1);
+                let unacked = self.discard_up_to(&mut state, oldest, Reason::Expired);
+                // Acked messages that were retained are discarded too.
+                if unacked > 0 || self.retains_acked() {
+                    (state.discarded_in, has_discarded) = (Some(oldest.0.segment), true);
                 }
             }
             drop(state);
-            if discarded > 0 {
-                self.context.schedule.checkpoint_now();
+            if has_discarded {
+                self.context.timers.checkpoint_now();
             }
         }
     }
@@ -292,7 +294,7 @@ impl Retention {
         !self.retain_acked.is_zero()
     }
 
-    fn discard_through(&self, state: &mut State, last: SegmentNumber, reason: Reason) -> u64 {
+    fn discard_through(&self, state: &mut Removable, last: SegmentNumber, reason: Reason) -> u64 {
         let table = self.log.table();
         let end = table.get(last).map(|segment| End::of(&table, segment));
         drop(table);
@@ -300,7 +302,7 @@ impl Retention {
     }
 
     /// Returns the most that a consumer has lost.
-    fn discard_up_to(&self, state: &mut State, End(last, floor): End, reason: Reason) -> u64 {
+    fn discard_up_to(&self, state: &mut Removable, End(last, floor): End, reason: Reason) -> u64 {
         let discard = |consumer: &Arc<crate::consumer::ConsumerCore>| {
             consumer.change(|consumer| {
                 consumer.recall_offer();

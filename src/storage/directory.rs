@@ -17,17 +17,17 @@ use crate::format::position::Timestamp;
 use crate::sync::Runtime;
 
 /// Something that names a file in a queue's directory.
-pub(crate) trait Entry {
+pub(crate) trait Named {
     fn file_name(&self, queue: &str) -> String;
 }
 
-impl Entry for FileName {
+impl Named for FileName {
     fn file_name(&self, queue: &str) -> String {
         self.render(queue)
     }
 }
 
-impl Entry for GoFile {
+impl Named for GoFile {
     fn file_name(&self, queue: &str) -> String {
         self.render(queue)
     }
@@ -139,8 +139,8 @@ impl Directory {
         &self.path
     }
 
-    pub fn path_of(&self, entry: impl Entry) -> PathBuf {
-        self.path.join(entry.file_name(&self.queue))
+    pub fn path_of(&self, file: impl Named) -> PathBuf {
+        self.path.join(file.file_name(&self.queue))
     }
 
     pub fn create(&self) -> Result<()> {
@@ -223,44 +223,44 @@ impl Directory {
     }
 
     /// `None` if nothing has that name at the directory's path.
-    pub fn stat(&self, entry: impl Entry) -> Result<Option<Stat>> {
-        let path = self.path_of(entry);
+    pub fn stat(&self, file: impl Named) -> Result<Option<Stat>> {
+        let path = self.path_of(file);
         unless_missing(with_context("stat", &path, || self.storage.stat(&path)))
     }
 
-    pub fn open(&self, entry: impl Entry, access: Access) -> Result<File> {
-        let name = entry.file_name(&self.queue);
+    pub fn open(&self, file: impl Named, access: Access) -> Result<File> {
+        let name = file.file_name(&self.queue);
         let path = self.path.join(&name);
         let raw = with_context("open", &path, || self.storage.open(self.dir(), &name, access))?;
         Ok(File::new(raw, path, self.bad_blocks.clone()))
     }
 
     /// `None` if there is no such file. Any other failure says nothing about the file's content.
-    pub fn open_if_present(&self, entry: impl Entry, access: Access) -> Result<Option<File>> {
-        unless_missing(self.open(entry, access))
+    pub fn open_if_present(&self, file: impl Named, access: Access) -> Result<Option<File>> {
+        unless_missing(self.open(file, access))
     }
 
     /// Fails if the name is taken.
-    pub fn create_file(&self, entry: impl Entry) -> Result<File> {
-        let name = entry.file_name(&self.queue);
+    pub fn create_file(&self, file: impl Named) -> Result<File> {
+        let name = file.file_name(&self.queue);
         let path = self.path.join(&name);
         let create = || self.storage.create(self.dir(), &name, self.permissions);
         Ok(File::new(with_context("create", &path, create)?, path, self.bad_blocks.clone()))
     }
 
-    pub fn open_or_create(&self, entry: impl Entry + Copy) -> Result<File> {
-        self.open_if_present(entry, Access::Write)?.map_or_else(|| self.create_file(entry), Ok)
+    pub fn open_or_create(&self, file: impl Named + Copy) -> Result<File> {
+        self.open_if_present(file, Access::Write)?.map_or_else(|| self.create_file(file), Ok)
     }
 
-    pub fn rename(&self, from: impl Entry, to: impl Entry) -> Result<()> {
+    pub fn rename(&self, from: impl Named, to: impl Named) -> Result<()> {
         let (from, to) = (from.file_name(&self.queue), to.file_name(&self.queue));
         let rename = || self.storage.rename(self.dir(), &from, &to);
         with_context("rename", &self.path.join(&from), rename)
     }
 
     /// Removes a file, if it is there.
-    pub fn remove(&self, entry: impl Entry) -> Result<()> {
-        let name = entry.file_name(&self.queue);
+    pub fn remove(&self, file: impl Named) -> Result<()> {
+        let name = file.file_name(&self.queue);
         let remove = || self.storage.remove(self.dir(), &name);
         unless_missing(with_context("remove", &self.path.join(&name), remove)).map(drop)
     }

@@ -34,7 +34,7 @@ pub(crate) enum Unreadable {
 }
 
 /// Consecutive blocks that have failed.
-struct Run {
+struct BadRange {
     path: PathBuf,
     bytes: Range<u64>,
     /// The uptime of the first failure.
@@ -43,7 +43,7 @@ struct Run {
 
 /// The runs that one queue's reads have met.
 pub(super) struct FailedRuns {
-    runs: Mutex<Vec<Run>>,
+    runs: Mutex<Vec<BadRange>>,
     is_empty: AtomicBool,
 }
 
@@ -66,13 +66,13 @@ impl BadBlocks {
     /// offset up to which the bytes are given up; `wanted.start` means that the read is to be
     /// tried again.
     pub fn skip(&self, file: &File, wanted: Range<u64>, error: Error) -> Result<u64> {
-        let patience = match self.policy {
+        let timeout = match self.policy {
             Unreadable::Fail | Unreadable::WaitFor(Duration::MAX) => return Err(error),
             Unreadable::Report => Duration::ZERO,
-            Unreadable::FailFor(patience) | Unreadable::WaitFor(patience) => patience,
+            Unreadable::FailFor(timeout) | Unreadable::WaitFor(timeout) => timeout,
         };
         let (run_end, since) = self.run_at(file, wanted.start, &error)?;
-        let wait = patience.saturating_sub(self.runtime.uptime() - since);
+        let wait = timeout.saturating_sub(self.runtime.uptime() - since);
         if !wait.is_zero() {
             let Unreadable::WaitFor(_) = self.policy else { return Err(error) };
             self.runtime.sleep(wait.min(RETRY_INTERVAL));
@@ -93,7 +93,7 @@ impl BadBlocks {
 
     /// Where the run that holds `offset` ends, and since when it has failed.
     fn run_at(&self, file: &File, offset: u64, error: &Error) -> Result<(u64, Duration)> {
-        let holds = |run: &&Run| run.path == file.path() && run.bytes.contains(&offset);
+        let holds = |run: &&BadRange| run.path == file.path() && run.bytes.contains(&offset);
         if let Some(run) = self.runs.runs.lock().iter().find(holds) {
             return Ok((run.bytes.end, run.since));
         }
@@ -106,7 +106,7 @@ impl BadBlocks {
         if runs.len() == MAX_RUNS {
             runs.remove(0);
         }
-        runs.push(Run { path: file.path().into(), bytes: offset..end, since });
+        runs.push(BadRange { path: file.path().into(), bytes: offset..end, since });
         self.runs.is_empty.store(false, Relaxed);
         Ok((end, since))
     }
@@ -116,14 +116,14 @@ impl BadBlocks {
     pub fn succeeded(&self, file: &File, bytes: Range<u64>) {
         if !self.runs.is_empty.load(Relaxed) {
             let has_healed =
-                |run: &Run| run.path == file.path() && bytes.contains(&run.bytes.start);
+                |run: &BadRange| run.path == file.path() && bytes.contains(&run.bytes.start);
             self.runs.runs.lock().retain(|run| !has_healed(run));
         }
     }
 
     /// Whether a read of one of these bytes has failed.
     pub fn has_failed(&self, file: &File, bytes: &Range<u64>) -> bool {
-        let overlaps = |run: &Run| run.bytes.start < bytes.end && bytes.start < run.bytes.end;
+        let overlaps = |run: &BadRange| run.bytes.start < bytes.end && bytes.start < run.bytes.end;
         self.runs.runs.lock().iter().any(|run| run.path == file.path() && overlaps(run))
     }
 }

@@ -20,7 +20,8 @@ pub(crate) enum Rank {
     Fsync,
     Quarantine,
     InFlightFile,
-    /// Held across one write to the page cache, by puts and never by gets.
+    /// Held across one write to the page cache. Gets never take it. Slower work stops puts with a
+    /// [`Pause`](crate::log::Pause), which is a counter and no lock.
     Append,
 
     // These guard memory only.

@@ -25,24 +25,24 @@ pub(crate) struct WaitList {
     runtime: Arc<Runtime>,
     /// So that a change need not lock an empty list.
     len: AtomicUsize,
-    line: Mutex<Line>,
+    waiters: Mutex<Waiters>,
 }
 
 #[derive(Default)]
-struct Line {
-    entries: BTreeMap<Ticket, Entry>,
+struct Waiters {
+    entries: BTreeMap<Ticket, Slot>,
     next_ticket: u64,
     has_watchdog: bool,
 }
 
-struct Entry {
+struct Slot {
     caller: Caller,
-    state: State,
+    state: WakeState,
     waker: Option<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum WakeState {
     Waiting,
     Woken,
     /// A task that was woken and has not been polled since.
@@ -51,8 +51,8 @@ enum State {
 
 impl WaitList {
     pub fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
-        let line = Mutex::new(Rank::Leaf, Line::default());
-        Arc::new(Self { runtime: runtime.clone(), len: AtomicUsize::new(0), line })
+        let waiters = Mutex::new(Rank::Leaf, Waiters::default());
+        Arc::new(Self { runtime: runtime.clone(), len: AtomicUsize::new(0), waiters })
     }
 
     #[inline]
@@ -61,10 +61,10 @@ impl WaitList {
     }
 
     pub fn join(self: &Arc<Self>, caller: Caller) -> Waiter {
-        let mut line = self.line.lock();
-        let ticket = Ticket(line.next_ticket);
-        line.next_ticket += 1;
-        line.entries.insert(ticket, Entry { caller, state: State::Waiting, waker: None });
+        let mut waiters = self.waiters.lock();
+        let ticket = Ticket(waiters.next_ticket);
+        waiters.next_ticket += 1;
+        waiters.entries.insert(ticket, Slot { caller, state: WakeState::Waiting, waker: None });
         self.len.fetch_add(1, SeqCst);
         Waiter { list: self.clone(), ticket, caller }
     }
@@ -77,20 +77,20 @@ impl WaitList {
     }
 
     pub fn wake_all(&self) {
-        let mut line = self.line.lock();
-        let wakers: Vec<_> = line.entries.values_mut().filter_map(Entry::wake).collect();
-        drop(line);
+        let mut waiters = self.waiters.lock();
+        let wakers: Vec<_> = waiters.entries.values_mut().filter_map(Slot::wake).collect();
+        drop(waiters);
         wakers.into_iter().for_each(Waker::wake);
     }
 
     /// Wakes the waiter with this ticket, or else the first.
     fn wake(self: &Arc<Self>, ticket: Option<Ticket>) {
-        let mut guard = self.line.lock();
-        let Line { entries, has_watchdog, .. } = &mut *guard;
+        let mut guard = self.waiters.lock();
+        let Waiters { entries, has_watchdog, .. } = &mut *guard;
         let has_others = entries.len() > 1;
         let entry = match ticket {
             Some(ticket) => entries.get_mut(&ticket),
-            None => entries.values_mut().find(|entry| entry.state != State::Unresponsive),
+            None => entries.values_mut().find(|entry| entry.state != WakeState::Unresponsive),
         };
         let Some(entry) = entry else { return };
         let needs_watchdog = entry.caller == Caller::Task && has_others && !*has_watchdog;
@@ -103,16 +103,16 @@ impl WaitList {
             && self.runtime.set_alarm(TASK_GRACE, Arc::new(Watchdog(self.clone())).into()).is_err()
         {
             // With no thread for the watchdog, only this makes sure that somebody responds.
-            self.line.lock().has_watchdog = false;
+            self.waiters.lock().has_watchdog = false;
             self.wake_all();
         }
     }
 }
 
-impl Entry {
+impl Slot {
     fn wake(&mut self) -> Option<Waker> {
-        if self.state == State::Waiting {
-            self.state = State::Woken;
+        if self.state == WakeState::Waiting {
+            self.state = WakeState::Woken;
         }
         self.waker.take()
     }
@@ -131,9 +131,9 @@ impl Waiter {
     }
 
     pub fn is_first(&self) -> bool {
-        let line = self.list.line.lock();
-        let mut ahead = line.entries.range(..self.ticket);
-        ahead.all(|(_, entry)| entry.state == State::Unresponsive)
+        let waiters = self.list.waiters.lock();
+        let mut ahead = waiters.entries.range(..self.ticket);
+        ahead.all(|(_, entry)| entry.state == WakeState::Unresponsive)
     }
 
     /// Returns when this waiter has been woken since its last wait, or after `timeout`. It fails
@@ -158,9 +158,9 @@ impl Waiter {
     }
 
     fn poll(&self, waker: &Waker) -> Poll<()> {
-        let mut line = self.list.line.lock();
-        let Some(entry) = line.entries.get_mut(&self.ticket) else { return Poll::Ready(()) };
-        if std::mem::replace(&mut entry.state, State::Waiting) != State::Waiting {
+        let mut waiters = self.list.waiters.lock();
+        let Some(entry) = waiters.entries.get_mut(&self.ticket) else { return Poll::Ready(()) };
+        if std::mem::replace(&mut entry.state, WakeState::Waiting) != WakeState::Waiting {
             return Poll::Ready(());
         }
         entry.waker = Some(waker.clone());
@@ -170,7 +170,7 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let _entry = self.list.line.lock().entries.remove(&self.ticket);
+        let _entry = self.list.waiters.lock().entries.remove(&self.ticket);
         self.list.len.fetch_sub(1, SeqCst);
     }
 }
@@ -189,15 +189,15 @@ struct Watchdog(Arc<WaitList>);
 
 impl Wake for Watchdog {
     fn wake(self: Arc<Self>) {
-        let mut line = self.0.line.lock();
-        line.has_watchdog = false;
+        let mut waiters = self.0.waiters.lock();
+        waiters.has_watchdog = false;
         let mut has_passed_over = false;
-        for entry in line.entries.values_mut() {
-            if (entry.caller, entry.state) == (Caller::Task, State::Woken) {
-                (entry.state, has_passed_over) = (State::Unresponsive, true);
+        for entry in waiters.entries.values_mut() {
+            if (entry.caller, entry.state) == (Caller::Task, WakeState::Woken) {
+                (entry.state, has_passed_over) = (WakeState::Unresponsive, true);
             }
         }
-        drop(line);
+        drop(waiters);
         if has_passed_over {
             self.0.wake_first();
         }

@@ -10,7 +10,7 @@ use crate::sync::{Job, Mutex, Rank, Runtime};
 /// A queue that has had no call for this long gives back the memory of its caches.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 
-pub(crate) struct Schedule {
+pub(crate) struct Timers {
     job: Job,
     runtime: Arc<Runtime>,
     queue: String,
@@ -19,12 +19,12 @@ pub(crate) struct Schedule {
     is_armed: AtomicBool,
     /// No thread could be started for the job.
     lacks_thread: AtomicBool,
-    timers: Mutex<Timers>,
+    deadlines: Mutex<Deadlines>,
 }
 
 /// Uptimes.
 #[derive(Default)]
-struct Timers {
+struct Deadlines {
     checkpoint: Option<Duration>,
     idle: Option<Duration>,
     is_closed: bool,
@@ -36,7 +36,7 @@ pub(crate) struct Due {
     pub is_idle: bool,
 }
 
-impl Schedule {
+impl Timers {
     pub fn new(directory: &Directory, sync_interval: Duration, job: Job) -> Self {
         Self {
             job,
@@ -45,7 +45,7 @@ impl Schedule {
             sync_interval,
             is_armed: AtomicBool::new(false),
             lacks_thread: AtomicBool::new(false),
-            timers: Mutex::new(Rank::Leaf, Timers::default()),
+            deadlines: Mutex::new(Rank::Leaf, Deadlines::default()),
         }
     }
 
@@ -66,45 +66,45 @@ impl Schedule {
     #[cold]
     fn checkpoint_within(&self, delay: Duration) {
         let now = self.runtime.uptime();
-        let (mut timers, due) = (self.timers.lock(), now.saturating_add(delay));
-        timers.checkpoint = Some(timers.checkpoint.map_or(due, |earlier| earlier.min(due)));
-        timers.idle = Some(now + IDLE_AFTER);
+        let (mut deadlines, due) = (self.deadlines.lock(), now.saturating_add(delay));
+        deadlines.checkpoint = Some(deadlines.checkpoint.map_or(due, |earlier| earlier.min(due)));
+        deadlines.idle = Some(now + IDLE_AFTER);
         self.is_armed.store(true, Relaxed);
-        drop(timers);
+        drop(deadlines);
         self.arm(None);
     }
 
     /// A checkpoint begins, and will record every change so far.
     pub fn begin_checkpoint(&self) {
-        let mut timers = self.timers.lock();
-        timers.checkpoint = None;
+        let mut deadlines = self.deadlines.lock();
+        deadlines.checkpoint = None;
         self.is_armed.store(false, Relaxed);
     }
 
     pub fn take_due(&self) -> Due {
         let now = self.runtime.uptime();
-        let mut timers = self.timers.lock();
-        let mut is_idle = timers.idle.take_if(|idle| *idle <= now).is_some();
+        let mut deadlines = self.deadlines.lock();
+        let mut is_idle = deadlines.idle.take_if(|idle| *idle <= now).is_some();
         // While it is armed, calls leave no trace. Disarming shows whether any more come.
         if is_idle && self.is_armed.swap(false, Relaxed) {
-            (timers.idle, is_idle) = (Some(now + IDLE_AFTER), false);
+            (deadlines.idle, is_idle) = (Some(now + IDLE_AFTER), false);
         }
-        Due { checkpoint: timers.checkpoint.take_if(|due| *due <= now).is_some(), is_idle }
+        Due { checkpoint: deadlines.checkpoint.take_if(|due| *due <= now).is_some(), is_idle }
     }
 
     /// Makes the job run when the next timer is due, and also within `delay`.
     pub fn arm(&self, delay: Option<Duration>) {
         let now = self.runtime.uptime();
-        let timers = self.timers.lock();
-        let delays = [timers.checkpoint, timers.idle].into_iter().flatten();
+        let deadlines = self.deadlines.lock();
+        let delays = [deadlines.checkpoint, deadlines.idle].into_iter().flatten();
         let delay = delays.map(|due| due.saturating_sub(now)).chain(delay).min();
-        let Some(delay) = delay.filter(|_| !timers.is_closed) else { return };
+        let Some(delay) = delay.filter(|_| !deadlines.is_closed) else { return };
         let started = self.job.run_within(delay);
         let lacked_thread = self.lacks_thread.swap(started.is_err(), Relaxed);
         if let Err(error) = started {
             // So that the next call tries again.
             self.is_armed.store(false, Relaxed);
-            drop(timers);
+            drop(deadlines);
             if !lacked_thread {
                 let queue = &self.queue;
                 log::error!(
@@ -114,19 +114,25 @@ impl Schedule {
         }
     }
 
-    /// Tries again to start a thread, if that has failed. `true` if a checkpoint is due and there
-    /// is still none to make it.
+    /// Tries again to start a thread, if that has failed.
     #[inline]
-    pub fn is_stranded(&self) -> bool {
-        self.lacks_thread.load(Relaxed) && {
+    pub fn retry_thread(&self) {
+        if self.lacks_thread.load(Relaxed) {
             self.arm(None);
-            let (due, now) = (self.timers.lock().checkpoint, self.runtime.uptime());
-            self.lacks_thread.load(Relaxed) && due.is_some_and(|due| due <= now)
+        }
+    }
+
+    /// Whether a checkpoint is due, and there is no thread to make it.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        self.lacks_thread.load(Relaxed) && {
+            let (due, now) = (self.deadlines.lock().checkpoint, self.runtime.uptime());
+            due.is_some_and(|due| due <= now)
         }
     }
 
     pub fn close(&self) {
-        self.timers.lock().is_closed = true;
+        self.deadlines.lock().is_closed = true;
         self.job.cancel();
     }
 }

@@ -1,0 +1,73 @@
+//! Holds a consumer's next message for a channel that has no buffer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+
+use super::gather::gather;
+use super::getter::{Action, Found, Getter, Locked, Purpose, Step};
+use super::{Handed, Limits};
+use crate::calls::Parts;
+use crate::consumer::{ConsumerCore, Offer, Taken};
+use crate::error::Result;
+use crate::sync::{Caller, FOREVER};
+
+/// A promise that no other get takes the next message, so that a channel can wait for a receiver
+/// before it takes the message itself. A get that needs it signals a recall, and waits until this
+/// is dropped. Nothing else waits for it.
+pub(crate) struct Offered<'a> {
+    parts: &'a Arc<Parts>,
+    consumer: &'a Arc<ConsumerCore>,
+    copy: Option<Taken>,
+    /// After this the message has expired.
+    pub valid_for: Duration,
+}
+
+/// Waits until there is a message to offer.
+pub(crate) async fn offer<'a>(
+    parts: &'a Arc<Parts>,
+    consumer: &'a Arc<ConsumerCore>,
+    recall: &Sender<()>,
+) -> Result<Offered<'a>> {
+    let step = |locked: &mut Locked| {
+        Ok(match locked.next(Purpose::Take)? {
+            Found::Message(next, _) => {
+                locked.state.offer = Some(Offer { recall: recall.clone(), ended: Arc::default() });
+                let (backlog, attempts) =
+                    (&locked.state.backlog, next.message.attempts.saturating_add(1));
+                let copy =
+                    backlog.copy(next).map(|message| Taken { message, offset: None, attempts });
+                let valid_for =
+                    backlog.time_to_expiry(next.message, locked.now.as_ref()).unwrap_or(FOREVER);
+                Step::Done(Offered { parts, consumer, copy, valid_for })
+            }
+            Found::After(action) => Step::Do(action),
+            Found::Nothing => Step::Do(Action::Wait(FOREVER)),
+        })
+    };
+    Getter::new(parts, consumer, Caller::Thread).run(step).await
+}
+
+impl Offered<'_> {
+    /// Takes whatever is next by now. If everything has been discarded since the receiver came, it
+    /// gets the message that it was offered, as if that had been in flight by then.
+    pub async fn accept(mut self) -> Result<Handed> {
+        let limits = Limits::one(Duration::ZERO);
+        let mut handed =
+            gather(self.parts, self.consumer, limits, Purpose::Accept, Caller::Thread).await?;
+        if handed.messages.is_empty() {
+            handed.messages.extend(self.copy.take());
+            // Settling it has no effect.
+            handed.epoch = handed.epoch.wrapping_sub(1);
+        }
+        Ok(handed)
+    }
+}
+
+impl Drop for Offered<'_> {
+    fn drop(&mut self) {
+        let offer = self.consumer.change(|state| state.offer.take());
+        offer.inspect(|offer| offer.ended.open());
+    }
+}
