@@ -1,15 +1,14 @@
 //! Where one message stands with one consumer. What is true of the stored message is in the model.
 
-use std::time::Duration;
-
 use super::fault::Crash;
+use super::model::{Moment, Tries};
 
 /// Whether the queue holds a message as unacked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
-    Must,
-    May,
     Never,
+    May,
+    Must,
 }
 
 #[derive(Clone, Debug)]
@@ -19,17 +18,7 @@ pub(super) struct DeliveryState {
     after_power_cut: Fate,
     /// It has a reason to be gone that is not the loss of its put.
     pub is_excused: bool,
-    /// The uptime before which it is held or retrying.
-    pub busy_until: Duration,
-    attempts: Attempts,
-}
-
-/// How often a message has been handed out.
-#[derive(Clone, Copy, Debug, Default)]
-struct Attempts {
-    synced: u32,
-    least: u32,
-    most: u32,
+    pub tries: Tries,
 }
 
 impl DeliveryState {
@@ -40,9 +29,22 @@ impl DeliveryState {
             after_kill: Fate::May,
             after_power_cut: Fate::May,
             is_excused: false,
-            busy_until: Duration::ZERO,
-            attempts: Attempts::default(),
+            tries: Tries::default(),
         }
+    }
+
+    /// The state with a new consumer, which starts with what any of `others` has not acked.
+    pub fn union<'a>(others: impl Iterator<Item = &'a Self>) -> Self {
+        let mut union = Self::new();
+        union.replace_fate(Fate::May, Fate::Never);
+        for other in others {
+            union.now = union.now.max(other.now);
+            union.after_kill = union.after_kill.max(other.after_kill);
+            union.after_power_cut = union.after_power_cut.max(other.after_power_cut);
+            union.is_excused |= other.is_excused;
+            union.tries.may_be_pending |= other.tries.may_be_pending;
+        }
+        union
     }
 
     /// Its put has returned `Ok`.
@@ -71,7 +73,13 @@ impl DeliveryState {
     /// The record of its ack and its attempts is lost.
     pub fn forget_ack(&mut self) {
         self.replace_fate(Fate::Never, Fate::May);
-        self.attempts = Attempts { most: self.attempts.most, ..Attempts::default() };
+        self.tries.may_restart();
+    }
+
+    /// A seek has durably started it afresh.
+    pub fn restart_as(&mut self, fate: Fate) {
+        *self = Self { now: fate, is_excused: true, ..Self::new() };
+        self.sync();
     }
 
     fn replace_fate(&mut self, old: Fate, new: Fate) {
@@ -90,29 +98,22 @@ impl DeliveryState {
     /// No crash changes it any more.
     pub fn sync(&mut self) {
         (self.after_kill, self.after_power_cut) = (self.now, self.now);
-        self.attempts.synced = self.attempts.least;
+        self.tries.sync();
     }
 
     pub fn crash(&mut self, crash: Crash) {
         self.now = if crash == Crash::Kill { self.after_kill } else { self.after_power_cut };
         self.after_kill = self.now;
-        (self.busy_until, self.attempts.least) = (Duration::ZERO, self.attempts.synced);
+        self.tries.crash();
     }
 
-    pub fn is_due(&self, uptime: Duration) -> bool {
-        self.now == Fate::Must && self.busy_until <= uptime
+    /// Whether a get must not pass over it.
+    pub fn is_due(&self, moment: &Moment) -> bool {
+        self.now == Fate::Must && !self.tries.may_wait(moment)
     }
 
     /// Whether a checkpoint may list it as pending.
     pub fn may_be_pending(&self) -> bool {
-        self.now != Fate::Never && self.attempts.most > 0
-    }
-
-    pub fn hand_out(&mut self, attempts: u32, uptime: Duration) {
-        assert!(self.busy_until <= uptime, "a message is handed out while held or retrying");
-        let Attempts { synced, least, most } = self.attempts;
-        assert!((least + 1..=most + 1).contains(&attempts), "{attempts} attempts of {self:?}");
-        self.busy_until = Duration::MAX;
-        self.attempts = Attempts { synced, least: attempts, most: most.max(attempts) };
+        self.now != Fate::Never && self.tries.may_be_pending
     }
 }

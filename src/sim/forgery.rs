@@ -4,11 +4,12 @@ use arbitrary::Arbitrary;
 use byteorder::{ByteOrder, LE};
 
 use super::disk::{Disk, QUEUE};
-use super::scenario::{Scenario, Setup};
+use super::layout;
+use super::scenario::{SYNC_INTERVAL, Scenario, Setup, inspect_options};
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::format::{envelope, frame, metadata, segment};
-use crate::{Error, Queue, Result};
+use crate::{Consumer, Error, Queue, Result, Seek};
 
 /// A queue's history, what is then done to its files, and the options of its next owner.
 #[derive(Arbitrary, Clone, Debug)]
@@ -43,14 +44,49 @@ pub enum Mutation {
         segment: Number,
         is_sealed: bool,
     },
-    /// Changes a field of the `nth` header, slot or frame in a file, and mends its checksums.
+    /// Changes a field of the `nth` header, slot, note or frame in a file, and mends its checksums.
     Forge {
         file: u8,
         nth: u8,
-        at: u8,
+        at: Offset,
         number: Number,
-        is_wide: bool,
+        width: Width,
     },
+    /// Changes a field in the plaintext of a segment's `nth` encrypted frame, and encrypts it again.
+    ForgeSecret {
+        file: u8,
+        nth: u8,
+        at: Offset,
+        number: Number,
+        width: Width,
+    },
+}
+
+/// A place in a record, modulo its length. Lengths and counts lie near its ends.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Offset {
+    /// One of its first sixteen words of four bytes.
+    Word(u8),
+    FromStart(u8),
+    FromEnd(u8),
+}
+
+impl Offset {
+    fn within(self, len: usize) -> usize {
+        let len = len.max(1);
+        match self {
+            Self::Word(nth) => usize::from(nth % 16) * 4 % len,
+            Self::FromStart(at) => usize::from(at) % len,
+            Self::FromEnd(at) => len - 1 - usize::from(at) % len,
+        }
+    }
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Width {
+    Byte = 1,
+    Word = 4,
+    Long = 8,
 }
 
 /// Mostly numbers at which something is likely to give way.
@@ -76,12 +112,13 @@ impl Number {
 }
 
 impl Forgery {
-    /// P8 and P10: the queue opens, drains and works on, unless it is of a later format.
+    /// P8 and P10: the queue opens, drains and works on, unless it is of a later format or names an
+    /// unknown key.
     pub fn run(&self) {
         let disk = self.history.leavings();
         self.mutations.iter().take(16).for_each(|mutation| mutation.apply(&disk));
         let files = disk.files();
-        let inspected = disk.observe(|snapshot| {
+        let inspected = disk.observe_with(&inspect_options(), |snapshot| {
             snapshot.messages().try_for_each(|message| message.map(drop))?;
             snapshot.verify(|_, _| ()).map(drop)
         });
@@ -90,6 +127,7 @@ impl Forgery {
         for result in [inspected, self.use_queue(&disk)] {
             match result {
                 Ok(()) | Err(Error::UnsupportedFormat { .. }) => {}
+                Err(Error::Key { .. }) if self.mutations.iter().any(Mutation::is_forgery) => {}
                 Err(error) if error.to_string().contains("numbers are used up") => {}
                 Err(error) => panic!("{error}"),
             }
@@ -98,29 +136,63 @@ impl Forgery {
 
     fn use_queue(&self, disk: &Disk) -> Result<()> {
         let queue = disk.open(&self.setup.options())?;
-        drain(&queue)?;
+        // This reads the notes of what was in flight.
+        if let Some(setup) = self.setup.extras().dead_letters {
+            let dead_letters = disk.at("dead").open(&setup.options(true))?;
+            consumers(&queue)?[0].dead_letters(&dead_letters, u32::MAX)?;
+        }
+        if self.setup.compacts() {
+            disk.wait(2 * SYNC_INTERVAL);
+        }
+        for consumer in consumers(&queue)? {
+            drain(&consumer)?;
+            if self.setup.extras.is_some() {
+                consumer.seek(Seek::Oldest)?;
+                drain(&consumer)?;
+            }
+            // Only messages that wait for their time are left.
+            if consumer.depth() > 0 {
+                consumer.seek(Seek::End)?;
+            }
+        }
         let payloads = Vec::from_iter((0..10).map(|nth| vec![nth; 10]));
         payloads.iter().try_for_each(|payload| queue.put(payload).map(drop))?;
         queue.close()?;
 
         let queue = disk.open(&self.setup.options())?;
-        assert_eq!(queue.depth(), 10);
-        assert_eq!(drain(&queue)?, payloads);
+        for consumer in consumers(&queue)? {
+            assert_eq!(consumer.depth(), 10);
+            assert_eq!(drain(&consumer)?, payloads);
+        }
         queue.close()
     }
 }
 
-fn drain(queue: &Queue) -> Result<Vec<Vec<u8>>> {
+fn consumers(queue: &Queue) -> Result<Vec<Consumer>> {
+    queue.consumers().iter().map(|name| queue.consumer(name)).collect()
+}
+
+fn drain(consumer: &Consumer) -> Result<Vec<Vec<u8>>> {
+    let has_waiting = consumer.stats().scheduled > 0;
     let (mut payloads, mut last_id) = (Vec::new(), None);
-    while let Some(message) = queue.try_get()? {
-        assert!(last_id.replace(message.id()) < Some(message.id()), "P1: ids do not rise");
+    while let Some(message) = consumer.try_get()? {
+        let is_in_order = last_id.replace(message.id()) < Some(message.id());
+        // Those that come due together are handed out by their times, `max_in_flight` at once.
+        assert!(is_in_order || has_waiting, "P1: ids do not rise");
         payloads.push(message.ack_into_vec()?);
     }
-    assert_eq!(queue.depth(), 0, "P7: messages are stranded");
+    let stats = consumer.stats();
+    let is_waiting = stats.scheduled > 0 && (stats.stalled || stats.depth == stats.scheduled);
+    assert!(stats.depth == 0 || is_waiting, "P7: messages are stranded: {stats:?}");
     Ok(payloads)
 }
 
 impl Mutation {
+    /// Whether it can make other content pass the checksums.
+    fn is_forgery(&self) -> bool {
+        matches!(self, Self::Forge { .. })
+    }
+
     fn apply(&self, disk: &Disk) {
         let mut files = Vec::from_iter(disk.files());
         files.retain(|(name, _)| !name.ends_with(".lock"));
@@ -129,7 +201,8 @@ impl Mutation {
         | Self::Append { file, .. }
         | Self::Remove { file }
         | Self::Copy { file, .. }
-        | Self::Forge { file, .. }) = *self;
+        | Self::Forge { file, .. }
+        | Self::ForgeSecret { file, .. }) = *self;
         let Some(nth) = usize::from(file).checked_rem(files.len()) else { return };
         let (mut name, mut content) = files.swap_remove(nth);
         let mut segment = match FileName::parse(&name) {
@@ -150,14 +223,29 @@ impl Mutation {
                 segment = SegmentNumber::new(number).unwrap();
                 name = FileName::Segment(segment).render(QUEUE);
                 if is_sealed && content.starts_with(segment::MAGIC) {
-                    forge(&mut content, envelope::PREFIX_BYTES + 16, Number::Any(number), 8);
+                    forge(
+                        &mut content,
+                        envelope::PREFIX_BYTES + 16,
+                        Number::Any(number),
+                        Width::Long,
+                    );
                     records.into_iter().for_each(|start| seal(segment, &mut content, start));
                 }
             }
-            Self::Forge { nth, at, number, is_wide, .. } => {
+            Self::Forge { nth, at, number, width, .. } => {
                 let Some(nth) = usize::from(nth).checked_rem(records.len()) else { return };
-                let at = records[nth] + usize::from(at);
-                forge(&mut content, at, number, if is_wide { 8 } else { 4 });
+                let at = records[nth] + at.within(record_bytes(&content[records[nth]..]));
+                forge(&mut content, at, number, width);
+                records.into_iter().for_each(|start| seal(segment, &mut content, start));
+            }
+            Self::ForgeSecret { nth, at, number, width, .. } => {
+                let frames = layout::frames(segment.get(), &content).into_iter();
+                let secrets =
+                    Vec::from_iter(frames.filter_map(|it| Some(it.cipher_at?..it.bytes.end)));
+                let Some(nth) = usize::from(nth).checked_rem(secrets.len()) else { return };
+                change_plaintext(&mut content[secrets[nth].clone()], |plaintext| {
+                    forge(plaintext, at.within(plaintext.len()), number, width);
+                });
                 records.into_iter().for_each(|start| seal(segment, &mut content, start));
             }
         }
@@ -165,17 +253,56 @@ impl Mutation {
     }
 }
 
-/// Where the sound headers, slots and frames of a file start.
+/// Where the sound headers, slots, notes and frames of a file start.
 fn records(segment: SegmentNumber, file: &[u8]) -> Vec<usize> {
     let is_record = |&at: &usize| {
         let bytes = &file[at..];
-        [segment::MAGIC, metadata::MAGIC].iter().any(|magic| bytes.starts_with(*magic))
+        [segment::MAGIC, metadata::MAGIC, b"diskqFLY"].iter().any(|magic| bytes.starts_with(*magic))
             || frame::Header::decode(segment, at as u64, bytes).is_some()
     };
     (0..file.len()).filter(|&at| matches!(file[at], b'd' | 0xF7)).filter(is_record).collect()
 }
 
-fn forge(file: &mut [u8], at: usize, number: Number, width: usize) {
+/// The length that the record at the start of `bytes` claims, as far as the file reaches.
+fn record_bytes(bytes: &[u8]) -> usize {
+    let (len_at, prefix_bytes) = match bytes.starts_with(&frame::MAGIC) {
+        true => (4, frame::HEADER_BYTES),
+        false => (12, envelope::PREFIX_BYTES),
+    };
+    let len = bytes.get(len_at..len_at + 4).map_or(0, LE::read_u32);
+    (len as usize).saturating_add(prefix_bytes).min(bytes.len())
+}
+
+/// Decrypts a frame's content, changes it, and encrypts it again under the same key and nonce.
+#[cfg(feature = "encryption")]
+fn change_plaintext(content: &mut [u8], change: impl FnOnce(&mut [u8])) {
+    use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+
+    let Some((prefix, rest)) = content.split_first_chunk_mut::<{ layout::CIPHER_PREFIX_BYTES }>()
+    else {
+        return;
+    };
+    let Some((text, tag)) = rest.split_last_chunk_mut::<{ layout::CIPHER_TAG_BYTES }>() else {
+        return;
+    };
+    let nonce: &[u8; 24] = prefix.last_chunk().unwrap();
+    let mut ciphers = super::scenario::KEYS.iter().map(|key| XChaCha20Poly1305::new(key.into()));
+    // A wrong key leaves the ciphertext as it is.
+    let Some(cipher) = ciphers.find(|cipher| {
+        cipher.decrypt_inout_detached(nonce.into(), &[], text.into(), (&*tag).into()).is_ok()
+    }) else {
+        return;
+    };
+    change(text);
+    *tag = cipher.encrypt_inout_detached(nonce.into(), &[], text.into()).unwrap().into();
+}
+
+/// Without the Cargo feature, no key is known.
+#[cfg(not(feature = "encryption"))]
+fn change_plaintext(_: &mut [u8], _: impl FnOnce(&mut [u8])) {}
+
+fn forge(file: &mut [u8], at: usize, number: Number, width: Width) {
+    let width = width as usize;
     if let Some(field) = file.get_mut(at..at + width) {
         let value = number.replace(LE::read_uint(field, width));
         field.copy_from_slice(&value.to_le_bytes()[..width]);
@@ -185,18 +312,15 @@ fn forge(file: &mut [u8], at: usize, number: Number, width: usize) {
 /// Mends the checksums of the record at `start`, by the tables in `docs/format.md`.
 fn seal(segment: SegmentNumber, file: &mut [u8], start: usize) {
     let record = &mut file[start..];
-    let body = |record: &[u8], len_at: usize, body_at: usize| {
-        let len = LE::read_u32(&record[len_at..]) as usize;
-        record[body_at..].iter().take(len).copied().collect::<Vec<u8>>()
-    };
-    if record.len() < frame::HEADER_BYTES {
+    let len = record_bytes(record);
+    if len < envelope::PREFIX_BYTES || record.len() < frame::HEADER_BYTES {
     } else if record.starts_with(&frame::MAGIC) {
-        let checksum = crc32fast::hash(&body(record, 4, frame::HEADER_BYTES));
+        let checksum = crc32fast::hash(&record[frame::HEADER_BYTES..len]);
         LE::write_u32(&mut record[24..], checksum);
-        let checksum = frame::header_checksum(segment, start as u64, record);
+        let checksum = layout::frame_header_checksum(segment.get(), start, record);
         LE::write_u32(&mut record[28..], checksum);
     } else {
-        let covered = [&record[..16], &body(record, 12, envelope::PREFIX_BYTES)].concat();
+        let covered = [&record[..16], &record[envelope::PREFIX_BYTES..len]].concat();
         LE::write_u32(&mut record[16..], crc32fast::hash(&covered));
     }
 }

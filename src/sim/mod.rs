@@ -23,6 +23,8 @@ mod watchdog;
 
 pub use self::disk::Disk;
 pub use self::fault::{Crash, Fault};
-pub use self::forgery::{Forgery, Mutation, Number};
+pub use self::forgery::{Forgery, Mutation, Number, Offset, Width};
 pub use self::run::Trace;
-pub use self::scenario::{AtCap, Damage, Owner, Scenario, Setup, Step};
+pub use self::scenario::{
+    AtCap, Damage, DeadLetters, Extras, Owner, Scenario, Setup, Step, Target,
+};

@@ -1,11 +1,22 @@
-//! Which messages must, may and must not come out. It knows nothing of files.
+//! Which messages a queue must, may and must not hold. It knows nothing of files.
+//!
+//! This file has what is true of a stored message, and [`Backlog`] is one consumer's view of it.
+
+mod backlog;
+mod replay;
+mod settings;
+mod tries;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+pub(super) use self::backlog::Backlog;
+pub(super) use self::settings::{NAMES, Name, Settings, StoredSettings};
+pub(super) use self::tries::{Moment, Return, Tries};
 use super::delivery::{DeliveryState, Fate};
 use super::fault::Crash;
+use crate::Message;
 
 /// Messages are numbered in the order of their puts, and each payload starts with its number.
 pub(super) type Serial = usize;
@@ -27,30 +38,64 @@ pub(super) enum Harm {
     Missing,
 }
 
+/// The circumstances of a put.
+#[derive(Clone, Copy)]
+pub(super) struct Put {
+    pub time: SystemTime,
+    pub uptime: Duration,
+    pub is_compressible: bool,
+    pub is_encrypted: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Entry {
     pub payload: Vec<u8>,
+    pub is_encrypted: bool,
     /// The messages of its put.
     pub batch: Range<Serial>,
-    time: SystemTime,
-    /// The uptime of its put.
-    put_at: Duration,
+    pub time: SystemTime,
+    uptime: Duration,
+    /// The wall clock has stepped back behind a message, so this one may age on the monotonic clock.
+    may_age_by_uptime: bool,
     pub id: Option<u64>,
     pub harm: Option<Harm>,
     /// Its frame is known to be synced.
     is_synced: bool,
     /// A checkpoint is known to cover its frame.
     pub is_recorded: bool,
+    /// A power cut or a failed sync may have taken its frame, and it has not been seen since.
+    may_be_lost: bool,
     /// An open salvaged it from a tail that may have had gaps, so its id does not tell how many
     /// messages precede it.
     may_follow_gap: bool,
-    pub state: DeliveryState,
+    /// Whether a seek would find it: its state with a consumer that never acks, but keeps no file.
+    pub stored: DeliveryState,
+    /// Also with the names that the queue does not have, since older files may bring them back.
+    pub states: [DeliveryState; NAMES.len()],
 }
 
 impl Entry {
-    /// Whether the queue may still hold it, and may be unable to read it.
-    fn is_harmed(&self) -> bool {
-        self.harm.is_some() && self.state.now != Fate::Never
+    pub fn all_states(&mut self) -> impl Iterator<Item = &mut DeliveryState> {
+        self.states.iter_mut().chain([&mut self.stored])
+    }
+
+    /// Whether any of `consumers` holds it.
+    pub fn fate(&self, consumers: &[Name]) -> Fate {
+        consumers.iter().map(|&name| self.states[name].now).max().unwrap_or(Fate::Never)
+    }
+
+    /// The most that the queue may have taken its age for.
+    fn age(&self, moment: &Moment) -> Duration {
+        match self.may_age_by_uptime {
+            true => moment.uptime - self.uptime,
+            false => moment.wall_clock.duration_since(self.time).unwrap_or_default(),
+        }
+    }
+
+    /// It has been read from synced files.
+    fn note_found(&mut self) {
+        self.stored.restart_as(Fate::Must);
+        self.may_be_lost = false;
     }
 }
 
@@ -59,34 +104,40 @@ pub(super) struct Model {
     pub entries: Vec<Entry>,
     /// Every id that was given out under the present uid.
     pub ids: BTreeMap<u64, Serial>,
+    /// Those of the open queue, or of the last attempt to open it.
+    pub settings: Settings,
     /// Frames that no checkpoint covers may have been lost from between others.
     tail_may_have_gaps: bool,
 }
 
 impl Model {
+    pub fn of(&mut self, name: Name) -> Backlog<'_> {
+        Backlog { model: self, name }
+    }
+
     /// Enters a put whose outcome is not yet known.
-    pub fn begin_put(
-        &mut self,
-        lens: &[usize],
-        time: SystemTime,
-        put_at: Duration,
-    ) -> Range<Serial> {
+    pub fn begin_put(&mut self, lens: &[usize], put: Put) -> Range<Serial> {
         let batch = self.entries.len()..self.entries.len() + lens.len();
         for (serial, &len) in batch.clone().zip(lens) {
-            let mut payload = vec![0; len];
-            fastrand::Rng::with_seed(serial as u64).fill(&mut payload);
+            let mut payload = vec![serial as u8; len];
+            let random_bytes = if put.is_compressible { MIN_PAYLOAD_BYTES } else { len };
+            fastrand::Rng::with_seed(serial as u64).fill(&mut payload[..random_bytes]);
             payload[..4].copy_from_slice(&(serial as u32).to_le_bytes());
             self.entries.push(Entry {
                 payload,
+                is_encrypted: put.is_encrypted,
                 batch: batch.clone(),
-                time,
-                put_at,
+                time: put.time,
+                uptime: put.uptime,
+                may_age_by_uptime: false,
                 id: None,
                 harm: None,
                 is_synced: false,
                 is_recorded: false,
+                may_be_lost: true,
                 may_follow_gap: false,
-                state: DeliveryState::new(),
+                stored: DeliveryState::new(),
+                states: std::array::from_fn(|_| DeliveryState::new()),
             });
         }
         batch
@@ -97,13 +148,14 @@ impl Model {
         assert_eq!(batch.len() as u64, ids.end - ids.start, "a put gave too few or too many ids");
         for (serial, id) in batch.zip(ids) {
             self.name(serial, id);
-            self.entries[serial].state.accept();
+            self.entries[serial].may_be_lost = false;
+            self.entries[serial].all_states().for_each(DeliveryState::accept);
         }
     }
 
     /// P2: the put returned `Err`, or was a replay.
     pub fn refuse(&mut self, batch: Range<Serial>) {
-        self.entries[batch].iter_mut().for_each(|entry| entry.state.refuse());
+        self.entries[batch].iter_mut().flat_map(Entry::all_states).for_each(DeliveryState::refuse);
     }
 
     /// P2: all but the newest `unsynced` puts are on the disk.
@@ -111,7 +163,7 @@ impl Model {
         let accepted = self.entries.iter_mut().rev().filter(|entry| entry.id.is_some());
         for entry in accepted.skip(unsynced) {
             entry.is_synced = true;
-            entry.state.sync_put();
+            entry.all_states().for_each(DeliveryState::sync_put);
         }
     }
 
@@ -120,13 +172,16 @@ impl Model {
         for entry in &mut self.entries {
             entry.harm.take_if(|harm| *harm == Harm::DroppedPages);
             (entry.is_synced, entry.is_recorded) = (true, true);
-            entry.state.sync();
+            entry.all_states().for_each(DeliveryState::sync);
         }
         self.tail_may_have_gaps = false;
     }
 
     pub fn crash(&mut self, crash: Crash) {
-        self.entries.iter_mut().for_each(|entry| entry.state.crash(crash));
+        for entry in &mut self.entries {
+            entry.may_be_lost |= crash == Crash::PowerCut && !entry.is_synced;
+            entry.all_states().for_each(|state| state.crash(crash));
+        }
         self.tail_may_have_gaps |= crash == Crash::PowerCut;
     }
 
@@ -134,14 +189,15 @@ impl Model {
     pub fn drop_pages(&mut self) {
         for entry in self.entries.iter_mut().filter(|entry| !entry.is_synced) {
             entry.harm.get_or_insert(Harm::DroppedPages);
+            entry.may_be_lost = true;
         }
         self.tail_may_have_gaps = true;
     }
 
     /// P3: damage costs the messages of the frames that it touches, and no others.
-    pub fn harm(&mut self, serials: Range<Serial>, harm: Harm) {
-        for entry in &mut self.entries[serials] {
-            entry.harm = entry.harm.max(Some(harm));
+    pub fn harm(&mut self, serials: impl IntoIterator<Item = Serial>, harm: Harm) {
+        for serial in serials {
+            self.entries[serial].harm = self.entries[serial].harm.max(Some(harm));
         }
     }
 
@@ -156,70 +212,80 @@ impl Model {
             entry.is_recorded = false;
             self.tail_may_have_gaps |= entry.harm.is_some() || entry.may_follow_gap;
             match entry.harm {
-                Some(Harm::Missing) => entry.state.doubt(),
-                _ => entry.state.forget_ack(),
+                Some(Harm::Missing) => entry.all_states().for_each(DeliveryState::doubt),
+                _ => entry.all_states().for_each(DeliveryState::forget_ack),
             }
         }
     }
 
-    /// The states of the messages that `filter` picks, oldest first.
+    /// Every state of the messages that `filter` picks.
     pub fn states(
         &mut self,
         filter: impl Fn(&Entry) -> bool,
     ) -> impl Iterator<Item = &mut DeliveryState> {
-        self.entries.iter_mut().filter(move |entry| filter(entry)).map(|entry| &mut entry.state)
+        self.entries.iter_mut().filter(move |entry| filter(entry)).flat_map(Entry::all_states)
     }
 
-    /// P3: the queue counts so many of its oldest messages as dropped or cleared.
-    pub fn remove_oldest(&mut self, count: u64) {
-        remove_first(self.states(|_| true), count);
+    /// The wall clock has stepped back to `time`.
+    pub fn turn_clock_back(&mut self, time: SystemTime) {
+        // A segment ages by its newest message, so the older ones are affected too.
+        let newest = self.entries.iter().rposition(|entry| entry.time > time);
+        let affected = &mut self.entries[..newest.map_or(0, |newest| newest + 1)];
+        affected.iter_mut().for_each(|entry| entry.may_age_by_uptime = true);
     }
 
-    /// An open may have dropped so many of the oldest messages, after it wrote off harmed ones.
-    pub fn doubt_oldest(&mut self, mut count: u64) {
-        for entry in &mut self.entries {
-            if count > 0 {
-                count -= u64::from(entry.state.now == Fate::Must && entry.harm.is_none());
-                entry.state.doubt();
+    /// P3: messages older than `max_age` may go.
+    pub fn expire(&mut self, max_age: Duration, moment: &Moment) {
+        self.states(|entry| entry.age(moment) > max_age).for_each(DeliveryState::doubt);
+    }
+
+    /// What no consumer needs may be removed, unless `retain_acked` keeps it and space is not short.
+    pub fn release(&mut self, is_short_of_space: bool, moment: &Moment) {
+        let Settings { consumers, retain_acked } = &self.settings;
+        let retains = !is_short_of_space && !retain_acked.is_zero();
+        for entry in self.entries.iter_mut().filter(|entry| entry.fate(consumers) != Fate::Must) {
+            if !retains || entry.age(moment) > *retain_acked {
+                entry.stored.doubt();
             }
+            let others = (0..NAMES.len()).filter(|name| !consumers.contains(name));
+            others.for_each(|name| entry.states[name].doubt());
         }
     }
 
-    /// P3: messages from before `cutoff` may go. If the wall clock has been set back, so may those
-    /// that were really put before the uptime `put_cutoff`.
-    pub fn expire(&mut self, cutoff: SystemTime, put_cutoff: Duration) {
-        self.states(|entry| entry.time < cutoff || entry.put_at < put_cutoff)
-            .for_each(DeliveryState::doubt);
+    /// An open finds the settings `stored`, and changes them to `new`.
+    pub fn change_settings(&mut self, stored: &Settings, new: Settings) {
+        let is_replaced = stored.is_replaced_by(&new);
+        for entry in &mut self.entries {
+            let mut first = match is_replaced {
+                true => entry.states[stored.consumers[0]].clone(),
+                false => DeliveryState::union(stored.consumers.iter().map(|&it| &entry.states[it])),
+            };
+            // A new consumer does not count what the others have found missing.
+            if entry.harm.is_some() && !is_replaced {
+                first.doubt();
+            }
+            let added = new.consumers.iter().filter(|name| !stored.consumers.contains(name));
+            added.for_each(|&name| entry.states[name] = first.clone());
+        }
+        self.settings = new;
     }
 
-    /// P3: the reader has counted so many more messages as damaged. It meets them in order.
-    pub fn count_damaged(&mut self, count: u64, uptime: Duration) {
-        let is_candidate = |entry: &Entry| entry.is_harmed() && entry.state.busy_until <= uptime;
-        let most = self.count(is_candidate).end;
-        assert!(count <= most, "P3: {count} messages count as damaged, but faults touched {most}");
-        remove_first(self.states(is_candidate), count);
-    }
-
-    /// P7: the reader has reached `reached`, or else the end, so the damage before it is counted.
-    pub fn check_damage_is_counted(&self, reached: Option<Serial>, uptime: Duration) {
-        let passed = &self.entries[..reached.unwrap_or(self.entries.len())];
-        let uncounted = passed.iter().position(|entry| {
-            // Among gaps, a loss shows only when the segment ends short of its count.
-            let may_come_later = entry.may_follow_gap && reached.is_some();
-            entry.harm.is_some() && entry.state.is_due(uptime) && !may_come_later
-        });
-        assert_eq!(uncounted, None, "P7: the reader passed a damaged message without counting it");
+    /// The put that `payload` came from.
+    pub fn find(&self, payload: &[u8]) -> Option<Serial> {
+        let serial = u32::from_le_bytes(*payload.first_chunk()?) as usize;
+        (self.entries.get(serial)?.payload == payload).then_some(serial)
     }
 
     /// P4 and P6: finds the put that a message came from.
     pub fn identify(&mut self, id: u64, time: SystemTime, payload: &[u8]) -> Serial {
-        let serial = payload.first_chunk().map_or(usize::MAX, |&n| u32::from_le_bytes(n) as usize);
-        let entry = self.entries.get(serial).filter(|entry| entry.payload == payload);
-        let entry = entry.expect("P4: bytes came out that were not put");
-        assert_ne!(entry.state.now, Fate::Never, "P2, P5: message {serial} came out, but must not");
-        assert_eq!(entry.time, time, "P6: message {serial} has a new time");
+        let serial = self.find(payload).expect("P4: bytes came out that were not put");
+        assert_eq!(self.entries[serial].time, time, "P6: message {serial} has a new time");
         self.name(serial, id);
         serial
+    }
+
+    pub fn identify_all(&mut self, messages: &[Message]) -> BTreeSet<Serial> {
+        messages.iter().map(|it| self.identify(it.id(), it.enqueued_at(), it)).collect()
     }
 
     fn name(&mut self, serial: Serial, id: u64) {
@@ -230,114 +296,43 @@ impl Model {
         assert!(later.is_none_or(|(_, &later)| later > serial), "P1: id {id} is out of order");
     }
 
-    /// P1: the oldest message that a get at `uptime` must not pass over.
-    pub fn first_due(&self, uptime: Duration) -> Option<Serial> {
-        self.entries.iter().position(|entry| entry.harm.is_none() && entry.state.is_due(uptime))
-    }
-
-    pub fn hand_out(&mut self, serial: Serial, attempts: u32, uptime: Duration) {
-        let due = self.first_due(uptime);
-        assert!(due.is_none_or(|due| due >= serial), "P1, P3: message {due:?} is passed over");
-        self.entries[serial].state.hand_out(attempts, uptime);
-    }
-
     /// The next open may leave out harmed messages without counting them.
     pub fn doubt_harmed(&mut self) {
         self.states(|entry| entry.harm > Some(Harm::DroppedPages)).for_each(DeliveryState::doubt);
     }
 
-    /// Settles the doubts about sound messages by what an `open` has found. Returns the messages
-    /// lost with their puts.
-    pub fn settle(&mut self, present: &BTreeSet<Serial>) -> Vec<Serial> {
-        let mut lost = Vec::new();
+    /// Settles the doubts about sound messages by what an `open` has found for each consumer.
+    /// Returns the messages lost with their puts.
+    pub fn settle(&mut self, backlogs: &BTreeMap<Name, BTreeSet<Serial>>) -> Vec<Serial> {
+        for &serial in backlogs.values().flatten() {
+            self.entries[serial].harm.take_if(|harm| *harm == Harm::RemovedEarly);
+        }
+        let settle = |(&name, present)| self.of(name).settle(present);
+        let lost: Vec<_> = backlogs.iter().flat_map(settle).collect();
         for (serial, entry) in self.entries.iter_mut().enumerate() {
-            let may_be_torn = entry.harm.take_if(|harm| *harm == Harm::DroppedPages).is_some();
-            entry.harm.take_if(|harm| *harm == Harm::RemovedEarly && present.contains(&serial));
+            if entry.harm.take_if(|harm| *harm == Harm::DroppedPages).is_some() {
+                entry.stored.doubt();
+            }
             entry.may_follow_gap |= self.tail_may_have_gaps && !entry.is_recorded;
             entry.is_synced = true;
-            let state = &mut entry.state;
-            if entry.harm.is_some() {
-                assert!(!present.contains(&serial), "P4: damaged message {serial} passes as sound");
-                // Such damage cannot be told from what a power cut leaves.
-                if !entry.is_recorded {
-                    state.doubt();
-                }
-                continue;
+            if backlogs.values().any(|present| present.contains(&serial)) {
+                entry.note_found();
             }
-            if present.contains(&serial) {
-                state.now = Fate::Must;
-            } else if state.now != Fate::Never {
-                assert!(state.now == Fate::May || may_be_torn, "P2, P3: message {serial} is lost");
-                if !state.is_excused {
-                    let is_whole = present.range(entry.batch.clone()).next().is_none();
-                    assert!(is_whole, "P2: message {serial} is lost from its batch");
-                    lost.push(serial);
-                }
-                state.leave();
-            }
-            state.sync();
         }
+        lost.iter().for_each(|&serial| self.refuse(serial..serial + 1));
         lost
     }
 
-    /// P3 and P7: an `open` has counted `damaged` messages, and its depth includes `unreadable` ones.
-    pub fn settle_harmed(&mut self, damaged: u64, unreadable: u64) {
-        let is_missing = |entry: &Entry| entry.harm == Some(Harm::Missing);
-        let (harmed, missing) = (self.count(Entry::is_harmed), self.count(is_missing));
-        assert!(
-            damaged >= missing.start
-                && (harmed.start..=harmed.end).contains(&(damaged + unreadable)),
-            "P3, P7: open counts {damaged} as damaged and keeps {unreadable} unreadable, but \
-             faults touched {harmed:?}, of which {missing:?} are missing",
-        );
-        self.states(is_missing).for_each(DeliveryState::leave);
-        let corrupt = self.count(Entry::is_harmed);
-        assert!(unreadable <= corrupt.end, "P7: the depth includes missing messages");
-        for state in self.states(Entry::is_harmed) {
-            if unreadable == 0 {
-                state.leave();
-            } else if unreadable == corrupt.end {
-                state.now = Fate::Must;
-            } else if damaged > missing.start {
-                state.doubt();
-            }
-        }
-    }
-
-    /// The least and the most that the queue may hold of the messages that `filter` picks.
+    /// The least and the most that some consumer may hold of the messages that `filter` picks.
     pub fn count(&self, filter: impl Fn(&Entry) -> bool) -> Range<u64> {
-        self.entries.iter().filter(|entry| filter(entry)).fold(0..0, |range, entry| {
-            let fate = entry.state.now;
-            range.start + u64::from(fate == Fate::Must)..range.end + u64::from(fate != Fate::Never)
-        })
-    }
-
-    /// P7: the least and the most that the depth may be.
-    pub fn depth(&self) -> Range<u64> {
-        self.count(|_| true)
-    }
-
-    /// The time of the oldest message, unless it is harmed.
-    pub fn oldest(&self) -> Option<SystemTime> {
-        let oldest = self.entries.iter().find(|entry| entry.state.now == Fate::Must);
-        oldest.filter(|entry| entry.harm.is_none()).map(|entry| entry.time)
+        let picked = self.entries.iter().filter(|entry| filter(entry));
+        tally(picked.map(|entry| entry.fate(&self.settings.consumers)))
     }
 }
 
-/// The first `count` that the queue holds of these messages have left.
-fn remove_first<'a>(states: impl Iterator<Item = &'a mut DeliveryState>, count: u64) {
-    // So many are gone for certain. Where some were in doubt, the count may have reached further.
-    let (mut certain, mut possible) = (count, count);
-    for state in states.filter(|state| state.now != Fate::Never) {
-        if possible == 0 {
-            break;
-        }
-        possible -= u64::from(state.now == Fate::Must);
-        if certain > 0 {
-            state.leave()
-        } else {
-            state.doubt()
-        }
-        certain = certain.saturating_sub(1);
-    }
+/// How many of these messages must be there, and how many may.
+fn tally(fates: impl Iterator<Item = Fate>) -> Range<u64> {
+    fates.fold(0..0, |range, fate| {
+        range.start + u64::from(fate == Fate::Must)..range.end + u64::from(fate != Fate::Never)
+    })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use arbitrary::Arbitrary;
 
 use super::fault::{Crash, Fault};
+use super::model::{NAMES, Name};
 use crate::{Durability, Options, WhenFull};
 
 pub(super) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,6 +31,59 @@ pub struct Setup {
     pub at_cap: AtCap,
     /// In tenths of a second.
     pub max_age: Option<u8>,
+    /// They are set apart so that half of all setups have none.
+    pub extras: Option<Extras>,
+}
+
+/// The options that the first release did not have. Those whose Cargo feature is off are ignored.
+#[derive(Arbitrary, Clone, Copy, Debug, Default)]
+pub struct Extras {
+    /// Modulo 7 and plus one, its bits pick among `a`, `b` and `default`.
+    pub consumers: Option<u8>,
+    /// In tenths of a second. Below 32 it turns the option off.
+    pub retain_acked: Option<u8>,
+    pub max_scheduled: Option<u8>,
+    pub dead_letters: Option<DeadLetters>,
+    pub compaction: bool,
+    pub compression: bool,
+    /// Whether the payloads that are put would shrink.
+    pub is_compressible: bool,
+    /// Picks the key for new puts. The other keys are always given as earlier ones.
+    pub key: Option<u8>,
+    pub mapped_appends: bool,
+}
+
+/// A second queue, in another directory of the same disk, for one consumer's dead letters.
+#[derive(Arbitrary, Clone, Copy, Debug, Default)]
+pub struct DeadLetters {
+    pub consumer: u8,
+    /// Modulo 4, and plus one.
+    pub max_failures: u8,
+    /// With the smallest cap that queue fills up, and can never take a large message.
+    pub is_capped: bool,
+}
+
+/// The keys that a story can use.
+pub(super) const KEYS: [[u8; 32]; 3] = [[1; 32], [2; 32], [3; 32]];
+
+impl DeadLetters {
+    pub(super) fn max_failures(&self) -> u32 {
+        1 + u32::from(self.max_failures % 4)
+    }
+
+    pub(super) fn options(&self, is_encrypted: bool) -> Options {
+        let extras = Extras { key: is_encrypted.then_some(0), ..Extras::default() };
+        let (cap, extras) = (self.is_capped.then_some(0), Some(extras));
+        Setup { cap, segment_scale: 3, extras, ..Setup::default() }.options()
+    }
+}
+
+/// Options for a snapshot that has every key.
+pub(super) fn inspect_options() -> crate::inspect::Options {
+    let options = crate::inspect::Options::new();
+    #[cfg(feature = "encryption")]
+    let options = KEYS.into_iter().fold(options, crate::inspect::Options::decryption_key);
+    options
 }
 
 /// What a put does at the cap.
@@ -59,10 +113,63 @@ impl Setup {
         self.max_age.map(|age| tenths(age) + Duration::from_millis(1))
     }
 
+    pub(super) fn segment_bytes(&self) -> u64 {
+        1024 << (self.segment_scale % 4 * 2)
+    }
+
+    pub(super) fn extras(&self) -> Extras {
+        self.extras.unwrap_or_default()
+    }
+
+    pub(super) fn consumers(&self) -> Option<Vec<Name>> {
+        let bits = 1 + self.extras().consumers? % 7;
+        Some((0..NAMES.len()).filter(|name| bits >> name & 1 == 1).collect())
+    }
+
+    pub(super) fn retain_acked(&self) -> Option<Duration> {
+        self.extras().retain_acked.map(|time| if time < 32 { Duration::ZERO } else { tenths(time) })
+    }
+
+    pub(super) fn max_scheduled(&self) -> usize {
+        self.extras().max_scheduled.map_or(1 << 17, |messages| usize::from(messages % 8))
+    }
+
+    pub(super) fn compacts(&self) -> bool {
+        self.extras().compaction || (self.extras().compression && cfg!(feature = "compression"))
+    }
+
+    pub(super) fn key(&self) -> Option<[u8; 32]> {
+        let key = self.extras().key.filter(|_| cfg!(feature = "encryption"))?;
+        Some(KEYS[usize::from(key) % KEYS.len()])
+    }
+
+    fn extra_options(&self) -> Options {
+        let mut options = Options::new().max_scheduled(self.max_scheduled());
+        options = options.compaction(self.extras().compaction);
+        if let Some(names) = self.consumers() {
+            options = options.consumers(names.into_iter().map(|name| NAMES[name]));
+        }
+        #[cfg(feature = "compression")]
+        if self.extras().compression {
+            options = options.compression(crate::Compression::Zstd);
+        }
+        #[cfg(feature = "encryption")]
+        {
+            options = KEYS.into_iter().fold(options, Options::decryption_key);
+            options = self.key().into_iter().fold(options, Options::encryption_key);
+        }
+        #[cfg(feature = "mmap")]
+        {
+            options = options.mapped_appends(self.extras().mapped_appends);
+        }
+        self.retain_acked().into_iter().fold(options, Options::retain_acked)
+    }
+
     pub fn options(&self) -> Options {
-        let mut options = Options::new()
+        let mut options = self
+            .extra_options()
             .durability(if self.is_synced { Durability::Synced } else { Durability::Flushed })
-            .segment_bytes(1024 << (self.segment_scale % 4 * 2))
+            .segment_bytes(self.segment_bytes())
             .sync_interval(SYNC_INTERVAL)
             .max_in_flight(self.max_in_flight());
         match self.at_cap {
@@ -81,7 +188,7 @@ impl Setup {
 }
 
 /// A `size` is a length, on a scale that grows as its square. A `u8` that picks among messages,
-/// files or sources is taken modulo their number.
+/// files, sources or consumers is taken modulo their number.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Step {
     Put {
@@ -119,6 +226,21 @@ pub enum Step {
         held: u8,
         tenths: u8,
     },
+    RetryAt {
+        held: u8,
+        tenths: u8,
+    },
+    BackOff {
+        held: u8,
+        tenths: u8,
+    },
+    Reject(u8),
+    /// Picks the consumer for the gets, seeks and removals that follow.
+    Switch(u8),
+    Seek(Target),
+    /// Removes a message from the consumer's backlog.
+    Remove(u8),
+    RemoveConsumer(u8),
     Sync,
     Clear,
     Finish,
@@ -140,6 +262,23 @@ pub enum Step {
         size: Option<u8>,
     },
     Damage(Damage),
+}
+
+/// Where a seek goes.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Target {
+    Oldest,
+    End,
+    /// A message's id, or with `is_past` the next higher number.
+    Id {
+        message: u8,
+        is_past: bool,
+    },
+    /// A message's time, or with `is_past` a millisecond later.
+    Time {
+        message: u8,
+        is_past: bool,
+    },
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]

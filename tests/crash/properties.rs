@@ -1,13 +1,15 @@
 //! Random stories, from fixed seeds. quickcheck shrinks one that fails to its telling steps.
 
+mod allocations;
+
 use arbitrary::Unstructured;
-use diskq::sim::{Forgery, Scenario, Step};
+use diskq::sim::{Extras, Forgery, Mutation, Number, Offset, Scenario, Setup, Step, Width};
 use quickcheck::{Arbitrary, Gen, QuickCheck, Testable};
 
 /// `DISKQ_SEED` and `DISKQ_STORIES` ask for other stories, or for more.
-fn check(property: impl Testable) {
+fn check(stories: u64, property: impl Testable) {
     let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().unwrap());
-    let stories = setting("DISKQ_STORIES", 3000);
+    let stories = setting("DISKQ_STORIES", stories);
     let random = Gen::from_size_and_seed(100, setting("DISKQ_SEED", 1));
     QuickCheck::new().rng(random).tests(stories).max_tests(stories).quickcheck(property);
 }
@@ -26,17 +28,58 @@ fn shorter<T: Clone>(list: Vec<T>) -> impl Iterator<Item = Vec<T>> {
 #[derive(Clone, Debug)]
 struct Story(Scenario);
 
-impl Arbitrary for Story {
-    /// Each story leaves out some kinds of step, so that the others get far.
-    fn arbitrary(random: &mut Gen) -> Self {
-        let mut kinds: Vec<Step> = (0..2 + draw::<u8>(random) % 16).map(|_| draw(random)).collect();
-        kinds.extend([Step::Put { size: 0 }, Step::Get, Step::Crash(draw(random))]);
-        let kinds: Vec<_> = kinds.iter().map(std::mem::discriminant).collect();
+impl Story {
+    /// It has the kinds of step in `kinds` and a few others, so that each of them gets far.
+    fn with(random: &mut Gen, setup: Setup, kinds: &[Step], most_others: u8) -> Self {
+        let others: Vec<Step> =
+            (0..2 + draw::<u8>(random) % most_others).map(|_| draw(random)).collect();
+        let kinds: Vec<_> = kinds.iter().chain(&others).map(std::mem::discriminant).collect();
         let len = usize::from(draw::<u8>(random) % 80);
         let steps = std::iter::repeat_with(|| draw(random));
         let steps = steps.filter(|step| kinds.contains(&std::mem::discriminant(step)));
         let steps = steps.take(len).collect();
-        Self(Scenario { seed: draw(random), setup: draw(random), steps })
+        Self(Scenario { seed: draw(random), setup, steps })
+    }
+
+    /// Its segments are small, and it waits for them to be compacted or compressed.
+    fn compacting(random: &mut Gen) -> Self {
+        let extras = Extras { compaction: true, is_compressible: true, ..draw(random) };
+        let segment_scale = draw::<u8>(random) % 2;
+        let setup = Setup { extras: Some(extras), segment_scale, max_age: None, ..draw(random) };
+        let batch = Step::PutBatch { messages: 0, size: 0 };
+        Self::with(random, setup, &[batch, Step::Get, Step::Consume(0), Step::Wait(0)], 6)
+    }
+
+    /// Its messages fail, in every way.
+    fn failing(random: &mut Gen) -> Self {
+        let extras = Extras { dead_letters: Some(draw(random)), ..draw(random) };
+        let setup = Setup { extras: Some(extras), ..draw(random) };
+        let retry = Step::RetryAt { held: 0, tenths: 0 };
+        let kinds = [
+            PUT,
+            Step::Get,
+            Step::Nack(0),
+            retry,
+            Step::Wait(0),
+            Step::Inject { calls: 0, fault: draw(random) },
+        ];
+        Self::with(random, setup, &kinds, 6)
+    }
+}
+
+const PUT: Step = Step::Put { size: 0 };
+
+impl Arbitrary for Story {
+    fn arbitrary(random: &mut Gen) -> Self {
+        let (setup, crash) = (draw::<Setup>(random), Step::Crash(draw(random)));
+        match draw::<u8>(random) % 6 {
+            0 => Self::compacting(random),
+            1 => Self::failing(random),
+            _ if setup.extras.is_some() => {
+                Self::with(random, setup, &[PUT, Step::Get, crash, Step::Switch(0)], 16)
+            }
+            _ => Self::with(random, setup, &[PUT, Step::Get, crash], 20),
+        }
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Self>> {
@@ -50,8 +93,17 @@ struct Forged(Forgery);
 
 impl Arbitrary for Forged {
     fn arbitrary(random: &mut Gen) -> Self {
-        let mutations = (0..1 + draw::<u8>(random) % 6).map(|_| draw(random)).collect();
-        Self(Forgery { setup: draw(random), mutations, history: Story::arbitrary(random).0 })
+        let (count, has_packed_frames) = (1 + draw::<u8>(random) % 6, draw::<u8>(random) % 3 == 0);
+        // Most other mutations would keep a packed frame from being decoded at all.
+        let is_wanted = |mutation: &Mutation| {
+            !has_packed_frames
+                || matches!(mutation, Mutation::Forge { .. } | Mutation::ForgeSecret { .. })
+        };
+        let mutations = std::iter::repeat_with(|| draw(random)).filter(is_wanted);
+        let mutations = mutations.take(count.into()).collect();
+        let Story(history) =
+            if has_packed_frames { Story::compacting(random) } else { Story::arbitrary(random) };
+        Self(Forgery { setup: draw(random), mutations, history })
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Self>> {
@@ -66,10 +118,54 @@ impl Arbitrary for Forged {
 
 #[test]
 fn any_story_keeps_the_promises() {
-    check((|Story(scenario)| drop(scenario.run())) as fn(Story));
+    check(3000, (|Story(scenario)| drop(scenario.run())) as fn(Story));
 }
 
 #[test]
 fn any_files_open_and_drain() {
-    check((|Forged(forgery)| forgery.run()) as fn(Forged));
+    check(3000, (|Forged(forgery)| run_within_memory(&forgery)) as fn(Forged));
+}
+
+/// No file of a story is near this long, so a larger allocation was sized by a forged length.
+const MAX_ALLOCATION_BYTES: usize = 16 << 20;
+
+fn run_within_memory(forgery: &Forgery) {
+    let largest = allocations::largest_during(|| forgery.run());
+    assert!(largest <= MAX_ALLOCATION_BYTES, "{largest} bytes were allocated at once");
+}
+
+/// Each length and count near the start of a packed frame, at the values that are likely to harm.
+#[test]
+fn a_forged_length_in_a_packed_frame_allocates_little() {
+    let (long, short) = (Step::Put { size: 120 }, Step::PutBatch { messages: 5, size: 60 });
+    for (compression, key) in [(false, None), (true, None), (false, Some(0)), (true, Some(0))] {
+        for put in [long, short] {
+            let extras = Extras {
+                compaction: true,
+                compression,
+                key,
+                is_compressible: true,
+                ..<_>::default()
+            };
+            let setup = Setup { segment_scale: 1, extras: Some(extras), ..Setup::default() };
+            // With one message held, the first segment is compacted even without compression.
+            let reads: &[_] = if compression { &[] } else { &[Step::Get, Step::Consume(99)] };
+            let steps = [&[put; 8][..], reads, &[Step::Wait(31)]].concat();
+            let history = Scenario { seed: 0, setup, steps };
+            let compacts = !compression || cfg!(feature = "compression");
+            assert_eq!(history.run().compactions > 0, compacts, "{history:?}");
+            for (word, power) in (0..14).flat_map(|word| [16, 30, 32].map(|power| (word, power))) {
+                let (at, width) = (Offset::Word(word), Width::Word);
+                let number = Number::NearPowerOfTwo(power, -1);
+                for mutation in [
+                    Mutation::Forge { file: 0, nth: 1, at, number, width },
+                    Mutation::ForgeSecret { file: 0, nth: 0, at, number, width },
+                ] {
+                    let forgery =
+                        Forgery { setup, mutations: vec![mutation], history: history.clone() };
+                    crate::explained(&forgery, || run_within_memory(&forgery));
+                }
+            }
+        }
+    }
 }

@@ -1,8 +1,10 @@
 //! Strikes every I/O call of a set of workloads, and every call of the recovery that follows.
 
+mod format_2;
+
 use diskq::sim::Crash::Kill;
 use diskq::sim::Step::*;
-use diskq::sim::{AtCap, Damage, Fault, Owner, Scenario, Setup, Step};
+use diskq::sim::{AtCap, Damage, Fault, Owner, Scenario, Setup, Step, Trace};
 
 use crate::{CRASHES, explained};
 
@@ -13,25 +15,34 @@ const MARKED: Step = PutFrom { source: 0, is_replay: false, messages: 2, size: 4
 const TICK: Step = Wait(10);
 
 fn sweep(setup: Setup, steps: &[Step]) {
+    [false, true]
+        .into_iter()
+        .for_each(|is_synced| sweep_after(Setup { is_synced, ..setup }, &[], steps));
+}
+
+/// Strikes the calls of `steps`, and not those of the `prelude` that leads up to them.
+fn sweep_after(setup: Setup, prelude: &[Step], steps: &[Step]) {
     let mut runs = 0;
-    for is_synced in [false, true] {
-        let setup = Setup { is_synced, ..setup };
-        let mut run = |faults: &[(u64, Fault)]| {
-            runs += 1;
-            let scenario = Scenario { seed: runs as u16, setup, steps: steps.to_vec() };
-            explained((&scenario, faults), || scenario.run_with(faults))
-        };
-        for call in 0..run(&[]).calls {
-            Fault::ERRORS.into_iter().for_each(|fault| drop(run(&[(call, fault)])));
-            for first in CRASHES.map(|crash| (call, crash)) {
-                let opens = run(&[first]).opens;
-                for call in opens.into_iter().find(|open| open.start > call).unwrap_or_default() {
-                    CRASHES.into_iter().for_each(|crash| drop(run(&[first, (call, crash)])));
-                }
+    let mut run = |faults: &[(u64, Fault)]| {
+        runs += 1;
+        let scenario = Scenario { seed: runs as u16, setup, steps: [prelude, steps].concat() };
+        explained((&scenario, faults), || scenario.run_with(faults))
+    };
+    for call in trace(setup, prelude).calls..run(&[]).calls {
+        Fault::ERRORS.into_iter().for_each(|fault| drop(run(&[(call, fault)])));
+        for first in CRASHES.map(|crash| (call, crash)) {
+            let opens = run(&[first]).opens;
+            for call in opens.into_iter().find(|open| open.start > call).unwrap_or_default() {
+                CRASHES.into_iter().for_each(|crash| drop(run(&[first, (call, crash)])));
             }
         }
     }
     println!("{runs} runs");
+}
+
+/// What the steps do when no fault strikes.
+fn trace(setup: Setup, steps: &[Step]) -> Trace {
+    Scenario { seed: 0, setup, steps: steps.to_vec() }.run()
 }
 
 #[test]

@@ -1,15 +1,16 @@
-//! The steps that are calls on an open queue.
+//! The steps that are calls on an open queue, and the puts among them.
 
 use std::time::Duration;
 
 use super::checks::Request;
 use super::{Run, SOURCES};
+use crate::Error;
+use crate::sim::delivery::DeliveryState;
 use crate::sim::layout;
 use crate::sim::marks::Source;
-use crate::sim::model::{MIN_PAYLOAD_BYTES, Serial};
+use crate::sim::model::{MIN_PAYLOAD_BYTES, Put, Return};
 use crate::sim::scenario::{AtCap, Step, large_len_of, len_of, tenths};
 use crate::sim::watchdog::without_waiting;
-use crate::{BatchLimits, Delivery, Error, Result};
 
 impl Run {
     pub(super) fn call(&mut self, step: Step) {
@@ -32,7 +33,7 @@ impl Run {
                 }
             }
             Step::Get => _ = self.get(),
-            Step::TryGet => _ = self.receive(queue.try_get().map(Vec::from_iter)),
+            Step::TryGet => _ = self.try_get(),
             Step::GetBatch { messages, size } => {
                 self.get_batch(1 + usize::from(messages), len_of(size))
             }
@@ -44,26 +45,34 @@ impl Run {
                     }
                     let newest = self.life().held.len() - 1;
                     self.settle(newest, None);
+                    if self.disk.crashed().is_some() {
+                        break;
+                    }
                 }
             }
             Step::Ack(held) => self.settle(held.into(), None),
-            Step::Nack(held) => self.settle(held.into(), Some(Duration::ZERO)),
+            Step::Nack(held) => self.settle(held.into(), Some(Return::RetryAfter(Duration::ZERO))),
             Step::RetryAfter { held, tenths: delay } => {
-                self.settle(held.into(), Some(tenths(delay)))
+                self.settle(held.into(), Some(Return::RetryAfter(tenths(delay))))
             }
+            Step::RetryAt { held, tenths: delay } => {
+                self.may_be_format_2 = true;
+                self.settle(held.into(), Some(Return::RetryAt(self.wall_clock() + tenths(delay))))
+            }
+            Step::BackOff { held, tenths: delay } => {
+                self.settle(held.into(), Some(Return::BackOff(tenths(delay % 32))))
+            }
+            Step::Reject(held) => self.settle(held.into(), Some(Return::Reject)),
+            Step::Switch(nth) => self.life().current = self.nth_consumer(nth),
+            Step::Seek(target) => self.seek(target),
+            Step::Remove(message) => self.remove(message),
+            Step::RemoveConsumer(nth) => self.remove_consumer(self.nth_consumer(nth)),
             Step::Sync => {
                 if self.outcome(Request::Other, queue.sync()).is_some() {
-                    self.synced();
+                    self.synced_with_retries();
                 }
             }
-            Step::Clear => {
-                let depth = queue.depth();
-                if let Some(cleared) = self.outcome(Request::Other, queue.clear()) {
-                    assert_eq!((cleared, queue.depth()), (depth, 0));
-                    self.model.remove_oldest(u64::MAX);
-                    self.synced();
-                }
-            }
+            Step::Clear => self.clear(),
             Step::Finish => {
                 queue.finish();
                 self.life().is_finished = true;
@@ -75,14 +84,34 @@ impl Run {
         self.check();
     }
 
+    fn clear(&mut self) {
+        let depths = |run: &mut Self| run.life().readers.values().map(|r| r.consumer.depth()).max();
+        let (depth, cleared) = (depths(self), self.queue().clear());
+        self.model.entries.iter_mut().for_each(|entry| entry.stored.doubt());
+        let Some(cleared) = self.outcome(Request::Other, cleared) else { return };
+        assert_eq!((Some(cleared), depths(self)), (depth, Some(0)));
+        for name in self.model.settings.consumers.clone() {
+            self.model.of(name).states(|_, _| true).for_each(DeliveryState::leave);
+        }
+        // Format 1 has no floor to keep a file that could not be removed from being replayed.
+        if self.is_format_2 || !self.life().has_failed {
+            self.model.entries.iter_mut().for_each(|entry| entry.stored.leave());
+        }
+        self.synced();
+    }
+
     fn put(&mut self, source: Option<(usize, u64)>, lens: &[usize]) {
         let queue = self.queue();
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
-        let frame = layout::Frame::new(source.map(|(source, _)| SOURCES[source]), lens);
+        let is_encrypted = self.setup.key().is_some();
+        let frame = layout::Frame::new(source.map(|(it, _)| SOURCES[it]), lens, is_encrypted);
         if self.setup.at_cap == AtCap::Block && self.may_be_full(frame) {
             return;
         }
-        let batch = self.model.begin_put(lens, self.wall_clock(), self.uptime());
+        self.release(self.may_be_short_of_space(frame));
+        let (time, uptime) = (self.wall_clock(), self.uptime());
+        let is_compressible = self.setup.extras().is_compressible;
+        let batch = self.model.begin_put(lens, Put { time, uptime, is_compressible, is_encrypted });
         let payloads = self.model.entries[batch.clone()].iter().map(|entry| &entry.payload);
         let result = without_waiting(|| match source {
             Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
@@ -110,102 +139,6 @@ impl Run {
         if let Some((source, mark, _)) = source {
             assert_eq!(queue.source_mark(SOURCES[source]), Some(mark));
             self.sources[source].accept(mark, self.setup.is_synced);
-        }
-    }
-
-    /// Returns how many messages came.
-    fn get(&mut self) -> usize {
-        let queue = self.queue();
-        let is_due = self.model.first_due(self.uptime()).is_some() && !self.may_be_at_limit();
-        let is_drained = self.life().is_finished && self.model.depth().end == 0;
-        self.receive(if is_due || is_drained {
-            without_waiting(|| queue.get()).map(|delivery| vec![delivery])
-        } else {
-            queue.try_get().map(Vec::from_iter)
-        })
-    }
-
-    fn get_batch(&mut self, messages: usize, bytes: usize) {
-        let limits = BatchLimits::new(messages).bytes(bytes).timeout(Duration::ZERO);
-        let result = self.queue().get_batch(limits).map(Vec::from_iter);
-        if let Ok(batch) = &result {
-            let (count, total) = (batch.len(), batch.iter().map(|d| d.len()).sum::<usize>());
-            assert!(count <= messages && (count <= 1 || total <= bytes), "a batch is too large");
-        }
-        self.receive(result);
-    }
-
-    /// Checks and holds what a get has returned. Returns how many messages that is.
-    fn receive(&mut self, result: Result<Vec<Delivery>>) -> usize {
-        let Some(deliveries) = self.outcome(Request::Get, result) else {
-            self.count_damaged();
-            return 0;
-        };
-        let (count, mut last) = (deliveries.len(), None);
-        for delivery in deliveries {
-            assert!(delivery.enqueued_at() >= self.cutoff(), "an expired message was delivered");
-            let serial = self.model.identify(delivery.id(), delivery.enqueued_at(), &delivery);
-            self.model.hand_out(serial, delivery.attempts(), self.uptime());
-            self.life().held.push((serial, delivery));
-            last = Some(serial);
-        }
-        self.check_reader(last);
-        count
-    }
-
-    fn peek(&mut self) {
-        let Some(message) = self.outcome(Request::Get, self.queue().peek()) else {
-            return self.count_damaged();
-        };
-        let serial = message.map(|m| self.model.identify(m.id(), m.enqueued_at(), &m));
-        let due = self.model.first_due(self.uptime());
-        assert!(
-            due.zip(serial).is_none_or(|(due, serial)| due >= serial),
-            "P1: peek passes over {due:?}"
-        );
-        self.check_reader(serial);
-    }
-
-    /// Checks a reader that has stopped at the message `reached`, or has found none.
-    fn check_reader(&mut self, reached: Option<Serial>) {
-        self.count_damaged();
-        if reached.is_none() {
-            let is_drained = self.life().is_finished && self.queue().depth() == 0;
-            assert!(!is_drained, "a finished queue with no message left does not say Closed");
-            if self.may_be_at_limit() {
-                return;
-            }
-            let due = self.model.first_due(self.uptime());
-            assert!(due.is_none(), "P3: message {due:?} does not come");
-        }
-        self.model.check_damage_is_counted(reached, self.uptime());
-    }
-
-    /// Only a get or a peek finds damage, so `check` allows no other call to raise the count.
-    fn count_damaged(&mut self) {
-        let damaged = self.queue().stats().damaged;
-        let count = damaged - std::mem::replace(&mut self.life().damaged, damaged);
-        self.model.count_damaged(count, self.uptime());
-    }
-
-    /// Whether `max_in_flight` may keep a message back that is due.
-    fn may_be_at_limit(&self) -> bool {
-        let uptime = self.uptime();
-        let busy = self.model.count(|entry| entry.state.busy_until > uptime).end;
-        busy >= self.setup.max_in_flight() as u64
-    }
-
-    /// Acks a held message, or retries it after `delay`.
-    fn settle(&mut self, nth: usize, delay: Option<Duration>) {
-        let held = &mut self.life().held;
-        let Some(nth) = nth.checked_rem(held.len()) else { return };
-        let (serial, delivery) = held.remove(nth);
-        if let Some(delay) = delay {
-            delivery.retry_after(delay);
-            self.model.entries[serial].state.busy_until = self.uptime() + delay;
-        } else {
-            delivery.ack().unwrap();
-            self.model.entries[serial].state.leave();
         }
     }
 }

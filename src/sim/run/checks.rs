@@ -1,11 +1,11 @@
 //! What must hold after every call, and which errors the model can explain.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
-use super::{Life, Run};
+use super::{Reader, Run};
 use crate::sim::layout::Frame;
 use crate::sim::marks::Source;
+use crate::sim::model::{NAMES, Name, Serial};
 use crate::sim::scenario::AtCap;
 use crate::{Error, Result, Stats};
 
@@ -13,8 +13,10 @@ use crate::{Error, Result, Stats};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Request {
     Put(Frame),
-    /// A get of any kind, or a peek.
+    /// A get of any kind, or a peek, by the current consumer.
     Get,
+    /// The current consumer's `remove` of this message.
+    Remove(Serial),
     Other,
 }
 
@@ -22,8 +24,7 @@ impl Run {
     /// Tells the model what the disk and the clock have done. `true` if a call has failed.
     pub(super) fn take_events(&mut self) -> bool {
         let events = std::mem::take(&mut self.disk.machine().events);
-        let peak_bytes = events.peak_bytes;
-        assert!(peak_bytes <= self.setup.cap().unwrap_or(u64::MAX), "grew to {peak_bytes} bytes");
+        self.check_cap(events.peak_bytes, events.has_failed);
         if events.has_dropped_segment_pages {
             self.model.drop_pages();
             self.sources.iter_mut().for_each(Source::drop_pages);
@@ -31,20 +32,98 @@ impl Run {
         if events.has_refused_metadata {
             self.note_early_removals();
         }
-        let max_age = self.setup.max_age().unwrap_or(Duration::MAX);
-        self.model.expire(self.cutoff(), self.uptime().saturating_sub(max_age));
+        for name in 0..NAMES.len() {
+            let moment = self.moment(name);
+            self.model.of(name).states(|_, _| true).for_each(|it| it.tries.pass_time(&moment));
+            self.setup.max_age().into_iter().for_each(|age| self.model.expire(age, &moment));
+        }
         events.has_failed
+    }
+
+    /// Tells the model that what nobody needs may be gone.
+    pub(super) fn release(&mut self, is_short_of_space: bool) {
+        let moment = self.moment(0);
+        self.model.release(is_short_of_space, &moment);
+    }
+
+    /// `peak_bytes` covers the whole disk.
+    fn check_cap(&mut self, peak_bytes: u64, has_failed: bool) {
+        let (bytes, before) = (self.disk.bytes(), self.bytes);
+        self.bytes = bytes;
+        let Some(cap) = self.setup.cap() else { return };
+        let allowed = match self.most_dead_letter_bytes(has_failed) {
+            0 => cap,
+            // The other queue may grow while a backlog from under another cap is above this one.
+            others => others + cap.max(before) + self.first_metadata_bytes(before, bytes),
+        };
+        assert!(peak_bytes <= allowed, "grew to {peak_bytes} bytes");
+    }
+
+    /// Even a backlog that is over the cap gets its smallest metadata.
+    fn first_metadata_bytes(&self, before: u64, now: u64) -> u64 {
+        let is_over_cap = self.setup.cap().is_some_and(|cap| now > cap);
+        if self.may_lack_metadata && is_over_cap { now.saturating_sub(before) } else { 0 }
+    }
+
+    /// Tells the model of the messages that have left a consumer without its asking.
+    fn take_losses(&mut self, name: Name, request: Request) {
+        let is_current = self.life().current == name;
+        let (moment, reader) = (self.moment(name), self.reader(name));
+        let stats = reader.consumer.stats();
+        let last = std::mem::replace(&mut reader.last, stats.clone());
+        reader.most_scheduled = reader.most_scheduled.max(stats.scheduled);
+        let discarded = stats.dropped + stats.cleared - last.dropped - last.cleared;
+        match request {
+            Request::Remove(serial) if is_current && discarded == 1 => {
+                self.model.of(name).state(serial).leave();
+            }
+            _ => self.model.of(name).remove_oldest(discarded),
+        }
+        // A get reads messages too, but its caller counts their damage after what it has returned.
+        let has_read = match request {
+            Request::Get => !is_current && moment.max_failures.is_some(),
+            Request::Remove(_) if is_current => true,
+            _ => moment.max_failures.is_some(),
+        };
+        if has_read {
+            self.count_damaged(name, false);
+        }
+        self.take_dead_letters(name, stats.dead_lettered - last.dead_lettered);
+    }
+
+    /// Only a read finds damage, so `check` allows no other call to raise the count.
+    pub(super) fn count_damaged(&mut self, name: Name, is_by_get: bool) {
+        let (moment, reader) = (self.moment(name), self.reader(name));
+        let damaged = reader.consumer.stats().damaged;
+        let count = damaged - std::mem::replace(&mut reader.damaged, damaged);
+        if count > 0 {
+            self.model.of(name).count_damaged(count, is_by_get, &moment);
+        }
     }
 
     /// Checks that an error has a reason. `None` for an error, or if the process died in the call.
     pub(super) fn outcome<T>(&mut self, request: Request, result: Result<T>) -> Option<T> {
         let has_failed = self.take_events();
+        for name in self.model.settings.consumers.clone() {
+            self.take_losses(name, request);
+        }
+        self.release(has_failed);
         let life = self.life();
         life.may_overcount_bytes |= has_failed;
+        life.has_failed |= has_failed;
         let (stats, is_finished) = (life.queue.stats(), life.is_finished);
         let last = std::mem::replace(&mut life.last, stats.clone());
-        self.model.remove_oldest(stats.dropped + stats.cleared - last.dropped - last.cleared);
+        let Stats { depth, scheduled, .. } = life.readers[&life.current].last;
+        let is_empty = life.readers.values().all(|reader| reader.last.depth == 0);
+        self.trace.compactions += stats.compactions - last.compactions;
 
+        assert!(
+            stats.housekeeping_errors == last.housekeeping_errors
+                || has_failed
+                || self.may_outgrow_metadata()
+                || stats.sync_failed,
+            "housekeeping failed with no fault"
+        );
         let may_fail_checkpoint = || has_failed || self.may_outgrow_metadata();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
@@ -54,17 +133,18 @@ impl Run {
         let is_excused = match (&result, request) {
             (Ok(_), _) => true,
             (Err(Error::Io { .. }), _) if has_failed => true,
-            (Err(Error::Io { source, .. }), Request::Put(_) | Request::Other) => {
+            // `check` goes on to hold these counts against the model.
+            (Err(Error::Closed), Request::Get) => is_finished && depth == scheduled,
+            (Err(_), Request::Get) => false,
+            (Err(Error::Io { source, .. }), _) => {
                 source.kind() == ErrorKind::StorageFull && self.may_outgrow_metadata()
             }
-            (Err(Error::SyncFailed { .. }), Request::Put(_) | Request::Other) => stats.sync_failed,
+            (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
             (Err(Error::Full), Request::Put(frame)) => {
-                self.setup.at_cap == AtCap::Reject && stats.depth > 0 && self.may_be_full(frame)
+                self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame)
             }
             (Err(Error::MessageSize { .. }), Request::Put(frame)) => self.may_never_fit(frame),
             (Err(Error::Closed), Request::Put(_)) => is_finished,
-            // `check` goes on to hold this depth against the model.
-            (Err(Error::Closed), Request::Get) => is_finished && stats.depth == 0,
             (Err(_), _) => false,
         };
         assert!(is_excused, "an error with no reason: {:?} for {request:?}", result.err());
@@ -72,20 +152,40 @@ impl Run {
     }
 
     /// What holds between any two calls.
-    pub(super) fn check(&self) {
-        let Some(Life { queue, at_open, damaged, .. }) = &self.life else { return };
-        let (stats, depth) = (queue.stats(), self.model.depth());
+    pub(super) fn check(&mut self) {
+        let Some(life) = &self.life else { return };
+        let (stats, names) = (life.queue.stats(), self.model.settings.consumers.clone());
+        assert!(stats.disk_bytes >= self.disk.bytes(), "bytes are not counted");
+        assert_eq!(life.queue.consumers(), Vec::from_iter(names.iter().map(|&name| NAMES[name])));
+        let deepest = life.readers.values().map(|reader| reader.consumer.depth()).max();
+        let depth = life.queue.consumer("default").map(|default| default.depth()).ok().or(deepest);
+        assert_eq!(Some(stats.depth), depth, "the queue describes the wrong consumer");
+        names.into_iter().for_each(|name| self.check_consumer(name));
+    }
+
+    fn check_consumer(&mut self, name: Name) {
+        let moment = self.moment(name);
+        let Reader { consumer, at_open, damaged, .. } = &self.life.as_ref().unwrap().readers[&name];
+        let (stats, backlog) = (consumer.stats(), self.model.of(name));
+        let depth = backlog.depth();
         let is_within = (depth.start..=depth.end).contains(&stats.depth);
-        assert!(is_within, "P7: {stats:?} for a depth of {depth:?}");
+        assert!(is_within, "P7: {consumer:?} has {stats:?} for a depth of {depth:?}");
         assert_eq!(stats.damaged, *damaged, "P3: a call that reads no message counts damage");
         let may_drop = self.setup.at_cap == AtCap::DropOldest && self.setup.cap.is_some();
         assert!(stats.dropped == 0 || may_drop, "P3: messages were dropped");
-        let out = |s: &Stats| s.acks + s.dropped + s.expired + s.damaged + s.cleared + s.depth;
-        assert_eq!(out(at_open) + stats.puts, out(&stats), "P3: {at_open:?} became {stats:?}");
-        assert!(stats.disk_bytes >= self.disk.bytes(), "bytes are not counted");
+        let out = |s: &Stats| {
+            s.acks + s.dropped + s.expired + s.damaged + s.cleared + s.skipped + s.depth
+        };
+        let entered = out(at_open) + stats.puts + stats.rewound;
+        assert_eq!(entered, out(&stats), "P3: {at_open:?} became {stats:?}");
         assert_eq!(stats.oldest.is_some(), stats.depth > 0);
-        if let Some(oldest) = self.model.oldest().filter(|_| depth.start == stats.depth) {
+        if let Some(oldest) = backlog.oldest().filter(|_| depth.start == stats.depth) {
             assert!(stats.oldest <= Some(oldest), "the lag is too short");
         }
+        let least = backlog.count(|_, state| state.tries.is_scheduled()).start;
+        let most = backlog.count(|_, state| {
+            state.tries.may_be_scheduled_for().is_some() || state.tries.may_be_dead(&moment)
+        });
+        assert!((least..=most.end).contains(&stats.scheduled), "{least} wait, but {stats:?}");
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::Run;
+use crate::Result;
 use crate::inspect::{Finding, FindingKind};
 use crate::sim::fault::Crash;
-use crate::sim::layout::{self, FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES, Segment};
+use crate::sim::layout::{self, SEGMENT_HEADER_BYTES, Segment, StoredFrame};
 use crate::sim::marks::Source;
-use crate::sim::model::{Entry, Harm};
-use crate::sim::scenario::{Damage, Owner};
+use crate::sim::model::{Harm, Serial};
+use crate::sim::scenario::{Damage, Owner, inspect_options};
 
 /// The segments in which `verify` may find damage.
 #[derive(Default)]
@@ -39,29 +40,37 @@ impl Run {
         }
     }
 
-    /// P3: it costs the messages of that frame, and no others.
+    /// Learns the ids of the stored messages whose puts never returned.
+    fn learn_ids(&mut self) {
+        if self.model.count(|entry| entry.id.is_none()).end > 0 {
+            let read = |it: crate::inspect::Snapshot| it.messages().collect::<Result<Vec<_>>>();
+            let messages = self.disk.observe_with(&inspect_options(), read);
+            self.model.identify_all(&messages.unwrap_or_default());
+        }
+    }
+
+    fn serials_in(&self, frame: &StoredFrame) -> Vec<Serial> {
+        frame.ids.iter().filter_map(|id| self.model.ids.get(id).copied()).collect()
+    }
+
+    /// P3: it costs the messages of that frame, packed or not, and no others.
     fn flip_in_frame(&mut self, message: usize, bit: usize) {
         let Some(serial) = message.checked_rem(self.model.entries.len()) else { return };
-        let Entry { payload, batch, harm, is_recorded, .. } = &self.model.entries[serial];
-        // A second flip could undo the first.
-        if *harm > Some(Harm::DroppedPages) {
-            return;
-        }
-        let found = self.disk.files().into_iter().find_map(|(name, bytes)| {
-            Some((layout::segment_named(&name)?, find(payload, &bytes)?))
-        });
-        let Some((segment, start)) = found else { return };
-        // Before a frame's first payload lies at least its header.
-        let header_bytes = if serial == batch.start { FRAME_HEADER_BYTES } else { 0 };
-        // The 65,536 choices reach every part of a long payload too.
-        let bits = 8 * (header_bytes + payload.len());
-        let bit = bit * bits.div_ceil(1 << 16) % bits;
+        self.learn_ids();
+        let Some(segment) = self.model.entries[serial].id.map(layout::segment_of) else { return };
         let name = layout::segment_name(segment);
-        self.disk.corrupt(&name, |bytes| flip(&mut bytes[start - header_bytes..], bit));
-        let (batch, is_recorded) = (batch.clone(), *is_recorded);
-        self.model.harm(batch, Harm::Corrupt);
+        // Only sound frames are struck, since a second flip could undo the first.
+        let frames = layout::frames(segment, &self.disk.files().remove(&name).unwrap_or_default());
+        let Some(frame) = frames.iter().find(|it| self.serials_in(it).contains(&serial)) else {
+            return;
+        };
+        // The 65,536 choices reach every part of a long frame too.
+        let bits = 8 * frame.bytes.len();
+        let bit = bit * bits.div_ceil(1 << 16) % bits;
+        self.disk.corrupt(&name, |bytes| flip(&mut bytes[frame.bytes.clone()], bit));
+        self.model.harm(self.serials_in(frame), Harm::Corrupt);
         self.damaged_files.frames.insert(segment);
-        if !is_recorded {
+        if !self.model.entries[serial].is_recorded {
             self.damage_tail();
         }
     }
@@ -69,12 +78,20 @@ impl Run {
     /// It costs no message.
     fn flip_in_header(&mut self, nth: usize, bit: usize) {
         let sound = Vec::from_iter(self.disk.files().into_iter().filter_map(|(name, bytes)| {
-            layout::segment_named(&name).filter(|_| layout::has_sound_header(&bytes))
+            layout::segment_named(&name).zip(layout::header_bytes(&bytes))
         }));
         let Some(nth) = nth.checked_rem(sound.len()) else { return };
-        let bit = bit % (8 * SEGMENT_HEADER_BYTES as usize);
-        self.disk.corrupt(&layout::segment_name(sound[nth]), |bytes| flip(bytes, bit));
-        self.damaged_files.headers.insert(sound[nth]);
+        let (segment, header_bytes) = sound[nth];
+        let bit = bit % (8 * header_bytes);
+        self.disk.corrupt(&layout::segment_name(segment), |bytes| flip(bytes, bit));
+        self.damaged_files.headers.insert(segment);
+        self.lose_header();
+    }
+
+    /// The settings that a later header held may be gone.
+    fn lose_header(&mut self) {
+        self.stored_settings.lose_header();
+        self.is_format_2 &= !self.may_lack_metadata;
     }
 
     /// Keeps so many 256ths of a segment, or removes it. P3: that costs the frames which are no
@@ -94,22 +111,15 @@ impl Run {
         let name = layout::segment_name(segment);
         let bytes = self.disk.files().remove(&name).unwrap();
         let len = len * u64::from(kept.unwrap_or(0)) / 256;
-        let harm = if len > SEGMENT_HEADER_BYTES { Harm::Corrupt } else { Harm::Missing };
-        for serial in 0..self.model.entries.len() {
-            let Entry { payload, batch, id, .. } = &self.model.entries[serial];
-            let is_here = id.map(|id| layout::segment_of(id) == segment);
-            if serial + 1 != batch.end || is_here == Some(false) {
-                continue;
-            }
-            let is_cut = match find(payload, &bytes) {
-                Some(at) => (at + payload.len() + layout::table_bytes(batch.len())) as u64 > len,
-                // An earlier fault has damaged it.
-                None => is_here == Some(true) && harm == Harm::Missing,
-            };
-            if is_cut {
-                self.model.harm(batch.clone(), harm);
-            }
+        self.learn_ids();
+        if len <= SEGMENT_HEADER_BYTES || Some(len as usize) == layout::header_bytes(&bytes) {
+            let ids = self.model.ids.range(segment << 24..(segment + 1) << 24);
+            self.model.harm(Vec::from_iter(ids.map(|(_, &serial)| serial)), Harm::Missing);
         }
+        for frame in layout::frames(segment, &bytes).iter().filter(|it| it.bytes.end as u64 > len) {
+            self.model.harm(self.serials_in(frame), Harm::Corrupt);
+        }
+        self.lose_header();
         if kept.is_some() {
             self.disk.corrupt(&name, |bytes| bytes.truncate(len as usize));
             self.damaged_files.frames.insert(segment);
@@ -129,7 +139,7 @@ impl Run {
     }
 
     pub(super) fn lose_metadata(&mut self) {
-        self.may_lack_metadata = true;
+        (self.may_lack_metadata, self.is_format_2) = (true, false);
         self.model.forget_acks();
         self.sources.iter_mut().for_each(Source::doubt);
     }
@@ -137,10 +147,13 @@ impl Run {
     /// On a disk that refuses a checkpoint, and in a `delete` that fails, the queue removes segments
     /// that its metadata still counts. After a crash their messages look missing.
     pub(super) fn note_early_removals(&mut self) {
-        let mut segments = self.segments();
-        segments.retain(|_, len| *len > SEGMENT_HEADER_BYTES);
+        let has_frames = |bytes: &[u8]| {
+            bytes.len() > layout::header_bytes(bytes).unwrap_or(SEGMENT_HEADER_BYTES as usize)
+        };
+        let files = self.disk.files().into_iter().filter(|(_, bytes)| has_frames(bytes));
+        let segments = BTreeSet::from_iter(files.filter_map(|(it, _)| layout::segment_named(&it)));
         for entry in &mut self.model.entries {
-            if entry.id.is_some_and(|id| !segments.contains_key(&layout::segment_of(id))) {
+            if entry.id.is_some_and(|id| !segments.contains(&layout::segment_of(id))) {
                 entry.harm = entry.harm.max(Some(Harm::RemovedEarly));
             }
         }
@@ -189,10 +202,6 @@ impl Run {
         let most = self.model.count(|entry| entry.harm.is_some()).end;
         assert!(lost <= most, "P3: faults touched {most} messages, but verify finds {findings:?}");
     }
-}
-
-fn find(payload: &[u8], file: &[u8]) -> Option<usize> {
-    file.windows(payload.len()).position(|bytes| bytes[0] == payload[0] && bytes == payload)
 }
 
 fn flip(bytes: &mut [u8], bit: usize) {

@@ -4,8 +4,12 @@
 mod calls;
 mod cap;
 mod checks;
+mod consumers;
 mod damage;
+mod dead_letters;
+mod gets;
 mod open;
+mod secrecy;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,27 +17,33 @@ use std::time::{Duration, SystemTime};
 
 use self::checks::Request;
 use self::damage::DamagedFiles;
+use self::dead_letters::{DeadLetterQueue, Route};
 use super::delivery::DeliveryState;
 use super::disk::Disk;
 use super::fault::{Crash, Fault};
 use super::layout::{self, Segment};
 use super::marks::Source;
-use super::model::{Model, Serial};
-use super::scenario::{SYNC_INTERVAL, Scenario, Setup, Step, len_of, tenths};
-use crate::{Delivery, Queue, Stats};
+use super::model::{Model, Moment, Name, Serial, StoredSettings};
+use super::scenario::{Extras, SYNC_INTERVAL, Scenario, Setup, Step, len_of, tenths};
+use crate::{Consumer, Delivery, Queue, Stats};
 
 const SOURCES: [&str; 2] = ["left", "right"];
 
 /// Longer stories find nothing that shorter ones do not.
 const MAX_STEPS: usize = 200;
 
-/// Where the I/O calls of a run fell.
+/// What a run did, and where its I/O calls fell.
 #[derive(Debug, Default)]
 pub struct Trace {
     /// The calls up to the end of the scenario's own steps.
     pub calls: u64,
     /// Those of each `open`.
     pub opens: Vec<Range<u64>>,
+    /// The rest is as of the end of the scenario's own steps.
+    pub format: u32,
+    pub compactions: u64,
+    pub compressed_bytes: u64,
+    pub dead_lettered: u64,
 }
 
 impl Scenario {
@@ -45,9 +55,11 @@ impl Scenario {
     /// Like [`run`](Self::run), with further faults at the calls of these numbers.
     pub fn run_with(&self, faults: &[(u64, Fault)]) -> Trace {
         let mut run = Run::play(self, faults);
-        run.trace.calls = run.disk.calls();
+        let seen = run.disk.observe(|snapshot| Ok((snapshot.format, snapshot.compressed_bytes)));
+        let ((format, compressed_bytes), calls) = (seen.unwrap_or_default(), run.disk.calls());
+        let Trace { compactions, dead_lettered, .. } = run.trace;
         run.finish();
-        run.trace
+        Trace { calls, format, compactions, compressed_bytes, dead_lettered, ..run.trace }
     }
 
     /// The disk as a kill after the last step leaves it, with no fault still to come.
@@ -71,26 +83,57 @@ struct Run {
     damaged_files: DamagedFiles,
     /// No checkpoint is known to be stored: the queue is new, deleted, or has lost its metadata.
     may_lack_metadata: bool,
+    stored_settings: StoredSettings,
+    /// Whether the files are known to be in format 2, and whether the story has given them cause.
+    is_format_2: bool,
+    may_be_format_2: bool,
+    dead_letter_queue: DeadLetterQueue,
+    /// The size of the queue's files after the last call.
+    bytes: u64,
     trace: Trace,
 }
 
 /// From one `open` to its end.
 struct Life {
     queue: Queue,
-    held: Vec<(Serial, Delivery)>,
+    readers: BTreeMap<Name, Reader>,
+    /// The consumer that the steps use.
+    current: Name,
+    held: Vec<Held>,
+    route: Option<Route>,
     is_finished: bool,
-    at_open: Stats,
     last: Stats,
-    /// `Stats::damaged`, as far as the model has accounted for it.
-    damaged: u64,
+    has_failed: bool,
     /// A call has failed or a file has shrunk, so the queue may count bytes that are not there.
     may_overcount_bytes: bool,
 }
 
+/// One consumer's part of a life.
+struct Reader {
+    consumer: Consumer,
+    at_open: Stats,
+    last: Stats,
+    /// `Stats::damaged`, as far as the model has accounted for it.
+    damaged: u64,
+    /// The earliest and the latest uptime at which its `back_off` ends.
+    pause: Range<Duration>,
+    most_scheduled: u64,
+}
+
+struct Held {
+    name: Name,
+    serial: Serial,
+    delivery: Delivery,
+    /// Its consumer has sought or was removed since, so settling it has no effect.
+    is_stale: bool,
+}
+
 impl Run {
     fn play(scenario: &Scenario, faults: &[(u64, Fault)]) -> Self {
+        let disk = Disk::new(scenario.seed.into());
         let mut run = Self {
-            disk: Disk::new(scenario.seed.into()),
+            dead_letter_queue: DeadLetterQueue::new(&disk),
+            disk,
             setup: scenario.setup,
             model: Model::default(),
             sources: Default::default(),
@@ -98,6 +141,10 @@ impl Run {
             uid: None,
             damaged_files: DamagedFiles::default(),
             may_lack_metadata: true,
+            stored_settings: StoredSettings::default(),
+            is_format_2: false,
+            may_be_format_2: false,
+            bytes: 0,
             trace: Trace::default(),
         };
         faults.iter().for_each(|&(call, fault)| run.disk.inject(call, fault));
@@ -108,17 +155,26 @@ impl Run {
     /// P8: whatever has happened, the queue works on with no manual step.
     fn finish(&mut self) {
         self.disk.heal();
-        self.step(Step::Reopen(Some(Setup { cap: None, max_age: None, ..self.setup })));
+        let extras = Extras { retain_acked: Some(0), dead_letters: None, ..self.setup.extras() };
+        let setup = Setup { cap: None, max_age: None, extras: Some(extras), ..self.setup };
+        self.step(Step::Reopen(Some(setup)));
+        let due_times = self.model.states(|_| true).map(|it| it.tries.may_be_scheduled_for());
+        let last_due = due_times.max().flatten().unwrap_or(SystemTime::UNIX_EPOCH);
+        let wall_clock = self.wall_clock().max(last_due);
+        self.disk.machine().wall_clock = wall_clock;
         self.step(Step::PutBatch { messages: 3, size: 0 });
         (0..7).for_each(|_| self.step(Step::Put { size: 0 }));
-        assert!(self.model.depth().start >= 10, "the last ten puts failed");
-        while self.queue().depth() > 0 {
-            let depth = self.queue().depth();
-            self.step(Step::Consume(u8::MAX));
-            assert!(self.queue().depth() < depth, "P7: {depth} messages are stranded");
+        for name in self.model.settings.consumers.clone() {
+            assert!(self.model.of(name).depth().start >= 10, "the last ten puts failed");
+            self.life().current = name;
+            let consumer = self.consumer();
+            while let depth @ 1.. = consumer.depth() {
+                self.step(Step::Consume(u8::MAX));
+                assert!(consumer.depth() < depth, "P7: {depth} messages are stranded");
+            }
         }
         self.step(Step::Reopen(None));
-        assert_eq!(self.queue().depth(), 0);
+        assert!(self.life().readers.values().all(|reader| reader.consumer.depth() == 0));
         let segments = self.segments();
         assert!(segments.len() <= 1, "a drained queue keeps more than its newest segment");
     }
@@ -127,7 +183,10 @@ impl Run {
         match step {
             Step::Inject { calls, fault } => self.disk.inject((calls % 64).into(), fault),
             Step::FillDisk { size } => self.disk.set_free_bytes(size.map(len_of)),
-            Step::TurnClockBack(time) => self.disk.machine().wall_clock -= tenths(time),
+            Step::TurnClockBack(time) => {
+                self.disk.machine().wall_clock -= tenths(time);
+                self.model.turn_clock_back(self.wall_clock());
+            }
             Step::Crash(crash) => self.restart(crash),
             Step::Damage(damage) => self.damage(damage),
             Step::Reopen(setup) => {
@@ -153,6 +212,25 @@ impl Run {
         self.life.as_mut().unwrap()
     }
 
+    fn reader(&mut self, name: Name) -> &mut Reader {
+        self.life().readers.get_mut(&name).unwrap()
+    }
+
+    /// The consumer that the steps use.
+    fn consumer(&mut self) -> Consumer {
+        let current = self.life().current;
+        self.reader(current).consumer.clone()
+    }
+
+    fn moment(&mut self, name: Name) -> Moment {
+        let is_crowded = self.setup.max_in_flight.is_some() && {
+            let pending = self.model.of(name).count(|_, state| state.may_be_pending());
+            pending.end > self.setup.max_in_flight() as u64
+        };
+        let max_failures = self.route_of(name).map(|route| route.max_failures);
+        Moment { uptime: self.uptime(), wall_clock: self.wall_clock(), max_failures, is_crowded }
+    }
+
     fn uptime(&self) -> Duration {
         self.disk.machine().uptime
     }
@@ -175,14 +253,19 @@ impl Run {
         if self.life.is_some() {
             let closed = self.queue().close();
             if self.outcome(Request::Other, closed).is_some() {
-                self.synced();
+                self.synced_with_retries();
+                self.model.states(|_| true).for_each(|state| state.tries.acquit());
             }
             self.restart(self.disk.crashed().unwrap_or(Crash::Kill));
         }
     }
 
     fn restart(&mut self, crash: Crash) {
-        self.disk.restart(self.life.take().map(|life| life.queue), crash);
+        // The deliveries are dropped only once the queue is dead, or that would nack them.
+        let life = self.life.take();
+        self.dead_letter_queue.abandon();
+        self.disk.restart(life.as_ref().map(|life| life.queue.clone()), crash);
+        self.check_secrecy();
         self.model.crash(crash);
         self.sources.iter_mut().for_each(|source| source.crash(crash));
     }
@@ -190,18 +273,39 @@ impl Run {
     fn synced(&mut self) {
         self.model.sync();
         self.sources.iter_mut().for_each(Source::sync);
+        self.stored_settings.sync(&self.model.settings);
         self.may_lack_metadata = false;
+    }
+
+    /// `sync`, `close` and the timer also store due times, and enter format 2 if those need it.
+    fn synced_with_retries(&mut self) {
+        self.synced();
+        for name in self.model.settings.consumers.clone() {
+            let scheduled = self.model.of(name).count(|_, state| state.tries.is_scheduled());
+            self.is_format_2 |= scheduled.start > 0;
+        }
+        if self.is_format_2 {
+            self.model.states(|_| true).for_each(|state| state.tries.sync_retries());
+        }
     }
 
     /// P5: the timer makes a checkpoint every interval. `outcome` checks that a fault explains each
     /// one that fails.
     fn wait(&mut self, time: Duration) {
         let before = self.queue().stats().checkpoint_errors;
+        let (moved_before, had_failed) = (self.moved(), self.life().has_failed);
+        self.life().has_failed = false;
         self.disk.wait(time);
         let has_returned = self.outcome(Request::Other, Ok(())).is_some();
+        if has_returned && time >= SYNC_INTERVAL && !self.life().has_failed {
+            self.check_dead_letters_have_moved();
+        }
+        self.life().has_failed |= had_failed;
         let Stats { checkpoint_errors, sync_failed, .. } = self.queue().stats();
-        if has_returned && time >= SYNC_INTERVAL && checkpoint_errors == before && !sync_failed {
-            self.synced();
+        // What the mover has done during the wait may have come after the checkpoint.
+        let is_covered = time >= SYNC_INTERVAL && self.moved() == moved_before;
+        if has_returned && is_covered && checkpoint_errors == before && !sync_failed {
+            self.synced_with_retries();
         }
     }
 
@@ -212,10 +316,12 @@ impl Run {
             assert_eq!(self.disk.files().len(), 0, "delete left files");
             self.model.refuse(0..self.model.entries.len());
             self.model.ids.clear();
-            (self.sources, self.damaged_files) = Default::default();
+            (self.sources, self.damaged_files, self.stored_settings) = Default::default();
+            (self.is_format_2, self.may_be_format_2) = (false, false);
             self.may_lack_metadata = true;
         } else {
             self.note_early_removals();
+            self.stored_settings.lose_header();
             self.lose_metadata();
         }
         self.restart(self.disk.crashed().unwrap_or(Crash::Kill));

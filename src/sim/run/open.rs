@@ -1,12 +1,13 @@
 //! Opens the queue, and holds what it finds against the model.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 
-use super::{Life, Run, SOURCES};
-use crate::sim::layout::{self, METADATA_BYTES};
-use crate::sim::scenario::AtCap;
-use crate::{Error, Message, Queue, Result};
+use super::{Life, Reader, Run, SOURCES};
+use crate::sim::layout::{self, Frame, METADATA_BYTES};
+use crate::sim::model::{NAMES, Name, Serial, Settings};
+use crate::sim::scenario::{AtCap, inspect_options};
+use crate::{Error, Queue, Result};
 
 impl Run {
     /// Opens the queue if it is not open, and again after each crash in the middle of that.
@@ -14,17 +15,24 @@ impl Run {
         while self.life.is_none() {
             let bytes = self.disk.bytes() + METADATA_BYTES;
             let is_over_cap = self.setup.cap().is_some_and(|cap| bytes > cap);
-            self.check_uid();
+            let stored = self.check_files();
             self.allow_for_lost_records();
+            let is_short_of_space = self.may_be_short_of_space(Frame::EMPTY);
+            self.change_settings(&stored);
+            let is_short_of_space = is_short_of_space || self.may_be_short_of_space(Frame::EMPTY);
             let first_call = self.disk.calls();
             let opened = self.disk.open(&self.setup.options());
             self.trace.opens.push(first_call..self.disk.calls());
             let has_failed = self.take_events();
             if self.setup.at_cap == AtCap::DropOldest && is_over_cap {
                 // How many it dropped is known only if it returned.
-                let dropped = opened.as_ref().map_or(u64::MAX, |queue| queue.stats().dropped);
-                self.model.doubt_oldest(dropped);
+                for (name, text) in NAMES.iter().enumerate() {
+                    let consumer = opened.as_ref().ok().and_then(|queue| queue.consumer(text).ok());
+                    let dropped = consumer.map_or(u64::MAX, |it| it.stats().dropped);
+                    self.model.of(name).doubt_oldest(dropped);
+                }
             }
+            self.release(is_short_of_space || has_failed);
             // It may have recorded a loss, and the count is gone with it.
             if opened.is_err() || self.disk.crashed().is_some() {
                 self.model.doubt_harmed();
@@ -34,7 +42,13 @@ impl Run {
                     self.disk.restart(opened.ok(), crash);
                     self.restart(crash);
                 }
-                (Ok(queue), None) => self.begin_life(queue, has_failed),
+                (Ok(queue), None) => {
+                    if !has_failed && !is_short_of_space {
+                        self.stored_settings.sync_header(&self.model.settings);
+                    }
+                    self.begin_life(queue, has_failed);
+                    self.route_dead_letters();
+                }
                 // A full disk is no excuse, unless it fails a sync.
                 (Err(Error::Io { operation, source, .. }), None) if has_failed => {
                     let is_full = source.kind() == ErrorKind::StorageFull;
@@ -45,17 +59,23 @@ impl Run {
         }
     }
 
-    /// P6: the uid, and with it the history of ids, ends only when no file can tell it.
-    fn check_uid(&mut self) {
-        let uid = match self.disk.observe(|snapshot| Ok(snapshot.uid)) {
-            Ok(uid) => uid,
+    /// Checks what the files say of the queue as a whole, and returns its settings.
+    fn check_files(&mut self) -> Settings {
+        let (uid, format, settings) = match self.disk.observe(|snapshot| {
+            let names = snapshot.consumers.iter().map(|consumer| name_of(&consumer.name));
+            let settings =
+                Settings { consumers: names.collect(), retain_acked: snapshot.retain_acked };
+            Ok((snapshot.uid, snapshot.format, settings))
+        }) {
+            Ok(found) => found,
             Err(Error::Io { source, .. })
                 if source.kind() == ErrorKind::NotFound && self.disk.lens().is_empty() =>
             {
-                None
+                (None, 1, Settings::default())
             }
             Err(error) => panic!("P8: inspection fails with no fault: {error}"),
         };
+        // P6: the uid, and with it the history of ids, ends only when no file can tell it.
         if uid.is_none() {
             let mut names = self.segments().into_keys().map(layout::segment_name);
             let has_header =
@@ -63,6 +83,31 @@ impl Run {
             assert!(self.may_lack_metadata && !has_header, "P6: the uid is lost");
             self.model.ids.clear();
         }
+        assert!(format == 1 || self.may_be_format_2, "the queue has entered format 2 for nothing");
+        assert!(format == 2 || !self.is_format_2, "the queue has left format 2");
+        self.stored_settings.check(&settings, self.may_lack_metadata);
+        settings
+    }
+
+    fn change_settings(&mut self, stored: &Settings) {
+        let settings = stored.opened_with(self.setup.consumers(), self.setup.retain_acked());
+        self.may_be_format_2 |=
+            settings != Settings::default() || self.setup.compacts() || self.setup.key().is_some();
+        self.stored_settings.propose(&settings);
+        self.model.change_settings(stored, settings);
+    }
+
+    /// The sound messages that the files hold for a consumer. If they do not have its name yet,
+    /// those that it would start with.
+    pub(super) fn read_backlog(&mut self, name: Name) -> BTreeSet<Serial> {
+        let read = |options| {
+            self.disk.observe_with(&options, |it| it.messages().collect::<Result<Vec<_>>>())
+        };
+        let messages = read(inspect_options().consumer(NAMES[name])).or_else(|error| match error {
+            Error::InvalidOptions { .. } => read(inspect_options()),
+            error => Err(error),
+        });
+        self.model.identify_all(&messages.unwrap())
     }
 
     fn begin_life(&mut self, queue: Queue, has_failed: bool) {
@@ -74,34 +119,50 @@ impl Run {
             is_recorded || has_failed || self.may_outgrow_metadata(),
             "P5: a checkpoint failed with no fault"
         );
-        let (messages, findings) = self
-            .disk
-            .observe(|snapshot| {
-                Ok((snapshot.messages().collect::<Result<Vec<_>>>()?, snapshot.verify(|_, _| ())?))
-            })
-            .unwrap();
-        let identify = |m: &Message| self.model.identify(m.id(), m.enqueued_at(), m);
-        let present: BTreeSet<_> = messages.iter().map(identify).collect();
-        let lost = self.model.settle(&present);
+        let verified =
+            self.disk.observe_with(&inspect_options(), |it| Ok((it.format, it.verify(|_, _| ())?)));
+        let (format, findings) = verified.unwrap();
+        let names = self.model.settings.consumers.clone();
+        let backlogs = BTreeMap::from_iter(names.iter().map(|&it| (it, self.read_backlog(it))));
+        let lost = self.model.settle(&backlogs);
         self.check_findings(&findings, is_recorded);
-        let unreadable = at_open.depth.checked_sub(present.len() as u64);
-        self.model.settle_harmed(at_open.damaged, unreadable.expect("P7: the depth is too low"));
+        let mut readers = BTreeMap::new();
+        for (&name, present) in &backlogs {
+            let consumer = queue.consumer(NAMES[name]).unwrap();
+            let at_open = consumer.stats();
+            let unreadable = at_open.depth.checked_sub(present.len() as u64);
+            let unreadable = unreadable.expect("P7: the depth is too low");
+            self.model.of(name).settle_harmed(at_open.damaged, unreadable);
+            let (last, damaged, most_scheduled) =
+                (at_open.clone(), at_open.damaged, at_open.scheduled);
+            let pause = Default::default();
+            readers
+                .insert(name, Reader { consumer, at_open, last, damaged, pause, most_scheduled });
+        }
+        let present = backlogs.into_values().flatten().collect();
         for (source, name) in self.sources.iter_mut().zip(SOURCES) {
             source.settle(queue.source_mark(name).unwrap_or(0), &present, &lost);
         }
         if is_recorded {
             self.synced();
+            self.is_format_2 = format == 2;
         }
 
         self.life = Some(Life {
             queue,
+            readers,
+            current: names[0],
             held: Vec::new(),
+            route: None,
             is_finished: false,
-            last: at_open.clone(),
-            damaged: at_open.damaged,
+            last: at_open,
+            has_failed,
             may_overcount_bytes: has_failed,
-            at_open,
         });
         self.check();
     }
+}
+
+fn name_of(text: &str) -> Name {
+    NAMES.iter().position(|name| *name == text).expect("P8: an unknown consumer has appeared")
 }
