@@ -318,7 +318,8 @@ impl CheckpointGuard<'_> {
         let Checkpointer { context, log, .. } = self.owner;
         let (secured, parked) = consumer.view(|b| (b.flow.secured, b.flow.parked(b.unacked())));
         for messages in [wanted, wanted.min(parked)].into_iter().filter(|&n| n > secured) {
-            let (stored, mut quota) = (log.table().size().messages, context.quota.lock());
+            let stored = log.table().size().messages;
+            let mut quota = context.quota.lock();
             let old_room = quota.scheduled_room();
             quota.set_scheduled_room(old_room + (messages - secured) * SCHEDULED_BYTES);
             let len = quota.metadata_len(stored);

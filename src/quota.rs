@@ -121,9 +121,9 @@ impl Quota {
         self.accounts.into_iter().fold(log.bytes, u64::saturating_add)
     }
 
-    /// By how much the files are over the cap.
-    pub fn overrun(&self, log: LogSize) -> u64 {
-        self.over_cap(self.used(log))
+    /// By how much the files themselves would be over the cap after `growth`.
+    pub fn overrun_after(&self, log: LogSize, growth: Growth) -> u64 {
+        self.over_cap(self.used(log).saturating_add(growth.bytes))
     }
 
     fn over_cap(&self, bytes: u64) -> u64 {
@@ -150,8 +150,8 @@ impl Quota {
         let has_room = match account {
             // Without its smallest metadata, a backlog that is over the cap could never drain.
             Account::Metadata => bytes <= self.metadata_floor() || fits(0),
-            Account::Compacting => fits(self.room_for_acks(log.messages)),
-            Account::InFlight => growth == 0 || fits(0),
+            // A compaction may borrow the room for acks, since it gives back more than it takes.
+            Account::Compacting | Account::InFlight => growth == 0 || fits(0),
             Account::Quarantine => self.excess(log, Growth::bytes(growth)) == 0,
         };
         if has_room {

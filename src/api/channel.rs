@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
@@ -24,11 +25,17 @@ const MAX_CAPACITY: usize = 1 << 16;
 
 type Item = Result<Delivery>;
 
-thread_local!(static IS_FEEDER: Cell<bool> = const { Cell::new(false) });
+/// A delivery's place among those that a buffered channel has been given.
+pub(super) struct Buffered {
+    number: u64,
+    first_unreceived: Arc<AtomicU64>,
+}
 
-/// A delivery that is dropped on a feeder's thread was never received, so it has not failed.
-pub(super) fn is_feeder_thread() -> bool {
-    IS_FEEDER.get()
+impl Buffered {
+    /// Whether it is being dropped with its channel. That is no failure of its message.
+    pub fn is_unreceived(&self) -> bool {
+        self.number >= self.first_unreceived.load(SeqCst)
+    }
 }
 
 /// Each consumer's unbuffered channel, which is made at the first call.
@@ -75,6 +82,9 @@ struct Feeder {
     parts: Arc<Parts>,
     consumer: Arc<ConsumerCore>,
     sender: Sender<Item>,
+    /// How many items have been sent. It numbers them.
+    sent: Cell<u64>,
+    first_unreceived: Arc<AtomicU64>,
 }
 
 impl Feeder {
@@ -86,9 +96,14 @@ impl Feeder {
         feed: fn(&Self) -> Result<()>,
     ) -> Result<Receiver<Item>> {
         let (sender, receiver) = bounded(capacity);
-        let feeder = Self { parts: parts.clone(), consumer: consumer.clone(), sender };
+        let feeder = Self {
+            parts: parts.clone(),
+            consumer: consumer.clone(),
+            sender,
+            sent: Cell::new(0),
+            first_unreceived: Arc::new(AtomicU64::new(u64::MAX)),
+        };
         let run = move || {
-            IS_FEEDER.set(true);
             while feed(&feeder).or_else(|error| feeder.report(error)).is_ok() {}
         };
         let started = parts.context.directory.runtime().host().spawn(Box::new(run));
@@ -126,11 +141,23 @@ impl Feeder {
         let room = self.sender.capacity().unwrap_or(0).saturating_sub(self.sender.len());
         let limits = Limits { messages: room.max(1), ..Limits::one(FOREVER) };
         let handed = block_on(get::get(&self.parts, &self.consumer, limits, Caller::Thread))?;
-        // All are made first, so that those which cannot be sent are given back.
-        let deliveries: Vec<_> = Delivery::all(&self.consumer, handed).collect();
-        deliveries
-            .into_iter()
-            .try_for_each(|one| self.sender.send(Ok(one)).map_err(|_| Error::Closed))
+        // All are made first, so that those which cannot be sent are given back too.
+        let place = |number| Buffered { number, first_unreceived: self.first_unreceived.clone() };
+        let deliveries = Delivery::all(&self.consumer, handed).zip(self.sent.get()..);
+        let deliveries =
+            Vec::from_iter(deliveries.map(|(one, number)| one.in_buffer(place(number))));
+        deliveries.into_iter().try_for_each(|one| self.count_sent(self.sender.send(Ok(one))))
+    }
+
+    /// The buffer is freed only after the sender, so its deliveries learn their fate in time.
+    fn count_sent<E>(&self, result: Result<(), E>) -> Result<()> {
+        if result.is_err() {
+            self.first_unreceived
+                .store(self.sent.get().saturating_sub(self.sender.len() as u64), SeqCst);
+            return Err(Error::Closed);
+        }
+        self.sent.set(self.sent.get() + 1);
+        Ok(())
     }
 
     /// It also returns once every receiver is gone.
@@ -148,10 +175,10 @@ impl Feeder {
         if matches!(error, Error::Closed) {
             return Err(error);
         }
-        match self.sender.send_timeout(Err(error), CLOSE_POLL) {
-            Ok(()) => self.parts.context.directory.runtime().sleep(ERROR_PAUSE),
-            Err(unsent) if unsent.is_disconnected() => return Err(Error::Closed),
-            Err(_) => {}
+        let result = self.sender.send_timeout(Err(error), CLOSE_POLL);
+        if !result.as_ref().is_err_and(|unsent| unsent.is_timeout()) {
+            self.count_sent(result)?;
+            self.parts.context.directory.runtime().sleep(ERROR_PAUSE);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::channel;
+use super::channel::Buffered;
 use crate::calls::get::Handed;
 use crate::consumer::{ConsumerCore, Location, Return, Taken};
 use crate::error::{Error, Result};
@@ -42,6 +42,7 @@ pub struct Delivery {
     offset: Option<u64>,
     /// `None` once it is settled.
     claim: Option<Claim>,
+    buffered: Option<Buffered>,
 }
 
 /// The right to settle messages.
@@ -83,8 +84,14 @@ impl Delivery {
             message,
             attempts,
             offset,
+            buffered: None,
             claim: Some(Claim { consumer: consumer.clone(), epoch }),
         })
+    }
+
+    pub(super) fn in_buffer(mut self, place: Buffered) -> Self {
+        self.buffered = Some(place);
+        self
     }
 
     /// Returns the id that the message's put returned. Together with
@@ -193,7 +200,8 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         if self.claim.is_some() {
             let nack = Return::RetryAfter(Duration::ZERO);
-            _ = self.give_back(if channel::is_feeder_thread() { Return::Untried } else { nack });
+            let is_unreceived = self.buffered.as_ref().is_some_and(Buffered::is_unreceived);
+            _ = self.give_back(if is_unreceived { Return::Untried } else { nack });
         }
     }
 }

@@ -90,13 +90,18 @@ fn make_room(parts: &Parts, growth: Growth, may_wait: bool) -> Result<bool> {
     let (config, lacks_room) = (&parts.context.config, || parts.log.excess(growth) > 0);
     let checkpoint = |may_drop| {
         let goal = Goal::Room { growth, may_drop };
-        if !parts.checkpointer.can_free_space(goal) {
+        // Other puts free and fill room all the time, so only a look with appends paused may
+        // conclude that there is nothing to drop.
+        if !may_drop && !parts.checkpointer.can_free_space(goal) {
             return Ok(false);
         }
         let pause = parts.log.pause();
         let (roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
         // Another put may have made the room meanwhile.
-        if lacks_room() { checkpoint.run(goal, Some(&roller)).map(|_| true) } else { Ok(true) }
+        if lacks_room() && parts.checkpointer.can_free_space(goal) {
+            return checkpoint.run(goal, Some(&roller)).map(|_| true);
+        }
+        Ok(!lacks_room())
     };
     // A put that may wait leaves the compaction to the pool, and so keeps its deadline.
     let compact = || {

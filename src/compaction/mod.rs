@@ -49,6 +49,8 @@ pub(crate) struct Candidates {
     recent: BTreeSet<SegmentNumber>,
     /// The same, but `retain_acked` still keeps their acked messages.
     retained: BTreeSet<SegmentNumber>,
+    /// The same, but the cap had no room for their copy. They are tried again with `recent`.
+    too_large: BTreeSet<SegmentNumber>,
     /// The uptime at which `recent` last became `pinned`.
     aged_at: Duration,
     /// Unread by some consumer.
@@ -136,6 +138,10 @@ impl Compactor {
                     return true;
                 }
                 Ok(Outcome::NotWorthwhile) => continue,
+                Ok(Outcome::NoRoom) => {
+                    candidates.too_large.extend(choice.keep.map(|_| choice.segment.number()));
+                    continue;
+                }
                 Ok(Outcome::Corrupted) => {
                     let path = directory.path_of(FileName::Segment(choice.segment.number()));
                     log::warn!("{directory}: not compacting {}, which is damaged", path.display());
@@ -157,11 +163,20 @@ impl Compactor {
     }
 
     fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Choice> {
-        let Candidates { pinned, recent, retained, aged_at, uncompressed, considered, .. } =
-            candidates;
+        let Candidates {
+            pinned,
+            recent,
+            retained,
+            too_large,
+            aged_at,
+            uncompressed,
+            considered,
+            ..
+        } = candidates;
         let now = self.context.now();
         if now.uptime >= *aged_at + INTERVAL {
             pinned.append(recent);
+            pinned.append(too_large);
             *aged_at = now.uptime;
         }
         let (mut changed, first_unread) = self.retention.take_pinned();

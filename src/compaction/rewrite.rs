@@ -21,8 +21,10 @@ const SAMPLE_BYTES: u64 = 1 << 20;
 pub(super) enum Outcome {
     /// The copy is synced under its temporary name.
     Written(Segment),
-    /// It does not shrink enough, the cap has no room for it, or the segment has gone.
+    /// It does not shrink enough, or the segment has gone.
     NotWorthwhile,
+    /// The cap has no room for the copy.
+    NoRoom,
     Corrupted,
     Cancelled,
 }
@@ -102,8 +104,10 @@ impl Rewrite<'_> {
                     continue;
                 }
                 let (index, payload) = (entry.id.index(), chunk.payload(entry));
-                if !output.packer.has_room_for(index, payload.len()) && !self.flush(output)? {
-                    return Ok(Some(Outcome::NotWorthwhile));
+                if !output.packer.has_room_for(index, payload.len())
+                    && let Some(abandoned) = self.flush(output)?
+                {
+                    return Ok(Some(abandoned));
                 }
                 output.packer.push(index, entry.time, payload);
                 output.compacted.original_bytes += payload.len() as u64;
@@ -118,11 +122,11 @@ impl Rewrite<'_> {
         if !is_whole || self.keep.is_some_and(|keep| keep.len() != kept) {
             return Ok(Some(Outcome::Corrupted));
         }
-        Ok((!self.flush(output)?).then_some(Outcome::NotWorthwhile))
+        self.flush(output)
     }
 
-    /// Writes the messages that have been packed. `false` if the copy would grow too long.
-    fn flush(&self, output: &mut Output) -> Result<bool> {
+    /// Writes the messages that have been packed. Returns why the copy is abandoned, if it is.
+    fn flush(&self, output: &mut Output) -> Result<Option<Outcome>> {
         let Compacted { summary, is_compressed, .. } = &mut output.compacted;
         let (packer, sealer) =
             (std::mem::take(&mut output.packer), self.context.sealer(output.key)?);
@@ -130,17 +134,20 @@ impl Rewrite<'_> {
         let Some(Packed { mut frame, first_index, first_time, messages, is_compressed: shrank }) =
             output.file.accept(packed)?.flatten()
         else {
-            return Ok(false);
+            return Ok(Some(Outcome::NotWorthwhile));
         };
         let place = Place { offset: summary.end.offset, index: first_index };
         let end = frame.end(place);
-        if end.offset > self.max_bytes || !self.log.reserve(Account::Compacting, end.offset) {
-            return Ok(false);
+        if end.offset > self.max_bytes {
+            return Ok(Some(Outcome::NotWorthwhile));
+        }
+        if !self.log.reserve(Account::Compacting, end.offset) {
+            return Ok(Some(Outcome::NoRoom));
         }
         let position = Position { segment: summary.segment, place };
         output.file.write(frame.stamp(position, first_time), place.offset)?;
         summary.extend_packed(end, messages, [first_time, output.last_time]);
         *is_compressed |= shrank;
-        Ok(true)
+        Ok(None)
     }
 }

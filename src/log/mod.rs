@@ -127,7 +127,7 @@ impl Log {
     /// By how much the files are over the cap now.
     pub fn overrun(&self) -> u64 {
         let quota = self.context.quota.lock();
-        quota.overrun(self.table().size())
+        quota.overrun_after(self.table().size(), Growth::default())
     }
 
     /// How far the log is written. Its segment is the active one.

@@ -15,7 +15,7 @@ use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::format::segment::{Header, Summary};
 use crate::format::settings::Settings;
-use crate::quota::Growth;
+use crate::quota::{Growth, LogSize, Quota};
 use crate::sync::Guard;
 
 /// Keeps puts from appending until it is dropped. It is no lock, so it can go to another thread
@@ -66,9 +66,10 @@ impl Roller<'_> {
         Ok(())
     }
 
-    /// Rolls, unless the cap or the disk has no room for a header. `true` if it did.
+    /// Rolls, unless the cap or the disk has no room for a header. `true` if it did. The header may
+    /// take from the room that the cap keeps free for acks and compaction.
     pub fn try_roll(&mut self) -> Result<bool> {
-        match self.log.try_reserve_header().then(|| self.roll()) {
+        match self.log.try_reserve_header(Quota::overrun_after).then(|| self.roll()) {
             Some(Err(error)) if error.is_no_space() => Ok(false),
             rolled => rolled.transpose().map(|rolled| rolled.is_some()),
         }
@@ -186,13 +187,17 @@ impl Log {
         if self.writer.lock().unsynced_previous.is_some() {
             self.sync()?;
         }
-        if self.try_reserve_header() { self.create_spare(&mut unfinished) } else { Ok(()) }
+        if self.try_reserve_header(Quota::excess) {
+            self.create_spare(&mut unfinished)
+        } else {
+            Ok(())
+        }
     }
 
-    fn try_reserve_header(&self) -> bool {
+    fn try_reserve_header(&self, excess: fn(&Quota, LogSize, Growth) -> u64) -> bool {
         let (writer, quota) = (self.writer.lock(), self.context.quota.lock());
         let growth = Growth::bytes(Header::len_with(writer.settings.as_ref()));
-        let has_room = quota.excess(self.table().size(), growth) == 0;
+        let has_room = excess(&quota, self.table().size(), growth) == 0;
         if has_room {
             self.reserve_header(&writer);
         }
