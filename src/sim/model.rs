@@ -68,6 +68,8 @@ pub(super) struct Entry {
     /// An open salvaged it from a tail that may have had gaps, so its id does not tell how many
     /// messages precede it.
     may_follow_gap: bool,
+    /// A consumer has removed it, and keeps its segment until it has read that far.
+    pub may_be_removed_unread: bool,
     /// Whether a seek would find it: its state with a consumer that never acks, but keeps no file.
     pub stored: DeliveryState,
     /// Also with the names that the queue does not have, since older files may bring them back.
@@ -106,6 +108,8 @@ pub(super) struct Model {
     pub ids: BTreeMap<u64, Serial>,
     /// Those of the open queue, or of the last attempt to open it.
     pub settings: Settings,
+    /// An open has had to guess the times of the removed messages, which format 1 does not store.
+    pub has_guessed_horizon: bool,
     /// Frames that no checkpoint covers may have been lost from between others.
     tail_may_have_gaps: bool,
 }
@@ -136,6 +140,7 @@ impl Model {
                 is_recorded: false,
                 may_be_lost: true,
                 may_follow_gap: false,
+                may_be_removed_unread: false,
                 stored: DeliveryState::new(),
                 states: std::array::from_fn(|_| DeliveryState::new()),
             });

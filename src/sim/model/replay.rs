@@ -106,7 +106,13 @@ impl Backlog<'_> {
     fn check_nothing_is_missing(&self, to: Seek, first: Serial, present: &BTreeSet<Serial>) {
         for &serial in self.model.ids.values().filter(|serial| !present.contains(serial)) {
             let entry = &self.model.entries[serial];
-            let is_wanted = serial > first || (to != Seek::Oldest && reaches(entry, to));
+            // That guess goes by the wall clock, and is too early if the clock has stepped back.
+            let may_be_misjudged = self.model.has_guessed_horizon && entry.may_age_by_uptime;
+            let is_wanted = match to {
+                Seek::Oldest => serial > first,
+                Seek::Time(_) if may_be_misjudged => serial > first,
+                _ => serial > first || reaches(entry, to),
+            };
             let is_damaged = entry.harm.is_some_and(|harm| harm != Harm::RemovedEarly);
             assert!(
                 !is_wanted || is_damaged || entry.may_be_lost,

@@ -108,7 +108,7 @@ impl Run {
         if self.setup.at_cap == AtCap::Block && self.may_be_full(frame) {
             return;
         }
-        self.release(self.may_be_short_of_space(frame));
+        let is_short_of_space = self.may_be_short_of_space(frame);
         let (time, uptime) = (self.wall_clock(), self.uptime());
         let is_compressible = self.setup.extras().is_compressible;
         let batch = self.model.begin_put(lens, Put { time, uptime, is_compressible, is_encrypted });
@@ -128,7 +128,9 @@ impl Run {
             self.sources[source].begin_put(mark, batch.clone());
         }
 
-        let Some(ids) = self.outcome(Request::Put(frame), result) else { return };
+        let ids = self.outcome(Request::Put(frame), result);
+        self.release(is_short_of_space);
+        let Some(ids) = ids else { return };
         assert!(!self.life().is_finished, "a finished queue took a put");
         assert_eq!(ids.is_some(), is_new, "a replay was queued, or a new put was not");
         let Some(ids) = ids else { return };

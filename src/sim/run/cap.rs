@@ -50,7 +50,9 @@ impl Run {
     pub(super) fn may_be_full(&self, frame: Frame) -> bool {
         let Some(cap) = self.setup.cap() else { return false };
         let (entries, consumers) = (&self.model.entries, &self.model.settings.consumers);
-        let unacked = entries.iter().filter(|entry| entry.fate(consumers) != Fate::Never);
+        let unacked = entries
+            .iter()
+            .filter(|entry| entry.fate(consumers) != Fate::Never || entry.may_be_removed_unread);
         // `None` stands for a message whose put never returned. It may lie in any segment.
         let needed = BTreeSet::from_iter(unacked.map(|entry| entry.id.map(layout::segment_of)));
         let bytes_kept = |(segment, len)| {

@@ -75,6 +75,7 @@ impl Run {
         let discarded = stats.dropped + stats.cleared - last.dropped - last.cleared;
         match request {
             Request::Remove(serial) if is_current && discarded == 1 => {
+                self.model.entries[serial].may_be_removed_unread = true;
                 self.model.of(name).state(serial).leave();
             }
             _ => self.model.of(name).remove_oldest(discarded),
@@ -180,7 +181,7 @@ impl Run {
         assert_eq!(entered, out(&stats), "P3: {at_open:?} became {stats:?}");
         assert_eq!(stats.oldest.is_some(), stats.depth > 0);
         if let Some(oldest) = backlog.oldest().filter(|_| depth.start == stats.depth) {
-            assert!(stats.oldest <= Some(oldest), "the lag is too short");
+            assert!(stats.oldest <= Some(oldest), "the lag is too short: {stats:?} for {oldest:?}");
         }
         let least = backlog.count(|_, state| state.tries.is_scheduled()).start;
         let most = backlog.count(|_, state| {

@@ -123,6 +123,8 @@ impl Run {
         if kept.is_some() {
             self.disk.corrupt(&name, |bytes| bytes.truncate(len as usize));
             self.damaged_files.frames.insert(segment);
+            let is_header_cut = layout::header_bytes(&bytes) > Some(len as usize);
+            self.damaged_files.headers.extend(is_header_cut.then_some(segment));
         } else {
             self.disk.remove(&name);
             let removed = &mut self.damaged_files.removed_newest;
@@ -165,7 +167,9 @@ impl Run {
         // Against a checkpoint that may be outdated, a missing segment is not counted.
         if !self.disk.is_file_sound(&layout::metadata_name(), layout::has_two_checkpoints) {
             self.model.doubt_harmed();
+            self.model.has_guessed_horizon |= !self.model.entries.is_empty();
         }
+        self.model.has_guessed_horizon |= !self.is_format_2 && !self.model.entries.is_empty();
         // Where neither a checkpoint nor a later segment tells of a number, it is used again.
         if let Some(removed) = self.damaged_files.removed_newest {
             let newest = self.segments().into_keys().next_back();
