@@ -122,6 +122,12 @@ impl Timers {
         }
     }
 
+    /// Whether nobody would sync a put in time if it were the last one.
+    #[inline]
+    pub fn must_puts_sync(&self) -> bool {
+        self.lacks_thread.load(Relaxed) && self.sync_interval < Duration::MAX
+    }
+
     /// Whether a checkpoint is due, and there is no thread to make it.
     #[inline]
     pub fn is_overdue(&self) -> bool {

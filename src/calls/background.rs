@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Parts, maintain};
 use crate::checkpoint::Recorded;
+use crate::log::AppendLock;
 use crate::retention::Goal;
 use crate::sync::{Job, Runtime};
 
@@ -67,6 +68,15 @@ pub(super) fn start(parts: &Parts) {
     }
 }
 
+/// Lets a call stand in for the thread that could not be started.
+#[inline]
+pub(super) fn tick_if_overdue(parts: &Parts) {
+    parts.context.timers.retry_thread();
+    if parts.context.timers.is_overdue() {
+        tick(parts);
+    }
+}
+
 /// Does what the queue's timers call for.
 pub(super) fn tick(parts: &Parts) {
     let Parts { context, retention, .. } = parts;
@@ -88,6 +98,11 @@ pub(super) fn tick(parts: &Parts) {
 }
 
 fn checkpoint(parts: &Parts) {
+    if let Ok(AppendLock::Held(appender)) = parts.log.lock_for_append()
+        && let Err(error) = appender.pad_last_page()
+    {
+        parts.context.directory.housekeeping_failed(&error, log::Level::Debug);
+    }
     let upgraded = maintain::store_due_times(parts);
     let recorded =
         parts.checkpointer.lock().run(Goal::Background, None).and_then(Recorded::into_result);

@@ -110,9 +110,9 @@ pub(crate) async fn put(
     if let Some(sequence) = appended.commit_to {
         parts.log.commit(sequence, caller).await?;
     }
-    context.timers.retry_thread();
-    if context.timers.is_overdue() {
-        background::tick(parts);
+    background::tick_if_overdue(parts);
+    if context.timers.must_puts_sync() {
+        parts.log.sync()?;
     }
     Ok(appended.ids)
 }

@@ -219,6 +219,9 @@ impl Reader {
             None => "is missing".to_owned(),
         };
         log::error!("{consumer}: {} {what}; {messages} messages are lost", path.display());
+        if file.is_some_and(|file| file.is_unreadable(bytes)) {
+            self.log.stop_appending_to(*segment);
+        }
         if let Some(Err(error)) = file.map(|file| self.keep_copy(corruption, file)) {
             directory.housekeeping_failed(&error, log::Level::Warn);
         }

@@ -68,6 +68,12 @@ impl Snapshot {
         let segments = &self.found.segments;
         let total = segments.iter().map(|segment| segment.file_bytes).fold(0, u64::saturating_add);
         let (mut findings, mut done) = (self.whole_file_findings(), 0_u64);
+        // One slot is enough for the metadata, but each open waits for the other.
+        if let Some(file) = self.directory.open_if_present(FileName::Metadata, Access::Read)?
+            && file.is_unreadable(&(0..u64::MAX))
+        {
+            findings.push(self.finding(FindingKind::Unreadable, FileName::Metadata));
+        }
         for segment in segments {
             let report = |offset| progress(done.saturating_add(offset), total);
             findings.extend(self.verify_segment(segment, report)?);

@@ -14,11 +14,15 @@ use crate::files::scanner::PREALLOCATION_UNIT_BYTES;
 use crate::format::builder::EncodedFrame;
 use crate::format::position::Timestamp;
 use crate::format::segment::{Header, Summary};
+use crate::quota::Growth;
 use crate::sync::{Guard, Latch};
 
 const MAX_PREALLOCATION_BYTES: u64 = 256 << 10;
 /// For a longer frame, writing its place twice costs more than preallocation saves.
 const MAX_PREALLOCATED_FRAME_BYTES: u64 = 32 << 10;
+
+/// With more than this for each fsync, few of them would stay within one page.
+const MAX_TRICKLE_BYTES: u64 = 1 << 10;
 
 /// So many new bytes start a checkpoint ahead of the timer, so that an open after a crash has
 /// little to scan.
@@ -164,6 +168,27 @@ impl Appender<'_> {
             }
             None => self.log.reserve_header(&self.writer),
         }
+    }
+
+    /// Fills the rest of the last page with zeros, if only a trickle awaits the next fsync. That page
+    /// is written anyway, and the next few fsyncs then have no new length to journal.
+    pub fn pad_last_page(mut self) -> Result<()> {
+        let (log, Writer { active, written, synced, .. }) = (self.log, &mut *self.writer);
+        let Some(active) = active.as_mut().filter(|active| active.can_preallocate) else {
+            return Ok(());
+        };
+        let end = active.segment.file_bytes;
+        let padded = end.next_multiple_of(PREALLOCATION_UNIT_BYTES);
+        let is_trickle = (1..=MAX_TRICKLE_BYTES).contains(&(written.bytes - synced.bytes));
+        let quota = log.context.quota.lock();
+        let has_room = quota.excess(log.table().size(), Growth::bytes(padded - end)) == 0;
+        if !is_trickle || !has_room || padded > log.context.config.roll_bytes() {
+            return Ok(());
+        }
+        active.segment.file_bytes = padded;
+        log.table().set_file_bytes(written.summary.segment, padded);
+        drop(quota);
+        active.file.write_zeros(end..padded).inspect_err(|_| active.can_preallocate = false)
     }
 
     /// Ends a put that has nothing to write. If it repeats an earlier one, that may still be

@@ -76,7 +76,14 @@ impl Log {
             let file = context.directory.open(FileName::Segment(write.segment), Access::Write)?;
             Ok(OpenSegment::new(file, segment))
         };
-        let active = table.get(write.segment).map(open).transpose()?;
+        let (write, active) = match table.get(write.segment).map(open).transpose() {
+            // A segment that has been made read-only is sealed as it is.
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                context.directory.housekeeping_failed(&error, log::Level::Warn);
+                (Summary::uncreated(write.segment.next()), None)
+            }
+            active => (write, active?),
+        };
         active.iter().for_each(|active| table.set_active_file(write.segment, &active.file));
         let retains = settings.as_ref().is_some_and(|settings| !settings.retain_acked.is_zero());
         let mut writer = Writer::new(write, active, Marks::new(marks), settings);
@@ -110,6 +117,12 @@ impl Log {
         let file =
             self.context.directory.open_if_present(FileName::Segment(segment), Access::Read)?;
         Ok(file.map(Arc::new))
+    }
+
+    /// Makes the next put start a new segment if this is the active one, which has a bad block.
+    pub fn stop_appending_to(&self, segment: SegmentNumber) {
+        let mut writer = self.writer.lock();
+        writer.active.iter_mut().for_each(|it| it.must_roll |= it.segment.number() == segment);
     }
 
     /// Books one of the queue's other files at `bytes`, if the cap has room beside the log.

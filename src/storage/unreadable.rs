@@ -106,7 +106,11 @@ impl BadBlocks {
         if runs.len() == MAX_RUNS {
             runs.remove(0);
         }
-        runs.push(BadRange { path: file.path().into(), bytes: offset..end, since });
+        runs.push(BadRange {
+            path: file.path().into(),
+            bytes: offset - offset % BLOCK_BYTES..end,
+            since,
+        });
         self.runs.is_empty.store(false, Relaxed);
         Ok((end, since))
     }
@@ -115,8 +119,9 @@ impl BadBlocks {
     #[inline]
     pub fn succeeded(&self, file: &File, bytes: Range<u64>) {
         if !self.runs.is_empty.load(Relaxed) {
+            let blocks = bytes.start - bytes.start % BLOCK_BYTES..bytes.end;
             let has_healed =
-                |run: &BadRange| run.path == file.path() && bytes.contains(&run.bytes.start);
+                |run: &BadRange| run.path == file.path() && blocks.contains(&run.bytes.start);
             self.runs.runs.lock().retain(|run| !has_healed(run));
         }
     }

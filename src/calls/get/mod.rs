@@ -58,6 +58,7 @@ pub(crate) fn get<'a>(
     limits: Limits,
     caller: Caller,
 ) -> impl Future<Output = Result<Handed>> {
+    super::background::tick_if_overdue(parts);
     gather::gather(parts, consumer, limits, Purpose::Take, caller)
 }
 
