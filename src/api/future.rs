@@ -70,7 +70,7 @@ impl Queue {
         let (parts, frame) = (self.parts(), put::encode(&self.parts().context, source, messages));
         async move {
             take_turns().await;
-            put::put(parts, frame?, parts.context.config.put_timeout(), Caller::Task).await
+            put::put(parts, &mut frame?, parts.context.config.put_timeout(), Caller::Task).await
         }
     }
 

@@ -58,7 +58,7 @@ impl Queue {
         messages: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<put::Ids> {
         let parts = self.parts();
-        put::put_blocking(parts, put::encode(&parts.context, source, messages)?)
+        put::put_blocking(parts, &mut put::encode(&parts.context, source, messages)?)
     }
 
     /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if need be.

@@ -166,8 +166,8 @@ impl Mover {
         let all_copied = batch.iter().try_for_each(|&message| {
             let payload = self.consumer.reader.lock().read_payload(&self.consumer, message)?;
             let Some(payload) = payload else { return Ok(()) };
-            let put = put::encode(&self.target.context, None, [payload]).and_then(|frame| {
-                sync::block_on(put::put(&self.target, frame, Duration::ZERO, Caller::Thread))
+            let put = put::encode(&self.target.context, None, [payload]).and_then(|mut frame| {
+                sync::block_on(put::put(&self.target, &mut frame, Duration::ZERO, Caller::Thread))
             });
             put.map(|_| copied.push(message.id))
                 .or_else(|error| self.give_up(&[message.id], epoch, error))

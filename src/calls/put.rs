@@ -26,6 +26,11 @@ pub(crate) type Ids = Option<Range<u64>>;
 /// How far one attempt to append has come.
 enum Attempt {
     Done(Appended),
+    Blocked(Box<Obstacle>),
+}
+
+/// What a put has to deal with before its next attempt.
+enum Obstacle {
     Paused(Arc<Latch>),
     Prepare(Preparation, Pause),
     NoRoom(Growth),
@@ -76,57 +81,70 @@ fn checked_mark(source: &str, mark: u64) -> Result<SourceMark> {
     Err(Error::invalid(format!("a source name has {len} bytes, but must have 1 to {limit}")))
 }
 
+/// [`put`] for a thread, with the timeout of the options.
+pub(crate) fn put_blocking(parts: &Arc<Parts>, frame: &mut EncodedFrame) -> Result<Ids> {
+    block_on(put(parts, frame, parts.context.config.put_timeout(), Caller::Thread))
+}
+
 /// Queues a frame. At the cap it waits for `timeout`. It may be cancelled at any `await`: the frame
 /// is then queued whole or not at all.
 #[inline]
 pub(crate) async fn put(
     parts: &Arc<Parts>,
-    mut frame: EncodedFrame,
+    frame: &mut EncodedFrame,
     timeout: Duration,
     caller: Caller,
 ) -> Result<Ids> {
-    let (context, runtime) = (&parts.context, parts.context.directory.runtime());
-    let mut line = Line::new(parts, timeout, caller);
-    let appended = loop {
+    let (context, mut line) = (&parts.context, Line::new(parts, timeout, caller));
+    let Appended { ids, commit_to, wants_spare } = loop {
         if context.config.max_age.is_some() {
             parts.retention.expire(&context.now());
         }
-        match try_append(parts, &mut frame, &line)? {
+        // What waits is boxed, so that the future of an ordinary put is small and quick.
+        let wait = match try_append(parts, frame, &line)? {
             Attempt::Done(appended) => break appended,
-            Attempt::Paused(resumed) => resumed.wait(runtime, caller).await,
-            Attempt::Prepare(preparation, pause) => {
-                let parts = parts.clone();
-                runtime.run(caller, move || prepare(&parts, preparation, &pause)).await?;
-            }
-            // Boxed, so that the future of a put that has room stays small.
-            Attempt::NoRoom(growth) => Box::pin(line.find_room(growth)).await?,
-        }
+            Attempt::Blocked(obstacle) => Box::pin(overcome(parts, *obstacle, &mut line, caller)),
+        };
+        wait.await?;
     };
     drop(line);
 
-    if appended.wants_spare {
+    if wants_spare {
         parts.jobs.prepare_spare();
     }
-    if let Some(sequence) = appended.commit_to {
-        parts.log.commit(sequence, caller).await?;
+    if let Some(sequence) = commit_to {
+        Box::pin(parts.log.commit(sequence, caller)).await?;
     }
     background::tick_if_overdue(parts);
     if context.timers.must_puts_sync() {
         parts.log.sync()?;
     }
-    Ok(appended.ids)
+    Ok(ids)
 }
 
-/// [`put`] for a thread, with the timeout of the options.
-pub(crate) fn put_blocking(parts: &Arc<Parts>, frame: EncodedFrame) -> Result<Ids> {
-    block_on(put(parts, frame, parts.context.config.put_timeout(), Caller::Thread))
+async fn overcome(
+    parts: &Arc<Parts>,
+    obstacle: Obstacle,
+    line: &mut Line<'_>,
+    caller: Caller,
+) -> Result<()> {
+    let runtime = parts.context.directory.runtime();
+    match obstacle {
+        Obstacle::Paused(resumed) => resumed.wait(runtime, caller).await,
+        Obstacle::Prepare(preparation, pause) => {
+            let parts = parts.clone();
+            runtime.run(caller, move || prepare(&parts, preparation, &pause)).await?;
+        }
+        Obstacle::NoRoom(growth) => line.find_room(growth).await?,
+    }
+    Ok(())
 }
 
 #[inline]
 fn try_append(parts: &Parts, frame: &mut EncodedFrame, line: &Line) -> Result<Attempt> {
     let mut appender = match parts.log.lock_for_append()? {
         AppendLock::Held(appender) => appender,
-        AppendLock::Paused(resumed) => return Ok(Attempt::Paused(resumed)),
+        AppendLock::Paused(resumed) => return blocked(Obstacle::Paused(resumed)),
     };
     let mut needs_marks_room = false;
     match frame.mark() {
@@ -153,7 +171,7 @@ fn try_append(parts: &Parts, frame: &mut EncodedFrame, line: &Line) -> Result<At
         let (size, ahead) = (parts.log.table().size(), line.needed_ahead(&quota));
         let has_room = |bytes| quota.excess(size, growth + ahead + Growth::bytes(bytes)) == 0;
         if !has_room(log_bytes) {
-            return Ok(Attempt::NoRoom(growth + Growth::bytes(log_bytes)));
+            return blocked(Obstacle::NoRoom(growth + Growth::bytes(log_bytes)));
         }
         if matches!(preparation, None | Some(Preparation::Log(Prerequisite::Roll))) {
             appender.preallocate(frame, has_room);
@@ -163,13 +181,18 @@ fn try_append(parts: &Parts, frame: &mut EncodedFrame, line: &Line) -> Result<At
         appender.preallocate(frame, |_| true);
     }
 
-    Ok(match preparation {
-        Some(preparation) => Attempt::Prepare(preparation, appender.pause()),
-        None => match appender.write(frame) {
-            Ok(appended) => Attempt::Done(appended),
-            Err((error, pause)) => Attempt::Prepare(Preparation::UndoWrite(error), pause),
-        },
-    })
+    if let Some(preparation) = preparation {
+        return blocked(Obstacle::Prepare(preparation, appender.pause()));
+    }
+    match appender.write(frame) {
+        Ok(appended) => Ok(Attempt::Done(appended)),
+        Err((error, pause)) => blocked(Obstacle::Prepare(Preparation::UndoWrite(error), pause)),
+    }
+}
+
+#[cold]
+fn blocked(obstacle: Obstacle) -> Result<Attempt> {
+    Ok(Attempt::Blocked(Box::new(obstacle)))
 }
 
 /// Whether the metadata has room set aside for the mark of a new source.

@@ -66,7 +66,7 @@ impl MetadataFile {
     pub fn grow(&mut self, directory: &Directory, len: u64) -> Result<()> {
         let old_len = self.len;
         let file = self.created(directory)?;
-        let grown = file.write_zeros(old_len..len).and_then(|()| file.sync());
+        let grown = file.write_zeros(old_len..len, PAGE_BYTES as u64).and_then(|()| file.sync());
         if grown.is_ok() {
             self.len = len;
         } else if let Err(error) = file.truncate(old_len) {

@@ -96,7 +96,7 @@ impl<'a> Builder<'a> {
 /// A frame that lacks only its position and time, so that the costly part of encoding needs no lock.
 pub(crate) struct EncodedFrame {
     bytes: Vec<u8>,
-    mark: Option<SourceMark>,
+    mark: Option<Box<SourceMark>>,
     count: u32,
 }
 
@@ -115,7 +115,7 @@ impl EncodedFrame {
         LE::write_u32(&mut header[BODY_LEN..], body.len() as u32);
         LE::write_u32(&mut header[COUNT..], count);
         LE::write_u32(&mut header[BODY_CHECKSUM..], crc32fast::hash(body));
-        Self { bytes, mark, count }
+        Self { bytes, mark: mark.map(Box::new), count }
     }
 
     pub fn len(&self) -> u64 {
@@ -127,7 +127,7 @@ impl EncodedFrame {
     }
 
     pub fn mark(&self) -> Option<&SourceMark> {
-        self.mark.as_ref()
+        self.mark.as_deref()
     }
 
     /// Where the frame would end if it began at `start`.

@@ -188,7 +188,10 @@ impl Appender<'_> {
         active.segment.file_bytes = padded;
         log.table().set_file_bytes(written.summary.segment, padded);
         drop(quota);
-        active.file.write_zeros(end..padded).inspect_err(|_| active.can_preallocate = false)
+        active
+            .file
+            .write_zeros(end..padded, PREALLOCATION_UNIT_BYTES)
+            .inspect_err(|_| active.can_preallocate = false)
     }
 
     /// Ends a put that has nothing to write. If it repeats an earlier one, that may still be
@@ -250,7 +253,7 @@ impl Appender<'_> {
     #[inline]
     fn write_at_end(&mut self, frame: &mut EncodedFrame) -> Result<Result<()>> {
         let position = self.writer.written.summary.end_position();
-        let Writer { active, mapping, is_mapping_on, .. } = &mut *self.writer;
+        let Writer { active, mapping, is_mapping_on, written, synced, .. } = &mut *self.writer;
         let (Some(active), Some(file_bytes)) = (active, self.file_bytes) else {
             return Err(Error::Closed);
         };
@@ -273,7 +276,9 @@ impl Appender<'_> {
         if zeros.is_empty() {
             return Ok(Ok(()));
         }
-        let mut preallocated = active.file.write_zeros(zeros.clone());
+        let is_busy = written.bytes - synced.bytes >= MAX_PREALLOCATION_BYTES;
+        let step = if is_busy { 2 * MAX_PREALLOCATION_BYTES } else { PREALLOCATION_UNIT_BYTES };
+        let mut preallocated = active.file.write_zeros(zeros.clone(), step);
         if *is_mapping_on && preallocated.is_ok() {
             *mapping = None;
             preallocated = active.file.map(zeros).map(|pages| *mapping = Some(pages));

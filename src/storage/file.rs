@@ -90,12 +90,13 @@ impl File {
     }
 
     /// Writes real zeros, which take their space now, unlike the hole that `set_len` leaves.
-    pub fn write_zeros(&self, range: Range<u64>) -> Result<()> {
-        // A page at a time, or Linux caches the range in large pages and later syncs each whole.
-        static ZEROS: [u8; 4096] = [0; 4096];
-        range.clone().step_by(ZEROS.len()).try_for_each(|offset| {
-            let len = (range.end - offset).min(ZEROS.len() as u64);
-            self.write(&ZEROS[..len as usize], offset)
+    ///
+    /// Linux caches them in pages as large as the writes, and later syncs each page whole. So large
+    /// writes suit only a file that will be filled quickly.
+    pub fn write_zeros(&self, range: Range<u64>, bytes_per_write: u64) -> Result<()> {
+        let zeros = vec![0; bytes_per_write.min(range.end.saturating_sub(range.start)) as usize];
+        range.clone().step_by(bytes_per_write as usize).try_for_each(|offset| {
+            self.write(&zeros[..(range.end - offset).min(bytes_per_write) as usize], offset)
         })
     }
 
