@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
 use super::Delivery;
 use crate::calls::Parts;
-use crate::calls::get::{self, ERROR_PAUSE, Limits};
+use crate::calls::get::{self, ERROR_PAUSE, Handed, Limits};
 use crate::consumer::ConsumerCore;
 use crate::error::{Error, Result};
 use crate::sync::{Caller, FOREVER, Mutex, Rank, block_on};
@@ -126,8 +126,9 @@ impl Feeder {
             }
             Ok(selected) => {
                 let handed = block_on(offer.accept());
-                let item = handed
-                    .and_then(|it| Delivery::all(&self.consumer, it).next().ok_or(Error::Closed));
+                let item = handed.and_then(|mut it| {
+                    Delivery::only(&self.consumer, &mut it).ok_or(Error::Closed)
+                });
                 selected.send(&self.sender, item).map_err(|_| Error::Closed)?;
             }
             Err(_expired) => {}
@@ -140,7 +141,8 @@ impl Feeder {
         self.wait_for_room()?;
         let room = self.sender.capacity().unwrap_or(0).saturating_sub(self.sender.len());
         let limits = Limits { messages: room.max(1), ..Limits::one(FOREVER) };
-        let handed = block_on(get::get(&self.parts, &self.consumer, limits, Caller::Thread))?;
+        let mut handed = Handed::default();
+        block_on(get::get(&self.parts, &self.consumer, limits, Caller::Thread, &mut handed))?;
         // All are made first, so that those which cannot be sent are given back too.
         let place = |number| Buffered { number, first_unreceived: self.first_unreceived.clone() };
         let deliveries = Delivery::all(&self.consumer, handed).zip(self.sent.get()..);

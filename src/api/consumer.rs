@@ -49,8 +49,8 @@ impl Consumer {
         &self.handle.parts
     }
 
-    fn hand_out(&self, limits: Limits) -> Result<Handed> {
-        block_on(get::get(self.parts(), &self.core, limits, Caller::Thread))
+    fn hand_out(&self, limits: Limits, handed: &mut Handed) -> Result<()> {
+        block_on(get::get(self.parts(), &self.core, limits, Caller::Thread, handed))
     }
 
     /// Returns the consumer's name.
@@ -59,6 +59,7 @@ impl Consumer {
     }
 
     /// Hands out this consumer's next message, and waits for one if need be. See [`Queue::get`].
+    #[inline]
     pub fn get(&self) -> Result<Delivery> {
         self.get_timeout(FOREVER)?.ok_or(Error::Closed)
     }
@@ -69,13 +70,18 @@ impl Consumer {
     }
 
     /// Like [`get`](Self::get), but returns `None` if no message is ready within `timeout`.
+    #[inline]
     pub fn get_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        Ok(Delivery::all(&self.core, self.hand_out(Limits::one(timeout))?).next())
+        let mut handed = Handed::default();
+        self.hand_out(Limits::one(timeout), &mut handed)?;
+        Ok(Delivery::only(&self.core, &mut handed))
     }
 
     /// Hands out messages until one of `limits` is reached. See [`Queue::get_batch`].
     pub fn get_batch(&self, limits: BatchLimits) -> Result<Batch> {
-        Ok(Batch::new(&self.core, self.hand_out(limits.checked()?)?))
+        let mut handed = Handed::default();
+        self.hand_out(limits.checked()?, &mut handed)?;
+        Ok(Batch::new(&self.core, handed))
     }
 
     /// Returns a copy of the message that [`try_get`](Self::try_get) would hand out.

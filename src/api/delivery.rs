@@ -78,15 +78,22 @@ impl Claim {
 
 impl Delivery {
     #[inline]
+    fn new(
+        consumer: &Arc<ConsumerCore>,
+        epoch: u32,
+        Taken { message, offset, attempts }: Taken,
+    ) -> Self {
+        let claim = Some(Claim { consumer: consumer.clone(), epoch });
+        Self { message, attempts, offset, claim, buffered: None }
+    }
+
+    #[inline]
+    pub(super) fn only(consumer: &Arc<ConsumerCore>, handed: &mut Handed) -> Option<Self> {
+        Some(Self::new(consumer, handed.epoch, handed.messages.pop()?))
+    }
+
     pub(super) fn all(consumer: &Arc<ConsumerCore>, handed: Handed) -> impl Iterator<Item = Self> {
-        let Handed { messages, epoch } = handed;
-        messages.into_iter().map(move |Taken { message, offset, attempts }| Self {
-            message,
-            attempts,
-            offset,
-            buffered: None,
-            claim: Some(Claim { consumer: consumer.clone(), epoch }),
-        })
+        handed.messages.into_iter().map(move |taken| Self::new(consumer, handed.epoch, taken))
     }
 
     pub(super) fn in_buffer(mut self, place: Buffered) -> Self {

@@ -11,7 +11,7 @@ use futures_core::Stream;
 use futures_lite::future;
 
 use super::{Batch, BatchLimits, Consumer, Delivery, Queue};
-use crate::calls::get::{self, ERROR_PAUSE, Limits};
+use crate::calls::get::{self, ERROR_PAUSE, Handed, Limits};
 use crate::calls::{Parts, close, maintain, put};
 use crate::consumer::ConsumerCore;
 use crate::error::{Error, Result};
@@ -137,7 +137,8 @@ impl Consumer {
     /// [`get_batch`](Self::get_batch), as a future.
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         take_turns().await;
-        let handed = get::get(self.parts(), &self.core, limits.checked()?, Caller::Task).await?;
+        let mut handed = Handed::default();
+        get::get(self.parts(), &self.core, limits.checked()?, Caller::Task, &mut handed).await?;
         Ok(Batch::new(&self.core, handed))
     }
 
@@ -190,8 +191,9 @@ impl fmt::Debug for Deliveries {
 
 async fn get_one(parts: &Arc<Parts>, consumer: &Arc<ConsumerCore>) -> Result<Delivery> {
     take_turns().await;
-    let handed = get::get(parts, consumer, Limits::one(FOREVER), Caller::Task).await?;
-    Delivery::all(consumer, handed).next().ok_or(Error::Closed)
+    let mut handed = Handed::default();
+    get::get(parts, consumer, Limits::one(FOREVER), Caller::Task, &mut handed).await?;
+    Delivery::only(consumer, &mut handed).ok_or(Error::Closed)
 }
 
 /// Most calls are ready at once, so a loop of them would never let another task run.

@@ -160,6 +160,7 @@ impl Queue {
     /// message.ack()?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[inline]
     pub fn get(&self) -> Result<Delivery> {
         self.default_consumer()?.get()
     }

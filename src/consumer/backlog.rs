@@ -213,7 +213,7 @@ impl Backlog {
 
     /// Finds the lowest ready message, or else the first unread one. With `now`, it removes the
     /// expired messages before that.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, now: Option<&Now>) -> Next {
         while let Some((message, _)) = self.first_ready() {
             if !self.is_expired(message, now) {
@@ -277,7 +277,7 @@ impl Backlog {
     }
 
     /// Puts the next message in flight. Its attempt is not yet counted.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, Candidate { message, is_unread, .. }: Candidate) -> Option<Taken> {
         let Pending { id, time, .. } = message;
         let (payload, offset) = if is_unread {
@@ -298,7 +298,7 @@ impl Backlog {
         self.has_changed = true;
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass_unread(&mut self) -> Option<super::cache::Payload> {
         let (payload, next) = self.cache.pop_unread()?;
         let time = self.cache.first_unread().map_or(self.cursor.rest().time, |entry| entry.time);

@@ -37,7 +37,7 @@ impl Cache {
     }
 
     /// Passes the first unread message. Returns its payload, and where the one after it starts.
-    #[inline]
+    #[inline(always)]
     pub fn pop_unread(&mut self) -> Option<(Payload, crate::format::position::Place)> {
         let chunk = self.ahead.as_ref()?;
         let (nth, after) =
@@ -61,7 +61,7 @@ impl Cache {
 }
 
 /// A chunk is dropped with its last message.
-#[inline]
+#[inline(always)]
 fn take(cached: &mut Option<Chunk>, nth: usize) -> Option<Payload> {
     let Some(mut chunk) = cached.take_if(|chunk| nth + 1 == chunk.entries.len()) else {
         return Some(copy(cached.as_ref()?, nth));
@@ -71,7 +71,7 @@ fn take(cached: &mut Option<Chunk>, nth: usize) -> Option<Payload> {
     Some((chunk.into_payload(&entry), offset))
 }
 
-#[inline]
+#[inline(always)]
 fn copy(chunk: &Chunk, nth: usize) -> Payload {
     let entry = &chunk.entries[nth];
     (chunk.payload(entry).to_vec(), chunk.payload_offset(entry))

@@ -67,7 +67,7 @@ pub(super) struct LossLog {
 
 impl LossLog {
     #[inline]
-    fn is_behind(&self, losses: Losses) -> bool {
+    pub fn is_behind(&self, losses: Losses) -> bool {
         (losses.dropped, losses.expired) != (self.logged.dropped, self.logged.expired)
     }
 

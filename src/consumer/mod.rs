@@ -169,6 +169,18 @@ impl ConsumerCore {
     /// to wait has found nothing that another one could use, and does not `wake_getter`.
     #[inline]
     pub fn unlock(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
+        let has_changed = std::mem::take(&mut state.backlog.has_changed);
+        let has_waiters = !self.getters.is_empty() || !self.context.putters.is_empty();
+        match has_waiters || state.loss_log.is_behind(state.backlog.counters.losses) {
+            true => self.unlock_and_notify(state, wake_getter),
+            false => drop(state),
+        }
+        if has_changed {
+            self.context.timers.note_change();
+        }
+    }
+
+    fn unlock_and_notify(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let (context, runtime) = (&self.context, self.context.directory.runtime());
         let wake_getter = wake_getter
             && !self.getters.is_empty()
@@ -176,9 +188,8 @@ impl ConsumerCore {
         let backlog = &state.backlog;
         let has_room =
             !context.putters.is_empty() && backlog.released.iter().any(|&s| !backlog.needs(s));
-        let (losses, has_changed) = (backlog.counters.losses, backlog.has_changed);
+        let losses = backlog.counters.losses;
         let removals = state.loss_log.take(losses, false, || runtime.uptime());
-        state.backlog.has_changed = false;
         drop(state);
 
         if wake_getter {
@@ -186,9 +197,6 @@ impl ConsumerCore {
         }
         if has_room {
             context.putters.wake_first();
-        }
-        if has_changed {
-            context.timers.note_change();
         }
         if let Some(removals) = removals {
             log::warn!("{self}: {removals}");

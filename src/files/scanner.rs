@@ -80,7 +80,7 @@ impl Scanner {
     }
 
     /// The frame right behind the last one, if it is in the window, is valid and is `wanted`.
-    #[inline]
+    #[inline(always)]
     pub fn next_in_window(&mut self, wanted: impl FnOnce(&Header) -> bool) -> Option<Frame> {
         let header = self.header().filter(|header| header.start == self.next && wanted(header))?;
         let frame = Frame::decode(header, self.window.get(self.body(&header))?).ok()?;
@@ -112,7 +112,7 @@ impl Scanner {
         (std::mem::take(&mut self.window), self.window_offset)
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&self) -> Option<Header> {
         Header::decode(self.segment, self.next.offset, self.unseen()).filter(|header| {
             // A scan may start in the middle of a batch.

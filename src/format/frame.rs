@@ -84,7 +84,7 @@ pub(crate) struct Header {
 
 impl Header {
     /// Decodes the header that `bytes` start with, which were read at `offset` in `segment`.
-    #[inline]
+    #[inline(always)]
     pub fn decode(segment: SegmentNumber, offset: u64, bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
         let field = |at: usize| LE::read_u32(&bytes[at..]);
@@ -155,7 +155,7 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    #[inline]
+    #[inline(always)]
     pub fn decode(header: Header, body: &[u8]) -> Result<Self, Rejected> {
         require(crc32fast::hash(body) == header.body_checksum)?;
         let has = |flag| header.flags & flag != 0;
@@ -199,7 +199,7 @@ impl Frame {
     }
 
     /// Lists the messages of a [plain](Header::is_plain) frame whose body is `bytes[body]`.
-    #[inline]
+    #[inline(always)]
     pub fn list_plain(&self, bytes: &[u8], body: Range<usize>, entries: &mut Vec<Entry>) {
         let start = body.start + self.content_at;
         // `decode` has checked the content.
@@ -230,7 +230,7 @@ impl Frame {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn list_payloads(
         &self,
         content: &[u8],
@@ -256,7 +256,7 @@ impl Frame {
 }
 
 /// Where each of the `count` payloads in `content` ends.
-#[inline]
+#[inline(always)]
 fn split_payloads(count: usize, content: &[u8]) -> Result<impl Iterator<Item = u32>, Rejected> {
     let table_bytes = count.saturating_sub(1) * END_BYTES;
     let payload_bytes = content.len().checked_sub(table_bytes).ok_or(Rejected::Unsound)?;

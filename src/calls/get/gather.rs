@@ -17,7 +17,8 @@ struct Gather<'a> {
     purpose: Purpose,
     timeout: Countdown,
     linger: Countdown,
-    taken: Handed,
+    taken: &'a mut Handed,
+    is_complete: bool,
     bytes: usize,
     /// How many messages had been discarded as of the last step.
     discarded: u64,
@@ -41,7 +42,9 @@ impl Gather<'_> {
                         break;
                     }
                     let state = &mut *locked.state;
-                    self.taken.messages.extend(state.backlog.take(next));
+                    if let Some(taken) = state.backlog.take(next) {
+                        self.taken.messages.push(taken);
+                    }
                     (self.bytes, state.gets_since_wait) =
                         (self.bytes + next.len, state.gets_since_wait + 1);
                     if let Some(dead_letters) = state.dead_letters.as_mut().filter(|_| is_suspect) {
@@ -115,7 +118,7 @@ impl Gather<'_> {
 impl Drop for Gather<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.taken.messages.is_empty() {
+        if !self.is_complete && !self.taken.messages.is_empty() {
             let messages = self.taken.messages.iter().map(|taken| (taken.message.id, None));
             // After `close` they come back at the next open.
             _ = self.consumer.take_back(self.taken.epoch, messages, Return::Untried);
@@ -130,7 +133,8 @@ pub(super) async fn gather(
     limits: Limits,
     purpose: Purpose,
     caller: Caller,
-) -> Result<Handed> {
+    taken: &mut Handed,
+) -> Result<()> {
     let mut gather = Gather {
         consumer,
         // A batch that holds every message in flight would linger in vain.
@@ -141,7 +145,8 @@ pub(super) async fn gather(
         purpose,
         timeout: Countdown::new(limits.timeout),
         linger: Countdown::new(limits.linger),
-        taken: Handed::default(),
+        taken,
+        is_complete: false,
         bytes: 0,
         discarded: 0,
         needs_note: false,
@@ -151,5 +156,6 @@ pub(super) async fn gather(
     if gather.needs_note {
         suspects::write_note(consumer);
     }
-    Ok(std::mem::take(&mut gather.taken))
+    gather.is_complete = true;
+    Ok(())
 }

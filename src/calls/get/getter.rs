@@ -67,7 +67,7 @@ pub(super) struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, purpose: Purpose) -> Result<Found> {
         let state = &mut *self.state;
         if let (Some(offer), Purpose::Take) = (&state.offer, purpose) {

@@ -50,16 +50,18 @@ pub(crate) struct Handed {
     pub epoch: u32,
 }
 
-/// Hands out messages until one of `limits` is reached.
+/// Hands out messages into `handed`, which must be empty, until one of `limits` is reached.
+/// Returning them instead would copy them once for each layer of futures.
 #[inline]
 pub(crate) fn get<'a>(
     parts: &'a Arc<Parts>,
     consumer: &'a Arc<ConsumerCore>,
     limits: Limits,
     caller: Caller,
-) -> impl Future<Output = Result<Handed>> {
+    handed: &'a mut Handed,
+) -> impl Future<Output = Result<()>> {
     super::background::tick_if_overdue(parts);
-    gather::gather(parts, consumer, limits, Purpose::Take, caller)
+    gather::gather(parts, consumer, limits, Purpose::Take, caller, handed)
 }
 
 pub(crate) async fn peek(

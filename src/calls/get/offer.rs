@@ -54,8 +54,9 @@ impl Offered<'_> {
     /// gets the message that it was offered, as if that had been in flight by then.
     pub async fn accept(mut self) -> Result<Handed> {
         let limits = Limits::one(Duration::ZERO);
-        let mut handed =
-            gather(self.parts, self.consumer, limits, Purpose::Accept, Caller::Thread).await?;
+        let mut handed = Handed::default();
+        gather(self.parts, self.consumer, limits, Purpose::Accept, Caller::Thread, &mut handed)
+            .await?;
         if handed.messages.is_empty() {
             handed.messages.extend(self.copy.take());
             // Settling it has no effect.
