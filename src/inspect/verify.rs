@@ -11,6 +11,7 @@ use crate::format::Rejected;
 use crate::format::frame::Frame;
 use crate::format::names::FileName;
 use crate::format::position::{Id, Place, SegmentNumber};
+use crate::recovery::Recovered;
 use crate::storage::{Access, File};
 
 /// A flaw in a queue's files. None needs a manual step.
@@ -80,7 +81,33 @@ impl Snapshot {
             done = done.saturating_add(segment.file_bytes);
             progress(done, total);
         }
+        self.place_shortfall(&mut findings);
         Ok(findings)
+    }
+
+    /// The metadata may count more unread messages than the segments hold. If no segment is gone,
+    /// they were in one whose summary is lost too, where their frames look like torn bytes.
+    fn place_shortfall(&self, findings: &mut Vec<Finding>) {
+        let Recovered { segments, recorded, .. } = &self.found;
+        let sealed = || segments.iter().filter(|segment| segment.number() < recorded.segment);
+        let first = self.found.first_read.get();
+        let are_all_there =
+            sealed().filter(|it| it.number().get() >= first && it.has_frames()).count() as u64
+                == recorded.segment.get() - first;
+        let is_undescribed = |finding: &Finding| {
+            let is_its = |it: &Segment| {
+                finding.path == self.directory.path_of(FileName::Segment(it.number()))
+            };
+            finding.kind == FindingKind::Torn && sealed().any(|it| !it.is_described && is_its(it))
+        };
+        let unplaced = findings.iter().position(|finding| finding.path == self.directory.path());
+        if let Some(unplaced) = unplaced.filter(|_| are_all_there)
+            && let Some(torn) = findings.iter().position(is_undescribed)
+        {
+            (findings[torn].kind, findings[torn].lost) =
+                (FindingKind::DamagedFrames, findings[unplaced].lost);
+            findings.remove(unplaced);
+        }
     }
 
     fn whole_file_findings(&self) -> Vec<Finding> {
@@ -118,7 +145,9 @@ impl Snapshot {
             return Ok(Vec::new());
         };
         let mut findings = Vec::new();
-        if self.found.heads.get(&number).is_some_and(|head| head.header.is_none()) {
+        // A header of format 2 that was never finished may be longer than the shortest whole one.
+        let is_used = !seen.is_counted || seen.summary.end != seen.start();
+        if is_used && self.found.heads.get(&number).is_some_and(|head| head.header.is_none()) {
             let finding = self.finding(FindingKind::DamagedHeader, name);
             findings.push(Finding { bytes: 0..seen.layout.header_bytes, ..finding });
         }

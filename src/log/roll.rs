@@ -54,6 +54,7 @@ impl Roller<'_> {
     /// Moves the writes to a new segment.
     pub fn roll(&mut self) -> Result<()> {
         let log = self.log;
+        log.check_identity()?;
         // A new header describes the old segment, so that must be on the disk first.
         self.trim_and_sync()?;
         let mut writer = log.writer.lock();

@@ -36,6 +36,8 @@ pub(crate) struct Recovered {
     pub is_rebuilt: bool,
     /// The write position that the metadata records.
     pub recorded: Position,
+    /// The segment of the earliest read position that it records.
+    pub first_read: SegmentNumber,
     /// Where writes go: that position, or a segment that is not yet created.
     pub active: Summary,
     pub is_rotated: bool,
@@ -106,6 +108,7 @@ pub(crate) fn recover(
         horizon: find_horizon(directory, &files, &salvage, active),
         is_rebuilt: files.is_rebuilt,
         recorded: write.end_position(),
+        first_read: files.first_read(),
         active,
         is_rotated,
         salvaged: salvage.messages,

@@ -48,7 +48,7 @@ impl Salvage {
             unbroken_into: Some(metadata.write.segment),
         };
         // Before this, only pending messages matter, and the metadata says where those are.
-        let first_read = metadata.consumers.iter().map(|progress| progress.read.segment).min();
+        let first_read = files.first_read();
         let retains = metadata.settings.as_ref().is_some_and(|s| !s.retain_acked.is_zero());
 
         for (&number, head) in &files.heads {
@@ -66,7 +66,7 @@ impl Salvage {
                         salvage.read_tail(directory, files, access, &segment, known)?;
                 }
                 Some(summary) => segment.summary = summary,
-                None if Some(number) < first_read && !retains => segment.is_counted = false,
+                None if number < first_read && !retains => segment.is_counted = false,
                 // The header that described it is corrupted or gone.
                 None => {
                     let file =

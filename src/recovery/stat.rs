@@ -92,6 +92,16 @@ impl Files {
         headers(&self.heads).filter_map(|header| header.predecessor)
     }
 
+    /// The segment of the earliest read position.
+    pub fn first_read(&self) -> SegmentNumber {
+        self.metadata
+            .consumers
+            .iter()
+            .map(|progress| progress.read.segment)
+            .min()
+            .unwrap_or_default()
+    }
+
     pub fn has_frames(&self, segment: SegmentNumber) -> bool {
         self.heads.get(&segment).is_some_and(Head::has_frames)
     }
