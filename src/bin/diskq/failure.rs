@@ -5,7 +5,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[derive(Debug)]
 pub struct Failure {
     pub message: String,
-    /// What state things are in, and what to try next: a line each.
+    /// Further lines, which say what state the queue is in and what to try next.
     pub notes: Vec<String>,
 }
 
@@ -28,6 +28,9 @@ impl From<diskq::Error> for Failure {
                 if source.kind() == std::io::ErrorKind::PermissionDenied =>
             {
                 failure.note("a queue's files are private: run diskq as the user who owns them")
+            }
+            diskq::Error::Key { .. } => {
+                failure.note("give the key with --key-file, and earlier keys with --old-key-file")
             }
             _ => failure,
         }

@@ -1,4 +1,4 @@
-//! The `diskq` tool, on the library's public API alone. `docs/tool.md` is its manual.
+//! The `diskq` tool. It uses only the library's public API. `docs/tool.md` is its manual.
 
 // The print macros panic on a closed stream.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
@@ -10,7 +10,9 @@ mod commands;
 
 mod flow;
 
-mod options;
+mod opener;
+
+mod flags;
 mod target;
 
 mod stderr;
@@ -27,14 +29,15 @@ use crate::commands::{Command, Outcome};
 
 const AFTER_HELP: &str = "\
 Examples:
-  diskq stat spool                       Every queue's depth, size and lag
-  diskq dump spool events -n 5           The five oldest messages, left in the queue
-  diskq verify spool events              Is anything damaged?
-  diskq put spool events < lines.txt     Queue a file, a message a line
+  diskq stat spool                       Show each queue's depth, size and lag
+  diskq dump spool events -n 5           Print the five oldest messages and leave them
+  diskq verify spool events              Check for corruption
+  diskq put spool events < lines.txt     Queue each line of a file as a message
   diskq get spool events > lines.txt     Move the backlog to a file
+  diskq seek spool events '10m ago'      Replay the last ten minutes
   producer | diskq pipe spool events | consumer
 
-stat, dump and verify take no lock and write nothing, so they are safe beside a running service.
+stat, dump and verify take no lock and write nothing, so they are safe while a service is running.
 Only put, pipe and import-go create a queue. `diskq COMMAND --help` has more examples.
 
 Exit status: 0 for success, 1 if verify found damage, 2 for an error.";

@@ -1,4 +1,4 @@
-//! All that goes to standard error: failures, the library's log, and progress.
+//! Everything that goes to standard error: failures, the library's log, and progress.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use crate::failure::Failure;
 use crate::text::escape;
 
-/// It draws only on a terminal.
+/// The progress bars, which are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn report(failure: &Failure) {
@@ -60,7 +60,7 @@ impl Log for Logger {
 pub enum Unit {
     Bytes,
     Messages,
-    /// Of a number that is unknown.
+    /// Lines of input, whose total is unknown.
     Lines,
 }
 
@@ -77,11 +77,11 @@ pub fn progress(doing: &'static str, unit: Unit) -> ProgressBar {
     BARS.add(bar.with_finish(ProgressFinish::AndClear))
 }
 
-/// The callback through which the library tells a bar how much is done, and of how much.
+/// Returns a progress callback for the library, which passes it the work done and the total.
 pub fn updater(bar: &ProgressBar) -> impl FnMut(u64, u64) {
     let mut last_total = None;
     move |done, total| {
-        // Unlike the position, the length takes a lock and reads the clock.
+        // Unlike setting the position, setting the length takes a lock and reads the clock.
         if last_total.replace(total) != Some(total) {
             bar.set_length(total);
         }

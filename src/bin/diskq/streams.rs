@@ -1,5 +1,5 @@
-//! Standard input and output as plain files. Those of std have buffers, which hide how much has
-//! really been read or written, and they pass off a bad descriptor as success.
+//! Standard input and output as plain files. The standard library's handles have buffers, which
+//! hide how much was really read or written, and they report success on a bad descriptor.
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
@@ -21,9 +21,9 @@ impl Input {
         self.0.is_terminal()
     }
 
-    /// Waits for some bytes. None come only at the end.
+    /// Waits for some bytes. The result is empty only at the end of the input.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-        let len = patiently(|| self.0.read(buffer)).map_err(cannot_read)?;
+        let len = retrying(|| self.0.read(buffer)).map_err(cannot_read)?;
         Ok(&buffer[..len])
     }
 }
@@ -42,7 +42,7 @@ impl Output {
         Ok(Self { is_terminal: file.is_terminal(), file: Blocking(file) })
     }
 
-    /// Then no pager or other program shares the terminal with a progress bar.
+    /// Whether the output is a regular file. If so, no pager shares the terminal with a progress bar.
     pub fn is_file(&self) -> bool {
         self.file.0.metadata().is_ok_and(|metadata| metadata.is_file())
     }
@@ -63,7 +63,7 @@ impl Output {
     ) -> Result<Result<T, Hangup>> {
         let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, &mut self.file as &mut dyn Write);
         let result = write(&mut buffer).and_then(|value| buffer.flush().map(|()| value));
-        // Dropping the buffer whole would try a failed write again.
+        // Dropping a `BufWriter` would try a failed write again.
         drop(buffer.into_parts());
         classify(result)
     }
@@ -80,7 +80,7 @@ struct Blocking(File);
 
 impl Write for Blocking {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match patiently(|| self.0.write(bytes))? {
+        match retrying(|| self.0.write(bytes))? {
             0 if !bytes.is_empty() => Err(ErrorKind::WriteZero.into()),
             len => Ok(len),
         }
@@ -91,7 +91,7 @@ impl Write for Blocking {
     }
 }
 
-/// Tells a reader that has gone from a write that has failed.
+/// Separates a closed pipe from other write errors.
 fn classify<T>(written: io::Result<T>) -> Result<Result<T, Hangup>> {
     match written {
         Ok(value) => Ok(Ok(value)),
@@ -108,8 +108,8 @@ pub fn cannot_write(error: io::Error) -> Failure {
     Failure::new(format!("cannot write standard output: {error}"))
 }
 
-/// Blocks even if another process that shares the stream has made it non-blocking.
-fn patiently(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+/// Repeats an interrupted call. It also waits if another process has made the stream non-blocking.
+fn retrying(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
     loop {
         match call() {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -2,17 +2,19 @@
 
 use std::path::PathBuf;
 
-use diskq::{Error, go};
+use diskq::go;
 
 use super::Outcome;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::flags::{KeyFlags, WaitFlag};
 use crate::stderr::{self, Unit};
 use crate::streams::Output;
-use crate::target::{self, Target};
+use crate::target::Target;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
 Stop the service first. The queue keeps its messages, and no Go queue is ever overwritten.
+The export is not encrypted, even if the queue is.
 
 Examples:
   diskq export-go spool orders /var/lib/nsqd";
@@ -25,6 +27,13 @@ pub struct ExportGo {
     target: Target,
     /// The directory to export into
     go_dir: PathBuf,
+    /// Export only what this consumer has not acked. Default: what any consumer has not acked
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    #[command(flatten)]
+    wait: WaitFlag,
+    #[command(flatten)]
+    keys: KeyFlags,
 }
 
 impl ExportGo {
@@ -32,15 +41,13 @@ impl ExportGo {
         let mut output = Output::new()?;
         self.target.check_exists()?;
         let Target { dir, name } = &self.target;
+        let options = self.keys.inspect_options(self.consumer.as_deref())?;
         let progress = stderr::progress("exporting", Unit::Messages);
-        let exported = go::export(dir, name, &self.go_dir, stderr::updater(&progress));
+        let exported = self.wait.retry(|| {
+            go::export_with(&options, dir, name, &self.go_dir, stderr::updater(&progress))
+        });
         drop(progress);
-        let exported = exported.map_err(|error| match &error {
-            Error::Locked { path, .. } if path.is_dir() => {
-                Failure::from(error).note(target::GO_DIR_IN_USE)
-            }
-            _ => target::explain_lock(error),
-        })?;
+        let exported = exported.map_err(|error| self.wait.explain(error))?;
 
         let (messages, size) = (exported.messages, human::size(exported.bytes));
         output.line(&format!("{name}: exported {}, {size}", human::count(messages, "message")))?;

@@ -1,10 +1,13 @@
 //! `diskq get`.
 
+use diskq::{Consumer, Options};
 use indicatif::ProgressBar;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
+use crate::flags::{CompactionFlags, OpenFlags};
 use crate::flow::{self, End, Outlet, Signals};
+use crate::opener::Opener;
 use crate::stderr::{self, Unit};
 use crate::streams::Output;
 use crate::target::Target;
@@ -12,12 +15,13 @@ use crate::text::framing::Format;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-A message is removed once it is written out, even if the reader of a pipe never uses it. To take
-a few, use -n rather than head. To look without removing, use dump.
+A message is acked once it is written, even if the reading program never processes it. To take
+only a few, use -n rather than head. To look without removing, use dump. Messages that are
+scheduled for a later retry stay in the queue.
 
 Examples:
   diskq get spool events > lines.txt
-  diskq get spool events -n 1 --format hex > poison.hex
+  diskq get spool events --consumer archive --key-file spool.key
   diskq get spool jobs --format nul | xargs -0 -n 1 resize";
 
 /// Print the messages and remove them, until none is left
@@ -26,34 +30,58 @@ Examples:
 pub struct Get {
     #[command(flatten)]
     target: Target,
-    /// Stop after this many messages
+    /// Stop after this many messages. Default: no limit
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
-    /// How messages are told apart
-    #[arg(long, value_enum, default_value = "lines")]
+    /// How messages are delimited. Default: lines
+    #[arg(long, value_enum, default_value = "lines", hide_default_value = true)]
     format: Format,
+    /// The consumer to read as. Default: "default", or the queue's only consumer
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    #[command(flatten)]
+    compaction: CompactionFlags,
+    #[command(flatten)]
+    flags: OpenFlags,
 }
 
 impl Get {
     pub fn run(self) -> Result<Outcome> {
-        let (output, signals) = (Output::new()?, Signals::catch()?);
-        let queue = self.target.open()?;
+        let (output, options) = (Output::new()?, self.compaction.apply(Options::new()));
+        let (opener, consumers) = Opener::existing(&self.target, options, &self.flags)?;
+        let consumer = consumers.choose(self.consumer.as_deref())?;
+        let (signals, stopped) = (Signals::catch()?, || Failure::new("stopped by a signal"));
+        let queue = flow::open(opener, &signals)?.ok_or_else(stopped)?;
+        let consumer = queue.consumer(&consumer)?;
+
         let progress = match output.is_file() {
             true => stderr::progress("getting", Unit::Messages),
             false => ProgressBar::hidden(),
         };
         let mut outlet = Outlet::new(output, self.format);
         outlet.limit = self.count.unwrap_or(u64::MAX);
-        progress.set_length(queue.depth().min(outlet.limit));
+        progress.set_length(consumer.depth().min(outlet.limit));
         outlet.progress = progress.clone();
 
-        let result = flow::get(&queue, outlet, &signals);
+        let result = flow::get(&queue, &consumer, outlet, &signals);
         progress.finish_and_clear();
-        let left = format!("the queue still holds {}", human::count(queue.depth(), "message"));
+        let left = format!("the queue still holds {}", human::count(consumer.depth(), "message"));
         match result {
-            Ok(End::Done | End::Hangup) => Ok(Outcome::Success),
-            Ok(End::Stopped) => Err(Failure::new("stopped by a signal").note(left)),
+            Ok(End::Done | End::Hangup) => {
+                warn_of_scheduled(&consumer);
+                Ok(Outcome::Success)
+            }
+            Ok(End::Stopped) => Err(stopped().note(left)),
             Err(failure) => Err(failure.note(left)),
         }
+    }
+}
+
+/// Explains why a consumer that has nothing more to deliver still has a depth.
+pub fn warn_of_scheduled(consumer: &Consumer) {
+    let stats = consumer.stats();
+    if stats.scheduled > 0 && stats.scheduled == stats.depth {
+        let messages = human::count(stats.scheduled, "message");
+        log::warn!("the queue still holds {messages}, scheduled for a later retry");
     }
 }

@@ -10,15 +10,16 @@ use indicatif::HumanCount;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
-use crate::options::QueueFlags;
+use crate::flags::QueueFlags;
+use crate::opener::Opener;
 use crate::stderr::{self, Unit};
 use crate::streams::Output;
 use crate::target::{self, Target};
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-Stop the Go service first. Its files are left as they are. An import that is interrupted, or run
-again, ends with each message once.
+Stop the Go service first. Its files are not changed. It is safe to interrupt an import or to run
+it again: each message is imported once.
 
 Examples:
   diskq import-go /var/lib/nsqd orders spool
@@ -30,11 +31,11 @@ Examples:
 pub struct ImportGo {
     /// The directory that holds the Go queue's files
     go_dir: PathBuf,
-    /// The queue's name: what comes before ".diskqueue." in its files' names
+    /// The queue's name, which is the part of its file names before ".diskqueue."
     name: String,
     /// The directory to import into
     dir: PathBuf,
-    /// If the Go queue has changed since an earlier import, add all that it holds now
+    /// Import everything again if the Go queue has changed since an import. Default: refuse
     #[arg(long)]
     afresh: bool,
     #[command(flatten)]
@@ -44,14 +45,16 @@ pub struct ImportGo {
 impl ImportGo {
     pub fn run(self) -> Result<Outcome> {
         let mut output = Output::new()?;
-        // The source first, so that a mistyped name creates nothing.
-        let source = Source::open(&self.go_dir, &self.name).map_err(|error| self.explain(error))?;
+        let options = self.flags.options_without_blocking()?;
+        // The source is opened first, so that a mistyped name creates nothing.
+        let source = self.flags.open.wait.retry(|| Source::open(&self.go_dir, &self.name));
+        let source = source.map_err(|error| self.explain(error))?;
         let target = Target { dir: self.dir, name: self.name };
-        let queue = target.open_or_create(&self.flags.options_without_getters())?;
+        let queue = Opener::creating(&target, options, &self.flags).open()?;
         let progress = stderr::progress("importing", Unit::Bytes);
         let import = || source.import(&queue, stderr::updater(&progress));
         let imported = match import() {
-            // Only then, so that the same command goes on where it stopped.
+            // The mark is kept otherwise, so that repeating the command resumes the import.
             Err(error) if self.afresh && has_changed(&error) => {
                 queue.forget_source(source.source_name()).and_then(|()| import())
             }
@@ -62,7 +65,7 @@ impl ImportGo {
                 true => {
                     "--afresh does that; messages that were imported before may then come twice"
                 }
-                false => "mend the cause and run it again: it goes on where it stopped",
+                false => "fix the cause and run it again; it resumes where it stopped",
             };
             Failure::from(error).note(note)
         })?;
@@ -74,7 +77,7 @@ impl ImportGo {
 
     fn explain(&self, error: Error) -> Failure {
         let note = match (&error, go::queues(&self.go_dir)) {
-            (Error::Locked { .. }, _) => target::GO_DIR_IN_USE.to_owned(),
+            (Error::Locked { .. }, _) => return self.flags.open.wait.explain(error),
             (_, Ok(names)) if names.is_empty() => "that directory holds no Go queues".to_owned(),
             (_, Ok(names)) if !names.contains(&self.name) => {
                 format!("Go {}", target::listing(&self.go_dir, &names))
@@ -90,7 +93,7 @@ fn has_changed(error: &Error) -> bool {
     matches!(error, Error::Io { operation: "import", source, .. } if source.kind() == ErrorKind::InvalidData)
 }
 
-/// The library has logged each stretch and file that it left out.
+/// Returns the summary. The library has already logged each byte range and file that it skipped.
 fn report(name: &str, imported: &Imported) -> Vec<String> {
     let (messages, size) =
         (human::count(imported.messages, "message"), human::size(imported.bytes));
@@ -119,7 +122,7 @@ fn report(name: &str, imported: &Imported) -> Vec<String> {
     lines
 }
 
-/// A line for each reason.
+/// Returns one line for each reason why bytes were skipped.
 fn bytes_passed_over(imported: &Imported) -> impl Iterator<Item = String> {
     let mut totals = BTreeMap::<_, u64>::new();
     for stretch in imported.passed_over.iter().filter(|stretch| stretch.bytes > 0) {

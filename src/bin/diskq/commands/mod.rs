@@ -1,4 +1,4 @@
-//! The commands: each has its arguments, its help and its work in one file.
+//! The commands. Each file has the arguments, the help and the code of one command.
 
 mod clear;
 mod dump;
@@ -7,6 +7,9 @@ mod get;
 mod import_go;
 mod pipe;
 mod put;
+mod remove;
+mod remove_consumer;
+mod seek;
 mod stat;
 mod verify;
 
@@ -20,6 +23,9 @@ pub enum Command {
     Stat(stat::Stat),
     Dump(dump::Dump),
     Verify(verify::Verify),
+    Seek(seek::Seek),
+    Remove(remove::Remove),
+    RemoveConsumer(remove_consumer::RemoveConsumer),
     Clear(clear::Clear),
     ImportGo(import_go::ImportGo),
     ExportGo(export_go::ExportGo),
@@ -43,6 +49,9 @@ impl Command {
             Self::Stat(command) => command.run(),
             Self::Dump(command) => command.run(),
             Self::Verify(command) => command.run(),
+            Self::Seek(command) => command.run(),
+            Self::Remove(command) => command.run(),
+            Self::RemoveConsumer(command) => command.run(),
             Self::Clear(command) => command.run(),
             Self::ImportGo(command) => command.run(),
             Self::ExportGo(command) => command.run(),

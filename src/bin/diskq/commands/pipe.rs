@@ -2,8 +2,9 @@
 
 use super::Outcome;
 use crate::failure::Result;
+use crate::flags::QueueFlags;
 use crate::flow::{self, Intake, Outlet, Signals};
-use crate::options::QueueFlags;
+use crate::opener::{Consumers, Opener};
 use crate::streams::{Input, Output};
 use crate::target::Target;
 use crate::text::framing::Format;
@@ -16,7 +17,8 @@ empty. On SIGINT or SIGTERM it closes the queue, and the next run delivers the r
 Examples:
   producer | diskq pipe spool events | consumer
   tail -F app.log | diskq pipe spool logs --max-disk-bytes 2GiB --when-full drop-oldest | ship
-  sensor | diskq pipe spool readings --durability synced --max-age 7d | upload";
+  sensor | diskq pipe spool readings --durability synced --max-age 7d | upload
+  app | diskq pipe spool logs --consumers live,archive --consumer live | ship";
 
 /// Buffer on disk between a fast producer and a slow consumer
 #[derive(clap::Args)]
@@ -24,24 +26,37 @@ Examples:
 pub struct Pipe {
     #[command(flatten)]
     target: Target,
-    /// How messages are told apart, on both sides
-    #[arg(long, value_enum, default_value = "lines")]
+    /// How messages are delimited in the input and the output. Default: lines
+    #[arg(long, value_enum, default_value = "lines", hide_default_value = true)]
     format: Format,
+    /// The consumer to read as. Default: "default", or the queue's only consumer
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
     #[command(flatten)]
     flags: QueueFlags,
 }
 
 impl Pipe {
     pub fn run(self) -> Result<Outcome> {
-        let intake = Intake::new(Input::new()?, self.format, &self.flags);
+        let mut intake = Intake::new(Input::new()?, self.format, &self.flags);
         let outlet = Outlet::new(Output::new()?, self.format);
-        let signals = Signals::catch()?;
-        let queue = self.target.open_or_create(&self.flags.options())?;
+        let consumers = Consumers::after_open(&self.target, &self.flags)?;
+        let consumer = consumers.choose(self.consumer.as_deref())?;
+        // The other consumers cannot ack while this runs, so a put could block for ever.
+        let could_hang = consumers.are_several() && self.flags.blocks_until_acked();
+        let options =
+            if could_hang { self.flags.options_without_blocking() } else { self.flags.options() };
+        let opener = Opener::creating(&self.target, options?, &self.flags);
 
-        flow::pipe(&queue, intake, outlet, &signals).map_err(|failure| {
-            let left = human::count(queue.depth(), "message");
+        let signals = Signals::catch()?;
+        let Some(queue) = flow::open(opener, &signals)? else { return Ok(Outcome::Success) };
+        let consumer = queue.consumer(&consumer)?;
+        intake.draining = could_hang.then(|| consumer.clone());
+        flow::pipe(&queue, &consumer, intake, outlet, &signals).map_err(|failure| {
+            let left = human::count(consumer.depth(), "message");
             failure.note(format!("the queue holds {left} for the next run"))
         })?;
+        super::get::warn_of_scheduled(&consumer);
         Ok(Outcome::Success)
     }
 }

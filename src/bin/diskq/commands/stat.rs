@@ -1,41 +1,46 @@
 //! `diskq stat`.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use diskq::inspect::{self, Position, Snapshot};
+use diskq::inspect::{self, ConsumerState, Position, Snapshot};
 use indicatif::HumanCount;
 use serde_json::{Map, Value, json};
 
 use super::Outcome;
 use crate::failure::Result;
+use crate::opener::DEFAULT_CONSUMER;
 use crate::stderr;
 use crate::streams::Output;
 use crate::target::{self, Target};
 use crate::text::table::Align::{Left, Right};
 use crate::text::{escape, human, json, table};
 
-const HEADINGS: [&str; 8] = ["NAME", "DEPTH", "PENDING", "SIZE", "LAG", "READ", "WRITE", "STATE"];
+const HEADINGS: [&str; 9] =
+    ["NAME", "DEPTH", "PENDING", "SIZE", "LAG", "READ", "WRITE", "STATE", "NOTES"];
+
+type Row = [String; HEADINGS.len()];
 
 const EXAMPLES: &str = "\
 DEPTH counts the messages that are not acked, and PENDING those of them that have been handed out.
-LAG is the age of the oldest. READ and WRITE are segment:offset. A running owner's acks show after
-its next checkpoint, which is every second by default.
+LAG is the age of the oldest. READ and WRITE are positions, as segment:offset. Named consumers are
+listed below their queue. A running service's acks show after its next checkpoint, which is every
+second by default. No key is needed.
 
 Examples:
   diskq stat spool
   diskq stat spool events
   diskq stat spool --json | jq '.[] | select(.lag_seconds > 60) | .name'";
 
-/// Show depth, size, lag and positions
+/// Show the depth, size and lag of queues and their consumers
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Stat {
     /// The directory that holds the queues' files
     dir: PathBuf,
-    /// One queue, in detail; without it, a table of all
+    /// The queue to show in detail. Default: a table of all queues
     name: Option<String>,
-    /// Print an object for NAME, or an array of them
+    /// Print a JSON object for NAME, or an array for all queues. Default: text
     #[arg(long)]
     json: bool,
 }
@@ -44,7 +49,8 @@ impl Stat {
     pub fn run(self) -> Result<Outcome> {
         let mut output = Output::new()?;
         let Some(name) = &self.name else { return self.run_on_all(&mut output) };
-        let snapshot = Target { dir: self.dir, name: name.clone() }.snapshot()?;
+        let snapshot =
+            Target { dir: self.dir, name: name.clone() }.snapshot(&inspect::Options::new())?;
         target::warn_of_losses(name, &snapshot);
         let lines = match self.json {
             true => vec![json::render(&object(name, &snapshot))],
@@ -57,17 +63,22 @@ impl Stat {
     fn run_on_all(&self, output: &mut Output) -> Result<Outcome> {
         let (mut rows, mut objects) = (vec![HEADINGS.map(String::from)], Vec::new());
         let mut outcome = Outcome::Success;
-        for name in target::queues_in(&self.dir)? {
-            // Here rather than on the way out, since it changes the column's width.
-            let shown = escape::for_stream(&name, output.is_terminal);
-            match inspect::snapshot(&self.dir, &name) {
+        // Names are escaped before the table is laid out, because that changes their width.
+        let escaped = |name: &str| escape::for_stream(name, output.is_terminal);
+        let snapshots = inspect::snapshots(&self.dir)
+            .map_err(|error| target::explain_directory(error, &self.dir))?;
+        for (name, snapshot) in snapshots {
+            let shown = escaped(&name);
+            match snapshot {
                 Ok(snapshot) => {
                     target::warn_of_losses(&name, &snapshot);
                     rows.push(row(shown, &snapshot));
+                    let consumers = named_consumers(&snapshot).iter();
+                    rows.extend(consumers.map(|it| consumer_row(&escaped(&it.name), it)));
                     objects.push(object(&name, &snapshot));
                 }
                 Err(error) => {
-                    let unreadable = [&shown, "?", "?", "?", "?", "?", "?", "unreadable"];
+                    let unreadable = [&shown, "?", "?", "?", "?", "?", "?", "unreadable", ""];
                     rows.push(unreadable.map(String::from));
                     objects.push(json!({ "name": name, "error": error.to_string() }));
                     stderr::report(&error.into());
@@ -82,7 +93,10 @@ impl Stat {
                 [none].into_iter().chain(target::go_hint(&self.dir)).collect()
             }
             (false, false) => {
-                table::render([Left, Right, Right, Right, Right, Right, Right, Left], &rows)
+                if rows[1..].iter().all(|[.., notes]| notes.is_empty()) {
+                    rows[0][HEADINGS.len() - 1].clear();
+                }
+                table::render([Left, Right, Right, Right, Right, Right, Right, Left, Left], &rows)
             }
         };
         lines.iter().try_for_each(|line| output.line(line))?;
@@ -90,39 +104,96 @@ impl Stat {
     }
 }
 
-fn row(name: String, snapshot: &Snapshot) -> [String; 8] {
+fn row(name: String, snapshot: &Snapshot) -> Row {
+    let notes = [
+        snapshot.is_encrypted.then(|| "encrypted".to_owned()),
+        compression_ratio(snapshot).map(|ratio| format!("compressed {ratio:.1} times")),
+        scheduled_note(snapshot.scheduled),
+    ];
     let position = |Position { segment, offset, .. }| format!("{segment}:{offset}");
     [
         name,
         HumanCount(snapshot.depth).to_string(),
         HumanCount(snapshot.pending).to_string(),
         human::size(snapshot.disk_bytes),
-        lag(snapshot).map_or("-".into(), human::age),
+        lag_text(snapshot.oldest),
         position(snapshot.read),
         position(snapshot.write),
         state(snapshot).into(),
+        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
     ]
+}
+
+/// The consumers that need rows of their own. A lone `default` would only repeat its queue's row.
+fn named_consumers(snapshot: &Snapshot) -> &[ConsumerState] {
+    match &snapshot.consumers[..] {
+        [only] if only.name == DEFAULT_CONSUMER => &[],
+        all => all,
+    }
+}
+
+fn consumer_row(name: &str, consumer: &ConsumerState) -> Row {
+    [
+        format!("  {name}"),
+        HumanCount(consumer.depth).to_string(),
+        HumanCount(consumer.pending).to_string(),
+        String::new(),
+        lag_text(consumer.oldest),
+        String::new(),
+        String::new(),
+        "consumer".into(),
+        scheduled_note(consumer.scheduled).unwrap_or_default(),
+    ]
+}
+
+fn scheduled_note(scheduled: u64) -> Option<String> {
+    (scheduled > 0).then(|| format!("{} scheduled", HumanCount(scheduled)))
 }
 
 fn details(name: &str, snapshot: &Snapshot) -> Vec<String> {
     let position = |Position { segment, offset, .. }| format!("segment {segment}, offset {offset}");
     let (size, segments) = (snapshot.disk_bytes, human::count(snapshot.segments, "segment"));
+    let compression = compression_ratio(snapshot).map_or("no".into(), |ratio| {
+        let [from, to] = [snapshot.uncompressed_bytes, snapshot.compressed_bytes].map(human::size);
+        format!("{ratio:.1} times, from {from} to {to}")
+    });
     let fields = [
         ("name", name.into()),
         ("state", state(snapshot).into()),
         ("depth", human::count(snapshot.depth, "message")),
         ("pending", format!("{} handed out and not acked", HumanCount(snapshot.pending))),
         ("size", format!("{} in {segments}", human::size(size))),
-        ("lag", lag(snapshot).map_or("-".into(), human::age)),
+        ("lag", lag_text(snapshot.oldest)),
         ("oldest", snapshot.oldest.map_or("-".into(), human::time)),
         ("read", position(snapshot.read)),
         ("write", position(snapshot.write)),
         ("uid", uid(snapshot).unwrap_or("-".into())),
+        ("scheduled", human::count(snapshot.scheduled, "message")),
+        ("next due", next_due(snapshot).map_or("-".into(), human::time)),
+        ("format", snapshot.format.to_string()),
+        ("encrypted", if snapshot.is_encrypted { "yes" } else { "no" }.into()),
+        ("compressed", compression),
+        ("retain acked", humantime::format_duration(snapshot.retain_acked).to_string()),
     ];
+    let consumers = snapshot.consumers.iter().map(|it| ("consumer", consumer_details(it)));
     let marks = snapshot.source_marks.iter();
     let marks = marks.map(|(source, mark)| ("source", format!("{source} at mark {mark}")));
-    let rows = fields.into_iter().chain(marks).map(|(label, value)| [label.into(), value]);
+    let rows = fields.into_iter().chain(consumers).chain(marks);
+    let rows = rows.map(|(label, value)| [label.into(), value]);
     table::render([Left, Left], &rows.collect::<Vec<_>>())
+}
+
+fn consumer_details(consumer: &ConsumerState) -> String {
+    let ConsumerState { name, depth, pending, scheduled, failing, .. } = consumer;
+    let [depth, pending, scheduled, failing] =
+        [depth, pending, scheduled, failing].map(|&number| HumanCount(number));
+    let lag = lag_text(consumer.oldest);
+    let due = consumer.next_due.map(|time| format!(", next due {}", human::time(time)));
+    format!(
+        "{name}: depth {depth}, lag {lag}, {pending} pending, {failing} with failures, \
+         {scheduled} scheduled{}",
+        due.unwrap_or_default()
+    )
 }
 
 /// The uid and the marks are strings, because many parsers round a number above 2^53.
@@ -142,18 +213,59 @@ fn object(name: &str, snapshot: &Snapshot) -> Value {
         "disk_bytes": snapshot.disk_bytes,
         "segments": snapshot.segments,
         "oldest": snapshot.oldest.map(human::time),
-        "lag_seconds": lag(snapshot).map(|lag| lag.as_millis() as f64 / 1000.0),
+        "lag_seconds": lag(snapshot.oldest).map(seconds),
         "read": position(snapshot.read),
         "write": position(snapshot.write),
         "source_marks": marks.collect::<Map<_, _>>(),
+        "scheduled": snapshot.scheduled,
+        "next_due": next_due(snapshot).map(human::time),
+        "format": snapshot.format,
+        "encrypted": snapshot.is_encrypted,
+        "compressed_bytes": snapshot.compressed_bytes,
+        "uncompressed_bytes": snapshot.uncompressed_bytes,
+        "compression_ratio": compression_ratio(snapshot),
+        "retain_acked_seconds": seconds(snapshot.retain_acked),
+        "consumers": snapshot.consumers.iter().map(consumer_object).collect::<Value>(),
     })
 }
 
-fn lag(snapshot: &Snapshot) -> Option<Duration> {
-    snapshot.oldest.map(|oldest| oldest.elapsed().unwrap_or_default())
+fn consumer_object(consumer: &ConsumerState) -> Value {
+    json!({
+        "name": consumer.name,
+        "depth": consumer.depth,
+        "pending": consumer.pending,
+        "oldest": consumer.oldest.map(human::time),
+        "lag_seconds": lag(consumer.oldest).map(seconds),
+        "scheduled": consumer.scheduled,
+        "next_due": consumer.next_due.map(human::time),
+        "failing": consumer.failing,
+    })
 }
 
-/// Only the lock could tell a running owner from a dead one, and to try it could turn one away.
+fn lag(oldest: Option<SystemTime>) -> Option<Duration> {
+    oldest.map(|oldest| oldest.elapsed().unwrap_or_default())
+}
+
+fn lag_text(oldest: Option<SystemTime>) -> String {
+    lag(oldest).map_or("-".into(), human::age)
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}
+
+fn next_due(snapshot: &Snapshot) -> Option<SystemTime> {
+    snapshot.consumers.iter().filter_map(|consumer| consumer.next_due).min()
+}
+
+/// How many times smaller the compressed segments are than their payloads, if there are any.
+fn compression_ratio(snapshot: &Snapshot) -> Option<f64> {
+    let (before, after) = (snapshot.uncompressed_bytes, snapshot.compressed_bytes);
+    (after > 0).then(|| before as f64 / after as f64)
+}
+
+/// Only the lock could tell a running owner from a crashed one. But taking it, even for a moment,
+/// could make a service's open fail.
 fn state(snapshot: &Snapshot) -> &'static str {
     match snapshot.clean {
         _ if snapshot.is_metadata_lost() || snapshot.missing() > 0 => "damaged",

@@ -1,21 +1,25 @@
 //! `diskq verify`.
 
+use diskq::Error;
 use diskq::inspect::{Finding, FindingKind};
 
 use super::Outcome;
 use crate::failure::Result;
+use crate::flags::KeyFlags;
 use crate::stderr::{self, Unit};
 use crate::streams::Output;
 use crate::target::Target;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-It changes nothing, and no finding needs a repair: the queue opens and steps over what is lost.
-Exit status: 0 if the queue is sound or only torn by a crash, 1 for damage, 2 for an error.
+It changes nothing. No finding needs a repair, because the queue skips whatever is lost.
+It needs no key. If it is given the keys, it also authenticates encrypted frames.
+
+Exit status: 0 if the queue is intact or has only torn writes, 1 for damage, 2 for an error.
 
 Examples:
   diskq verify spool events
-  diskq verify /mnt/backup/spool events || echo 'this copy is not whole'";
+  diskq verify /mnt/backup/spool events || echo 'this copy is damaged'";
 
 /// Check every frame, and name the file, offset and ids of any damage
 #[derive(clap::Args)]
@@ -23,11 +27,20 @@ Examples:
 pub struct Verify {
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    keys: KeyFlags,
 }
 
 impl Verify {
     pub fn run(self) -> Result<Outcome> {
-        let (mut output, snapshot) = (Output::new()?, self.target.snapshot()?);
+        let mut output = Output::new()?;
+        let snapshot = self.target.snapshot(&self.keys.inspect_options(None)?)?;
+        // With a wrong key, nothing would be authenticated and the queue would seem to pass.
+        if self.keys.are_given()
+            && let Some(Err(error @ Error::Key { .. })) = snapshot.messages().next()
+        {
+            return Err(error.into());
+        }
         let progress = stderr::progress("verifying", Unit::Bytes);
         let findings = snapshot.verify(stderr::updater(&progress))?;
         drop(progress);
@@ -50,7 +63,7 @@ impl Verify {
     }
 }
 
-/// What and where, the cost, and what happens next.
+/// Says what was found and where, which messages are lost, and what happens next.
 fn describe(finding: &Finding) -> [String; 3] {
     let (what, next) = explain(finding);
     let Finding { path, bytes, lost, lost_ids, .. } = finding;
@@ -79,14 +92,12 @@ fn explain(finding: &Finding) -> (&'static str, &'static str) {
             ("torn write", "the reader passes over it; this is normal after a crash, not damage")
         }
         FindingKind::DamagedFrames if finding.lost == 0 => {
-            ("damaged frames", "nothing; the file goes once all its messages are acked")
+            ("damaged frames", "nothing; the file is removed once all its messages are acked")
         }
         FindingKind::DamagedFrames => {
             ("damaged frames", "the reader steps over them, counts the loss and delivers the rest")
         }
-        FindingKind::DamagedHeader => {
-            ("damaged header", "the file's messages are delivered all the same")
-        }
+        FindingKind::DamagedHeader => ("damaged header", "the file's messages are still delivered"),
         FindingKind::DamagedMetadata => (
             "damaged or missing metadata",
             "the next open rebuilds it; acked messages may come again, and source marks are gone",
@@ -98,6 +109,10 @@ fn explain(finding: &Finding) -> (&'static str, &'static str) {
         FindingKind::ForeignSegment => {
             ("foreign file", "its header is another file's, so it is neither read nor removed")
         }
-        _ => ("flaw", "the queue opens all the same"),
+        FindingKind::Unreadable => (
+            "unreadable blocks",
+            "if the read error persists, the reader skips them and delivers the rest",
+        ),
+        _ => ("flaw", "the queue still opens"),
     }
 }

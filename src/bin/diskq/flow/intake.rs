@@ -1,45 +1,48 @@
-//! From standard input to the queue. A line is what lies between delimiters, in any format.
+//! Copies standard input to the queue. In every format, a line is the bytes between two delimiters.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
 
-use diskq::{Error, Queue};
+use diskq::{Consumer, Error, Queue};
 use indicatif::ProgressBar;
 
 use super::signals::Signals;
 use super::worker::{End, Stop};
 use crate::failure::{Failure, Result};
-use crate::options::QueueFlags;
+use crate::flags::QueueFlags;
 use crate::streams::{Input, Output};
-use crate::text::framing::Format;
+use crate::text::framing::{self, Format};
 
 const READ_BYTES: usize = 64 << 10;
 
-// Damage to a frame costs all of its messages, so batches stay modest.
+// Corruption in a frame loses all its messages, so batches are kept small.
 const MAX_BATCH_MESSAGES: usize = 256;
 const MAX_BATCH_BYTES: u64 = 16 << 10;
-/// What a batch stores beside each message.
+/// The bytes that a batch adds to each message.
 const OVERHEAD_BYTES: usize = 4;
+const FULL_PAUSE: Duration = Duration::from_millis(10);
 
-/// How far the intake has come, for a thread that cannot wait to be told.
+/// The intake's progress. The main thread can read it while the intake is blocked.
 #[derive(Default)]
-pub struct Tally {
+pub struct LineCounts {
     /// Lines of which a byte or more has been read.
     begun: AtomicU64,
     queued: AtomicU64,
 }
 
-impl Tally {
+impl LineCounts {
     pub fn queued(&self) -> u64 {
         self.queued.load(SeqCst)
     }
 
-    pub fn holds_lines(&self) -> bool {
+    pub fn has_unqueued_lines(&self) -> bool {
         self.begun.load(SeqCst) > self.queued()
     }
 
-    /// The failure of stopping while lines are held.
+    /// The error for stopping with lines that were read but not queued.
     pub fn loss(&self) -> Failure {
         let lines = match (self.queued() + 1, self.begun.load(SeqCst)) {
             (first, last) if first >= last => format!("line {first}"),
@@ -58,15 +61,17 @@ pub struct Intake {
     /// Where each id goes once its put has returned.
     pub id_output: Option<Output>,
     pub progress: ProgressBar,
-    tally: Arc<Tally>,
-    /// The line that is being read, so far.
+    /// A put that is rejected at the cap is repeated for as long as this consumer has a backlog.
+    pub draining: Option<Consumer>,
+    counts: Arc<LineCounts>,
+    /// The part of the current line that has been read.
     line: Vec<u8>,
     batch: Batch,
-    /// The lines of a put that ended in a failed sync, which may be queued all the same.
-    in_doubt: u64,
+    /// The number of lines in a put whose fsync failed. They may still be in the queue.
+    uncertain: u64,
 }
 
-/// Messages back to back.
+/// The messages for the next put, stored in one buffer.
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
@@ -82,21 +87,22 @@ impl Intake {
             max_batch_bytes: flags.room_for_batch().min(MAX_BATCH_BYTES) as usize,
             id_output: None,
             progress: ProgressBar::hidden(),
-            tally: Arc::default(),
+            draining: None,
+            counts: Arc::default(),
             line: Vec::new(),
             batch: Batch::default(),
-            in_doubt: 0,
+            uncertain: 0,
         }
     }
 
-    pub(super) fn tally(&self) -> Arc<Tally> {
-        Arc::clone(&self.tally)
+    pub(super) fn counts(&self) -> Arc<LineCounts> {
+        Arc::clone(&self.counts)
     }
 
     pub(super) fn run(mut self, queue: &Queue, stop: &Stop, signals: &Signals) -> Result<End> {
         let end = self.read_all(queue, stop, signals);
         let end =
-            end.map_err(|failure| failure.note(whereabouts(self.tally.queued(), self.in_doubt)))?;
+            end.map_err(|failure| failure.note(resume_hint(self.counts.queued(), self.uncertain)))?;
         if end == End::Done {
             queue.finish();
         }
@@ -107,7 +113,7 @@ impl Intake {
     fn read_all(&mut self, queue: &Queue, stop: &Stop, signals: &Signals) -> Result<End> {
         let mut buffer = vec![0; READ_BYTES];
         loop {
-            let wanted = match (stop.is_asked(), self.line.is_empty()) {
+            let wanted = match (stop.is_requested(), self.line.is_empty()) {
                 (false, _) => READ_BYTES,
                 // Finish this line, and leave the input at the start of the next.
                 (true, false) => 1,
@@ -116,7 +122,7 @@ impl Intake {
             let chunk = self.input.read(&mut buffer[..wanted])?;
             let taken = match chunk {
                 // Ctrl-C ends the producer too, perhaps in the middle of a line.
-                [] if signals.have_come() => Err(Halt::Stopped),
+                [] if signals.are_received() => Err(Halt::Stopped),
                 [] if self.line.is_empty() => Ok(()),
                 [] => self.end_line(queue),
                 _ => self.take(chunk, queue),
@@ -132,9 +138,15 @@ impl Intake {
     }
 
     fn take(&mut self, chunk: &[u8], queue: &Queue) -> Result<(), Halt> {
+        let is_start = self.counts.begun.load(SeqCst) == 0;
+        if is_start && self.format != Format::Hex && framing::is_utf16(chunk) {
+            log::warn!(
+                "the input looks like UTF-16, but is split and queued as bytes; convert it to UTF-8"
+            );
+        }
         let delimiter = self.format.delimiter();
         let pieces = chunk.split_inclusive(|&byte| byte == delimiter);
-        self.tally.begun.store(self.tally.queued() + pieces.clone().count() as u64, SeqCst);
+        self.counts.begun.store(self.counts.queued() + pieces.clone().count() as u64, SeqCst);
         for piece in pieces {
             let whole = piece.strip_suffix(&[delimiter]);
             self.line.extend(whole.unwrap_or(piece));
@@ -176,28 +188,43 @@ impl Intake {
         Ok(())
     }
 
-    /// Empties the batch, also if it fails.
+    /// Puts the batch. It is empty afterwards, even if the put fails.
     fn flush(&mut self, queue: &Queue) -> Result<(), Halt> {
         let Batch { bytes, spans } = std::mem::take(&mut self.batch);
         if spans.is_empty() {
             return Ok(());
         }
-        let ids = match queue.put_batch(spans.iter().map(|span| &bytes[span.clone()])) {
+        let ids = match self.put(queue, spans.iter().map(|span| &bytes[span.clone()])) {
             Ok(ids) => ids,
             Err(Error::Closed) => return Err(Halt::Stopped),
             Err(error) => {
                 if matches!(error, Error::SyncFailed { .. }) {
-                    self.in_doubt = spans.len() as u64;
+                    self.uncertain = spans.len() as u64;
                 }
                 return Err(self.refuse(&error.to_string()));
             }
         };
-        self.tally.queued.fetch_add(ids.end - ids.start, SeqCst);
-        self.progress.set_position(self.tally.queued());
+        self.counts.queued.fetch_add(ids.end - ids.start, SeqCst);
+        self.progress.set_position(self.counts.queued());
         let Some(output) = &mut self.id_output else { return Ok(()) };
         let lines: String = ids.map(|id| format!("{id}\n")).collect();
         let written = output.write_all(lines.as_bytes()).map_err(Halt::Failed)?;
         written.map_err(|_| Halt::Failed(Failure::new("the reader of the ids has gone")))
+    }
+
+    fn put<'a>(
+        &self,
+        queue: &Queue,
+        messages: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> diskq::Result<Range<u64>> {
+        loop {
+            // This is checked first, so that the last attempt comes after the last ack.
+            let may_get_room = self.draining.as_ref().is_some_and(|consumer| consumer.depth() > 0);
+            match queue.put_batch(messages.clone()) {
+                Err(Error::Full) if may_get_room => thread::sleep(FULL_PAUSE),
+                result => return result,
+            }
+        }
     }
 
     fn too_long(&self) -> Halt {
@@ -206,20 +233,20 @@ impl Intake {
 
     /// Fails at the first line that is neither queued nor in the batch.
     fn refuse(&self, reason: &str) -> Halt {
-        let number = self.tally.queued() + self.batch.spans.len() as u64 + 1;
+        let number = self.counts.queued() + self.batch.spans.len() as u64 + 1;
         Halt::Failed(Failure::new(format!("line {number}: {reason}")))
     }
 }
 
-/// Where the input has to be taken up again after a failure.
-fn whereabouts(queued: u64, in_doubt: u64) -> String {
-    match (queued, in_doubt) {
+/// Tells the user where to resume the input after a failure.
+fn resume_hint(queued: u64, uncertain: u64) -> String {
+    match (queued, uncertain) {
         (0, 0) => "no line is queued".to_owned(),
         (_, 0) => format!("the input is queued up to and including line {queued}"),
         _ => format!(
             "no line after line {} is queued, and those since the last good sync may or may not \
              be; `diskq dump` shows what is there",
-            queued + in_doubt
+            queued + uncertain
         ),
     }
 }
@@ -236,7 +263,7 @@ mod tests {
 
     #[test]
     fn a_failed_sync_promises_nothing_of_the_latest_lines() {
-        assert!(whereabouts(7, 3).starts_with("no line after line 10 is queued"));
-        assert!(whereabouts(0, 3).contains("may or may not"));
+        assert!(resume_hint(7, 3).starts_with("no line after line 10 is queued"));
+        assert!(resume_hint(0, 3).contains("may or may not"));
     }
 }

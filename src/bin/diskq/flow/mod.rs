@@ -1,7 +1,6 @@
-//! Moves messages between the standard streams and a queue, and closes the queue however that
-//! ends.
+//! Moves messages between the standard streams and a queue, and always closes the queue.
 //!
-//! Each direction has a thread, since a read or a write may block for good. The main thread
+//! Each direction has a thread, since a read or a write may block for ever. The main thread
 //! blocks on neither, so it can always answer a signal.
 
 mod intake;
@@ -9,94 +8,120 @@ mod outlet;
 mod signals;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use diskq::Queue;
+use diskq::{Consumer, Queue};
 
 pub use self::intake::Intake;
-use self::intake::Tally;
+use self::intake::LineCounts;
 pub use self::outlet::Outlet;
 pub use self::signals::Signals;
 pub use self::worker::End;
 use self::worker::Worker;
 use crate::failure::{Failure, Result};
+use crate::opener::Opener;
 
-/// For a read or write under way to return. One that takes longer is taken to be blocked.
+/// How long a read or write in progress gets to return, before it is assumed to be blocked.
 const IO_GRACE: Duration = Duration::from_millis(300);
-/// For lines that have been read to find room, and for a line that is begun to end.
-const HELD_LINES_GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for lines that were read to be queued, or for an incomplete line to end.
+const UNQUEUED_LINES_GRACE: Duration = Duration::from_secs(2);
+/// How long an open gets to finish after a signal, so that the queue can be closed cleanly.
+const OPEN_GRACE: Duration = Duration::from_secs(1);
 
-/// Queues all input. The result is how many lines that were.
-pub fn put(queue: &Queue, intake: Intake, signals: &Signals) -> Result<(End, u64)> {
-    let (mut intake, tally) = start_intake(queue, intake, signals)?;
-    signals.wait(|tick| intake.wait(tick));
-    stop_intake(&mut intake, &tally);
-    let closed = queue.close();
-    let end = intake_end(intake, &tally);
-    Ok((both(end, closed.map_err(Failure::from))?, tally.queued()))
+/// Opens the queue. Returns `None` if a signal arrives while it waits for the lock or for an
+/// unreadable block. It is safe for the process to exit in the middle of an open.
+pub fn open(opener: Opener, signals: &Signals) -> Result<Option<Queue>> {
+    let (sender, receiver) = mpsc::channel();
+    let mut worker = Worker::start(move |_| {
+        _ = sender.send(opener.open()?);
+        Ok(End::Done)
+    })?;
+    signals.wait(|tick| worker.wait(tick));
+    worker.wait(OPEN_GRACE);
+    worker.end().map(|_| receiver.try_recv().ok())
 }
 
-/// Writes out the messages that the queue holds.
-pub fn get(queue: &Queue, outlet: Outlet, signals: &Signals) -> Result<End> {
+/// Queues all input, and returns the number of lines that were queued.
+pub fn put(queue: &Queue, intake: Intake, signals: &Signals) -> Result<(End, u64)> {
+    let (mut intake, counts) = start_intake(queue, intake, signals)?;
+    signals.wait(|tick| intake.wait(tick));
+    stop_intake(&mut intake, &counts);
+    let closed = queue.close();
+    let end = intake_end(intake, &counts);
+    Ok((both(end, closed.map_err(Failure::from))?, counts.queued()))
+}
+
+/// Writes out the messages that are ready for the consumer.
+pub fn get(queue: &Queue, consumer: &Consumer, outlet: Outlet, signals: &Signals) -> Result<End> {
     queue.finish();
-    let mut outlet = start_outlet(queue, outlet)?;
+    let mut outlet = start_outlet(consumer, outlet)?;
     signals.wait(|tick| outlet.wait(tick));
     outlet.stop(IO_GRACE);
     both(outlet.end(), queue.close().map_err(Failure::from))
 }
 
-/// Does both at once, until all input is written out or either side fails.
-pub fn pipe(queue: &Queue, intake: Intake, outlet: Outlet, signals: &Signals) -> Result<()> {
-    let (mut intake, tally) = start_intake(queue, intake, signals)?;
-    let mut outlet = start_outlet(queue, outlet)?;
+/// Puts and gets at the same time, until all input is written out or either side fails.
+pub fn pipe(
+    queue: &Queue,
+    consumer: &Consumer,
+    intake: Intake,
+    outlet: Outlet,
+    signals: &Signals,
+) -> Result<()> {
+    let (mut intake, counts) = start_intake(queue, intake, signals)?;
+    let mut outlet = start_outlet(consumer, outlet)?;
     signals.wait(|tick| outlet.wait(tick) || intake.has_failed());
-    // The outlet runs on meanwhile, since its acks make room in a full queue.
-    stop_intake(&mut intake, &tally);
+    // The outlet keeps running meanwhile, because its acks make room in a full queue.
+    stop_intake(&mut intake, &counts);
     queue.finish();
     outlet.stop(IO_GRACE);
     let closed = queue.close();
-    let intake_end = intake_end(intake, &tally);
+    let intake_end = intake_end(intake, &counts);
     let outlet_end = outlet.end().and_then(|end| match end {
         // Ctrl-C goes to the consumer too.
-        End::Hangup if !signals.have_come() => Err(Failure::new("the consumer has gone")),
+        End::Hangup if !signals.are_received() => Err(Failure::new("the consumer has gone")),
         _ => Ok(()),
     });
     both(both(outlet_end, intake_end), closed.map_err(Failure::from))
 }
 
-fn start_intake(queue: &Queue, intake: Intake, signals: &Signals) -> Result<(Worker, Arc<Tally>)> {
-    let (queue, signals, tally) = (queue.clone(), signals.clone(), intake.tally());
-    Ok((Worker::start(move |stop| intake.run(&queue, stop, &signals))?, tally))
+fn start_intake(
+    queue: &Queue,
+    intake: Intake,
+    signals: &Signals,
+) -> Result<(Worker, Arc<LineCounts>)> {
+    let (queue, signals, counts) = (queue.clone(), signals.clone(), intake.counts());
+    Ok((Worker::start(move |stop| intake.run(&queue, stop, &signals))?, counts))
 }
 
-fn start_outlet(queue: &Queue, outlet: Outlet) -> Result<Worker> {
-    let queue = queue.clone();
-    Worker::start(move |stop| outlet.run(&queue, stop))
+fn start_outlet(consumer: &Consumer, outlet: Outlet) -> Result<Worker> {
+    let consumer = consumer.clone();
+    Worker::start(move |stop| outlet.run(&consumer, stop))
 }
 
-/// Waits for the lines that it holds for as long as they keep going in, as on a slow disk.
-fn stop_intake(intake: &mut Worker, tally: &Tally) {
+/// Stops the intake. Lines that it has read get more time for as long as puts keep succeeding.
+fn stop_intake(intake: &mut Worker, counts: &LineCounts) {
     let mut has_ended = intake.stop(IO_GRACE);
     let mut last_queued = None;
-    while !has_ended && tally.holds_lines() && last_queued != Some(tally.queued()) {
-        last_queued = Some(tally.queued());
-        has_ended = intake.wait(HELD_LINES_GRACE);
+    while !has_ended && counts.has_unqueued_lines() && last_queued != Some(counts.queued()) {
+        last_queued = Some(counts.queued());
+        has_ended = intake.wait(UNQUEUED_LINES_GRACE);
     }
 }
 
 /// Called once the queue is closed, so that no put is still waiting.
-fn intake_end(mut intake: Worker, tally: &Tally) -> Result<End> {
-    if tally.holds_lines() {
+fn intake_end(mut intake: Worker, counts: &LineCounts) -> Result<End> {
+    if counts.has_unqueued_lines() {
         intake.wait(IO_GRACE);
     }
     match intake.end()? {
-        End::Stopped if tally.holds_lines() => Err(tally.loss()),
+        End::Stopped if counts.has_unqueued_lines() => Err(counts.loss()),
         end => Ok(end),
     }
 }
 
-/// The first result, unless only the second is a failure. No failure goes untold.
+/// Returns the first value if both succeeded, and otherwise a failure that reports every error.
 fn both<T, U>(first: Result<T>, second: Result<U>) -> Result<T> {
     match (first, second) {
         (Err(mut first), Err(second)) => {

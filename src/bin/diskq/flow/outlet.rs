@@ -1,8 +1,12 @@
-//! From the queue to standard output. A message is acked once its last byte is written.
+//! Copies messages from a consumer to standard output.
+//! A message is acked once its last byte is written.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::thread;
+use std::time::Duration;
 
-use diskq::{Batch, BatchLimits, Delivery, Error, Queue};
+use diskq::{Batch, BatchLimits, Consumer, Delivery, Error};
 use indicatif::ProgressBar;
 
 use super::worker::{End, Stop};
@@ -10,10 +14,11 @@ use crate::failure::Result;
 use crate::streams::{Hangup, Output, cannot_write};
 use crate::text::framing::{Encoder, Format};
 
-/// On Linux a pipe takes this much whole or not at all. So a write that is blocked when the
-/// process ends leaves its reader neither half a message nor one that was not acked.
+/// On Linux a write of this size to a pipe is atomic. So if the process exits while a write is
+/// blocked, the reader gets neither half a message nor one that was not acked.
 const WRITE_BYTES: usize = 4096;
 const MAX_BATCH_MESSAGES: u64 = 256;
+const READ_ERROR_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Outlet {
     output: Output,
@@ -30,16 +35,28 @@ impl Outlet {
     }
 
     /// Runs until the limit, or until the queue is finished and drained.
-    pub(super) fn run(mut self, queue: &Queue, stop: &Stop) -> Result<End> {
+    pub(super) fn run(mut self, consumer: &Consumer, stop: &Stop) -> Result<End> {
+        let mut is_failing = false;
         while self.limit > 0 {
             let messages = self.limit.min(MAX_BATCH_MESSAGES) as usize;
-            let batch = match queue.get_batch(BatchLimits::new(messages).bytes(WRITE_BYTES)) {
+            let batch = match consumer.get_batch(BatchLimits::new(messages).bytes(WRITE_BYTES)) {
                 Err(Error::Closed) => break,
+                Err(error) if is_read_error(&error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        log::warn!("{error}; waiting until the data can be read or is skipped");
+                    }
+                    thread::sleep(READ_ERROR_PAUSE);
+                    if stop.is_requested() {
+                        return Ok(End::Stopped);
+                    }
+                    continue;
+                }
                 batch => batch?,
             };
+            is_failing = false;
             self.limit -= batch.len() as u64;
             let end = match &batch[..] {
-                _ if stop.is_asked() => End::Stopped,
+                _ if stop.is_requested() => End::Stopped,
                 // A message above the batch's byte limit comes alone.
                 [message] if message.len() > WRITE_BYTES => self.write_long(batch)?,
                 _ => self.write_short(batch, stop)?,
@@ -71,7 +88,7 @@ impl Outlet {
         }
         let mut written = 0;
         while !unacked.is_empty() {
-            if stop.is_asked() {
+            if stop.is_requested() {
                 return Ok(End::Stopped);
             }
             let fitting = unacked.partition_point(|(end, _)| end - written <= WRITE_BYTES);
@@ -98,4 +115,10 @@ impl Outlet {
         self.progress.inc(count);
         Ok(End::Done)
     }
+}
+
+/// Whether a get has failed to read a segment. A missing permission is not worth waiting for.
+fn is_read_error(error: &Error) -> bool {
+    matches!(error, Error::Io { operation: "open" | "read" | "stat", source, .. }
+        if source.kind() != ErrorKind::PermissionDenied)
 }

@@ -8,10 +8,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::failure::{Failure, Result};
 
-/// How often the main thread looks for a signal.
+/// How often the main thread checks for a signal.
 const TICK: Duration = Duration::from_millis(50);
 
-/// Whether SIGINT or SIGTERM has come.
+/// Whether SIGINT or SIGTERM has been received.
 #[derive(Clone)]
 pub struct Signals(Arc<AtomicBool>);
 
@@ -25,12 +25,12 @@ impl Signals {
         Ok(Self(flag))
     }
 
-    pub(super) fn have_come(&self) -> bool {
+    pub(super) fn are_received(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
 
-    /// Returns once `is_over` says so within the time that it is given, or a signal has come.
+    /// Calls `is_over` with a short timeout until it returns `true` or a signal is received.
     pub(super) fn wait(&self, mut is_over: impl FnMut(Duration) -> bool) {
-        while !self.have_come() && !is_over(TICK) {}
+        while !self.are_received() && !is_over(TICK) {}
     }
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use crate::failure::{Failure, Result};
 
-/// How work ended that did not fail.
+/// How a worker ended, if it did not fail.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Done,
-    /// It was asked to stop first.
+    /// It was asked to stop before it was done.
     Stopped,
     /// The reader of standard output has gone.
     Hangup,
@@ -22,7 +22,7 @@ pub enum End {
 pub struct Stop(AtomicBool);
 
 impl Stop {
-    pub fn is_asked(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
 }
@@ -43,7 +43,7 @@ impl Worker {
         Ok(Self { stop, receiver, result: None })
     }
 
-    /// Whether it has ended, or does within `timeout`.
+    /// Waits up to `timeout` for the thread to end, and returns whether it has.
     pub fn wait(&mut self, timeout: Duration) -> bool {
         if self.result.is_none() {
             self.result = match self.receiver.recv_timeout(timeout) {
@@ -55,7 +55,7 @@ impl Worker {
         self.result.is_some()
     }
 
-    /// Asks it to stop, and [waits](Self::wait).
+    /// Asks the thread to stop, and then [waits](Self::wait).
     pub fn stop(&mut self, timeout: Duration) -> bool {
         self.stop.0.store(true, Ordering::SeqCst);
         self.wait(timeout)

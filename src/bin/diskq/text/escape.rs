@@ -1,6 +1,6 @@
 //! Makes text safe to show: a payload or a name must not be able to drive the terminal.
 
-/// Controls, C1 included, and what breaks a line or reorders the text around it.
+/// Whether `c` is a C0 or C1 control, a line separator, or a bidirectional override.
 pub fn is_hazard(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

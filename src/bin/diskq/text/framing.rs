@@ -1,10 +1,10 @@
-//! How messages are told apart in a stream of bytes.
+//! How messages are delimited in a stream of bytes.
 
 use std::io::{self, Write};
 
 use super::{escape, pieces};
 
-/// Room on a hex line for a byte order mark, a CR and stray blanks.
+/// Room on a hex line for a byte order mark, a CR and surrounding spaces.
 const HEX_SLACK_BYTES: usize = 64;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -14,7 +14,7 @@ pub enum Format {
     Lines,
     /// A NUL after each message
     Nul,
-    /// A line of hex digits for each message: right for any bytes
+    /// A line of hex digits for each message, which is safe for any bytes
     Hex,
 }
 
@@ -37,6 +37,9 @@ impl Format {
         if self != Self::Hex {
             return Ok(());
         }
+        if is_utf16(line) {
+            return Err("it is UTF-16 text; convert the input to UTF-8 or ASCII".into());
+        }
         let rest = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start();
         let (start, digits) = (line.len() - rest.len(), rest.trim_ascii_end().len());
         for index in 0..digits {
@@ -53,6 +56,15 @@ impl Format {
         line.truncate(digits / 2);
         Ok(())
     }
+}
+
+/// Whether `bytes` start like UTF-16 text, such as Windows PowerShell writes: with a byte order mark
+/// and two ASCII characters.
+pub fn is_utf16(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0xff, 0xfe, 1..=127, 0, 1..=127, 0, ..] | [0xfe, 0xff, 0, 1..=127, 0, 1..=127, ..]
+    )
 }
 
 pub fn write_hex(message: &[u8], out: &mut impl Write) -> io::Result<()> {
@@ -85,14 +97,14 @@ impl Encoder {
         out.write_all(&[if self.is_terminal { b'\n' } else { self.format.delimiter() }])
     }
 
-    /// To refuse such a message would stop the queue behind it, and to escape it would change it.
+    /// Only warns, because refusing the message would block the queue, and escaping would change it.
     fn check_for_delimiter(&mut self, id: u64, message: &[u8]) {
         if !self.has_warned && message.contains(&self.format.delimiter()) {
             self.has_warned = true;
             let delimiter = if self.format == Format::Nul { "a NUL" } else { "a newline" };
             log::warn!(
-                "message {id} holds {delimiter}, so a reader will take it, and others like it, \
-                 for several; --format hex keeps messages apart"
+                "message {id} holds {delimiter}, so a reader will see it, and others like it, as \
+                 several messages; --format hex keeps messages apart"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! Counts, sizes and times as people say them.
+//! Formats counts, sizes and times for people.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -13,7 +13,7 @@ pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
-/// In its two largest units: "45s", "3m 20s", "2d 5h".
+/// Formats an age in its two largest units: "45s", "3m 20s", "2d 5h".
 pub fn age(age: Duration) -> String {
     let seconds = age.as_secs();
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
@@ -25,7 +25,7 @@ pub fn age(age: Duration) -> String {
     }
 }
 
-/// In RFC 3339, which has no year past 9999.
+/// Formats a time as RFC 3339, which has no year past 9999.
 pub fn time(time: SystemTime) -> String {
     let last = UNIX_EPOCH + Duration::from_millis(253_402_300_799_999);
     humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, last)).to_string()
@@ -43,7 +43,7 @@ mod tests {
     }
 
     #[test]
-    fn a_time_from_a_mad_clock_is_still_a_date() {
+    fn a_time_from_a_wrong_clock_is_still_a_date() {
         assert_eq!(time(UNIX_EPOCH + Duration::from_secs(1 << 39)), "9999-12-31T23:59:59.999Z");
         assert_eq!(time(UNIX_EPOCH - Duration::from_secs(1)), "1970-01-01T00:00:00.000Z");
     }

@@ -1,14 +1,15 @@
-//! JSON that is safe on a terminal too.
+//! Writes JSON that is also safe to show on a terminal.
 
 use std::io::{self, Write};
 
 use diskq::Message;
+use diskq::inspect::History;
 use serde_json::Value;
 
 use super::{escape, framing, human, pieces};
 
-/// On one line, without its end. JSON lets DEL and C1 controls stand in a string; as escapes they
-/// are the same value to any parser.
+/// Formats a value as one line, without a newline. JSON allows DEL and C1 controls in a string, but
+/// they are escaped here, which gives any parser the same value.
 pub fn render(value: &Value) -> String {
     let mut line = String::new();
     for c in value.to_string().chars() {
@@ -21,17 +22,20 @@ pub fn render(value: &Value) -> String {
 }
 
 /// Writes a message as one line, a piece at a time. The keys are sorted, as in every other object.
-pub fn write_message(message: &Message, out: &mut impl Write) -> io::Result<()> {
+pub fn write_message(message: &Message, history: &History, out: &mut impl Write) -> io::Result<()> {
     let (id, time) = (message.id(), Value::from(human::time(message.enqueued_at())));
+    let History { attempts, failures, .. } = history;
+    let due = Value::from(history.due.map(human::time));
+    write!(out, r#"{{"attempts":{attempts},"due":{due},"failures":{failures},"#)?;
     if str::from_utf8(message).is_ok() {
-        write!(out, r#"{{"id":{id},"text":""#)?;
+        write!(out, r#""id":{id},"text":""#)?;
         for piece in pieces::split(message) {
             let quoted = render(&String::from_utf8_lossy(piece).into());
             out.write_all(&quoted.as_bytes()[1..quoted.len() - 1])?;
         }
         writeln!(out, r#"","time":{time}}}"#)
     } else {
-        write!(out, r#"{{"hex":""#)?;
+        write!(out, r#""hex":""#)?;
         framing::write_hex(message, out)?;
         writeln!(out, r#"","id":{id},"time":{time}}}"#)
     }

@@ -1,8 +1,9 @@
-//! Values to text and back.
+//! Converts values to text, and parses them.
 
 pub mod escape;
 pub mod framing;
 pub mod human;
 pub mod json;
 mod pieces;
+pub mod seek_target;
 pub mod table;

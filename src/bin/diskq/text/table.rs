@@ -1,4 +1,4 @@
-//! Columns that line up.
+//! Formats tables with aligned columns.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -8,7 +8,7 @@ pub enum Align {
     Right,
 }
 
-/// A line for each row.
+/// Returns one line for each row.
 pub fn render<const N: usize>(aligns: [Align; N], rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));

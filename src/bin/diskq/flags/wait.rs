@@ -1,0 +1,46 @@
+//! `--wait`: waiting for a lock that another process holds.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use diskq::Error;
+
+use crate::failure::Failure;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct WaitFlag {
+    /// Wait up to this long for the lock, such as 30s. Default: fail at once
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+}
+
+impl WaitFlag {
+    /// Repeats `attempt` while it fails with [`Error::Locked`], until the time is up.
+    pub fn retry<T>(self, mut attempt: impl FnMut() -> diskq::Result<T>) -> diskq::Result<T> {
+        let start = Instant::now();
+        loop {
+            let result = attempt();
+            let remaining = self.wait.unwrap_or_default().saturating_sub(start.elapsed());
+            if remaining.is_zero() || !matches!(result, Err(Error::Locked { .. })) {
+                return result;
+            }
+            thread::sleep(remaining.min(RETRY_INTERVAL));
+        }
+    }
+
+    /// Says what the user can do if the error is about a lock.
+    pub fn explain(self, error: Error) -> Failure {
+        let Error::Locked { path, .. } = &error else { return error.into() };
+        // nsqd locks its directory, and a queue's owner locks a file.
+        let holder = match path.is_dir() {
+            true => "nsqd, or another import or export, is using that directory",
+            false => "stat, dump and verify still work; other commands need the owner to stop",
+        };
+        Failure::from(error).note(holder).note(match self.wait {
+            Some(time) => format!("gave up after waiting {}", humantime::format_duration(time)),
+            None => "--wait TIME waits for the lock".to_owned(),
+        })
+    }
+}
