@@ -8,6 +8,7 @@ mod rewrite;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use self::rewrite::{Outcome, Rewrite};
 use crate::checkpoint::Checkpointer;
@@ -22,6 +23,8 @@ use crate::quota::Account;
 use crate::retention::{Goal, Retention};
 use crate::sync::{Guard, Mutex, Rank};
 
+/// A pinned segment is compacted once it has had no ack for about this long.
+const INTERVAL: Duration = Duration::from_secs(1);
 /// A rewrite that would free less than this is not worth its fsyncs.
 const MIN_SAVING_BYTES: u64 = 256;
 
@@ -44,6 +47,10 @@ pub(crate) struct Candidates {
     pinned: BTreeSet<SegmentNumber>,
     /// The same, but with recent acks. What is left of them is probably just in flight.
     recent: BTreeSet<SegmentNumber>,
+    /// The same, but `retain_acked` still keeps their acked messages.
+    retained: BTreeSet<SegmentNumber>,
+    /// The uptime at which `recent` last became `pinned`.
+    aged_at: Duration,
     /// Unread by some consumer.
     uncompressed: BTreeSet<SegmentNumber>,
     /// The segments before this one have been considered for compression.
@@ -52,7 +59,7 @@ pub(crate) struct Candidates {
 }
 
 /// One segment to rewrite.
-struct Task {
+struct Choice {
     segment: Segment,
     /// The messages to keep, in order. `None` for all.
     keep: Option<Vec<Id>>,
@@ -94,16 +101,14 @@ impl Compactor {
         self.cancellations.load(SeqCst) > 0
     }
 
-    /// Compacts whatever has stopped changing since the last round. `true` if a later round may
-    /// find more without any further call on the queue.
-    pub fn run_round(&self) -> bool {
-        let mut candidates = self.candidates.lock();
-        let Candidates { pinned, recent, .. } = &mut *candidates;
-        pinned.append(recent);
-        drop(candidates);
-        while self.compact_one(|| Some(!self.context.putters.is_empty())) {}
-        let candidates = self.candidates.lock();
-        !candidates.recent.is_empty() || candidates.is_failing
+    /// Compacts one segment, so that other queues' background work gets its turn in between. Returns
+    /// how soon there may be another, even without a further call on the queue.
+    pub fn run_once(&self) -> Option<Duration> {
+        if self.compact_one(|| Some(!self.context.putters.is_empty())) {
+            return Some(Duration::ZERO);
+        }
+        let Candidates { recent, retained, is_failing, .. } = &*self.candidates.lock();
+        (!recent.is_empty() || !retained.is_empty() || *is_failing).then_some(INTERVAL)
     }
 
     /// Compacts one segment for a put that lacks room. `true` if there may be room now.
@@ -118,8 +123,8 @@ impl Compactor {
         let Some(is_urgent) = is_urgent().filter(|_| self.log.check_open().is_ok()) else {
             return false;
         };
-        while let Some(task) = self.choose(&mut candidates, is_urgent) {
-            let outcome = self.compact(&task);
+        while let Some(choice) = self.choose(&mut candidates, is_urgent) {
+            let outcome = self.compact(&choice);
             if !matches!(outcome, Ok(Outcome::Written(_))) {
                 self.remove_output();
             }
@@ -132,7 +137,7 @@ impl Compactor {
                 }
                 Ok(Outcome::NotWorthwhile) => continue,
                 Ok(Outcome::Corrupted) => {
-                    let path = directory.path_of(FileName::Segment(task.segment.number()));
+                    let path = directory.path_of(FileName::Segment(choice.segment.number()));
                     log::warn!("{directory}: not compacting {}, which is damaged", path.display());
                     continue;
                 }
@@ -143,27 +148,46 @@ impl Compactor {
                 }
             }
             let Candidates { recent, uncompressed, .. } = &mut *candidates;
-            if task.keep.is_some() { recent } else { uncompressed }.insert(task.segment.number());
+            if choice.keep.is_some() { recent } else { uncompressed }
+                .insert(choice.segment.number());
             return false;
         }
         candidates.is_failing = false;
         false
     }
 
-    fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Task> {
-        let Candidates { pinned, recent, uncompressed, considered, .. } = candidates;
+    fn choose(&self, candidates: &mut Candidates, is_urgent: bool) -> Option<Choice> {
+        let Candidates { pinned, recent, retained, aged_at, uncompressed, considered, .. } =
+            candidates;
+        let now = self.context.now();
+        if now.uptime >= *aged_at + INTERVAL {
+            pinned.append(recent);
+            *aged_at = now.uptime;
+        }
         let (mut changed, first_unread) = self.retention.take_pinned();
         pinned.retain(|number| !changed.contains(number));
         recent.append(&mut changed);
-        // The newest segment is never rewritten: its header stands for the queue's settings.
-        let Some(newest) = self.log.table().newest().map(Segment::number) else { return None };
         if is_urgent {
             pinned.append(recent);
         }
+        let must_keep_acked = |number| {
+            let table = self.log.table();
+            let time = table
+                .get(number)
+                .map(|segment| self.retention.time_retained(&table, segment, &now));
+            !is_urgent && time > Some(Duration::ZERO)
+        };
+        while retained.first().is_some_and(|&number| !must_keep_acked(number)) {
+            pinned.extend(retained.pop_first());
+        }
+        // The newest segment is never rewritten: its header stands for the queue's settings.
+        let newest = self.log.table().newest()?.number();
         while let Some(&number) = pinned.first().filter(|&&number| number < newest) {
             pinned.remove(&number);
-            if let Some(task) = self.sparse(number, is_urgent).filter(|_| number < first_unread) {
-                return Some(task);
+            if must_keep_acked(number) {
+                retained.insert(number);
+            } else if let Some(choice) = self.sparse(number).filter(|_| number < first_unread) {
+                return Some(choice);
             }
         }
 
@@ -184,15 +208,12 @@ impl Compactor {
             |number| consumers.iter().any(|one| one.view(|backlog| backlog.is_inside(number)));
         let number = uncompressed.iter().copied().find(|&number| !is_being_read(number))?;
         uncompressed.remove(&number);
-        Some(Task { segment: *self.log.table().get(number)?, keep: None })
+        Some(Choice { segment: *self.log.table().get(number)?, keep: None })
     }
 
-    /// A task for a pinned segment, if dropping its acked messages frees about half of it.
-    fn sparse(&self, number: SegmentNumber, is_urgent: bool) -> Option<Task> {
-        let (now, table) = (self.context.now(), self.log.table());
-        let segment = *table.get(number)?;
-        let is_retained = !self.retention.time_retained(&table, &segment, &now).is_zero();
-        drop(table);
+    /// Chooses a pinned segment if dropping its acked messages frees about half of it.
+    fn sparse(&self, number: SegmentNumber) -> Option<Choice> {
+        let segment = *self.log.table().get(number)?;
         let mut keep = Vec::new();
         for consumer in self.consumers.all().iter() {
             keep.extend(consumer.lock().backlog.unacked().ids_in(number));
@@ -200,11 +221,10 @@ impl Compactor {
         keep.sort_unstable();
         keep.dedup();
         let is_sparse = !segment.is_counted || keep.len() <= segment.summary.messages as usize / 2;
-        let may_drop = is_urgent || !is_retained;
-        (is_sparse && may_drop && !keep.is_empty()).then_some(Task { segment, keep: Some(keep) })
+        (is_sparse && !keep.is_empty()).then_some(Choice { segment, keep: Some(keep) })
     }
 
-    fn compact(&self, Task { segment, keep }: &Task) -> Result<Outcome> {
+    fn compact(&self, Choice { segment, keep }: &Choice) -> Result<Outcome> {
         let (directory, number) = (&self.context.directory, segment.number());
         let share = if keep.is_some() { 2 } else { 8 };
         let rewrite = Rewrite {
@@ -228,7 +248,7 @@ impl Compactor {
         // What is needed was judged by the consumers' state. Both slots must say the same, or the
         // loss of one would bring back a message that is no longer stored. They then also hold the
         // source marks, which packed frames do not.
-        self.checkpointer.lock().run_in_both_slots(Goal::Timer, None)?.into_result()?;
+        self.checkpointer.lock().run_in_both_slots(Goal::Background, None)?.into_result()?;
 
         let consumers = self.consumers.all();
         let readers: Vec<_> = consumers.iter().map(|consumer| consumer.reader.lock()).collect();

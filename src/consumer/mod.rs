@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `backlog` | Decides which message comes next, and books how each one leaves. |
 //! | `cursor`, `unacked`, `flow`, `cache` | The parts of the backlog. They do no I/O. |
+//! | `handout`, `report` | What the backlog gives to getters, and to checkpoints. |
 //! | `reader` | Reads messages into the cache. |
 //! | `suspects` | Finds the message that kills the process. |
 //! | `set` | All consumers of a queue. |
@@ -13,9 +14,11 @@ mod backlog;
 mod cache;
 mod cursor;
 mod flow;
+mod handout;
 mod in_order;
 mod losses;
 mod reader;
+mod report;
 mod set;
 pub(crate) mod suspects;
 mod unacked;
@@ -27,7 +30,8 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-pub(crate) use self::backlog::{Backlog, Candidate, Next, Return, Taken};
+pub(crate) use self::backlog::Backlog;
+pub(crate) use self::handout::{Candidate, Next, Return, Taken};
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
 pub(crate) use self::reader::Reader;
@@ -50,7 +54,7 @@ pub(crate) struct ConsumerCore {
     pub reader: Mutex<Reader>,
     /// A copy of the status, which `Queue` reads at each get.
     is_removed: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<ConsumerState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +64,7 @@ pub(crate) enum Status {
     Closed,
 }
 
-pub(crate) struct State {
+pub(crate) struct ConsumerState {
     pub backlog: Backlog,
     pub status: Status,
     /// Opens when the read in progress has been applied.
@@ -69,7 +73,7 @@ pub(crate) struct State {
     /// The getter that wakes when the next retry is due, and that uptime. The others sleep on.
     pub alarm: Option<(Ticket, Duration)>,
     /// Messages handed out since a getter last had to wait.
-    pub streak: u64,
+    pub gets_since_wait: u64,
     pub dead_letters: Option<Box<DeadLetters>>,
     loss_log: LossLog,
 }
@@ -87,7 +91,7 @@ pub(crate) struct DeadLetters {
     pub suspects: Suspects,
 }
 
-impl State {
+impl ConsumerState {
     #[inline]
     pub fn check_open(&self) -> Result<()> {
         if self.status == Status::Open { Ok(()) } else { Err(Error::Closed) }
@@ -102,7 +106,8 @@ impl State {
     /// The uptime at which a message comes due, if no waiting getter would notice that.
     pub fn unwatched_due(&self, now: impl FnOnce() -> Duration) -> Option<Duration> {
         let due = self.backlog.next_due()?;
-        let is_watched = |(_, alarm)| alarm <= due + Duration::from_millis(1) && now() < alarm;
+        let is_watched =
+            |(_, alarm)| alarm <= due.saturating_add(Duration::from_millis(1)) && now() < alarm;
         (!self.alarm.is_some_and(is_watched)).then_some(due)
     }
 }
@@ -110,13 +115,13 @@ impl State {
 impl ConsumerCore {
     pub fn new(context: &Arc<Context>, log: &Arc<Log>, found: &ConsumerBacklog) -> Arc<Self> {
         let getters = WaitList::new(context.directory.runtime());
-        let state = State {
+        let state = ConsumerState {
             backlog: Backlog::new(context, log, Subscription::new(&getters), found),
             status: Status::Open,
             read: None,
             offer: None,
             alarm: None,
-            streak: 0,
+            gets_since_wait: 0,
             dead_letters: None,
             loss_log: LossLog::default(),
         };
@@ -141,7 +146,7 @@ impl ConsumerCore {
 
     /// For a look. A change goes through [`change`](Self::change) or [`unlock`](Self::unlock).
     #[inline]
-    pub fn lock(&self) -> Guard<'_, State> {
+    pub fn lock(&self) -> Guard<'_, ConsumerState> {
         self.state.lock()
     }
 
@@ -153,7 +158,7 @@ impl ConsumerCore {
     }
 
     #[inline]
-    pub fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub fn change<R>(&self, change: impl FnOnce(&mut ConsumerState) -> R) -> R {
         let mut state = self.lock();
         let result = change(&mut state);
         self.unlock(state, true);
@@ -163,7 +168,7 @@ impl ConsumerCore {
     /// Every change ends here, so that nobody has to remember whom to wake. A getter that is about
     /// to wait has found nothing that another one could use, and does not `wake_getter`.
     #[inline]
-    pub fn unlock(&self, mut state: Guard<State>, wake_getter: bool) {
+    pub fn unlock(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let (context, runtime) = (&self.context, self.context.directory.runtime());
         let wake_getter = wake_getter
             && !self.getters.is_empty()
@@ -183,7 +188,7 @@ impl ConsumerCore {
             context.putters.wake_first();
         }
         if has_changed {
-            context.schedule.note_change();
+            context.timers.note_change();
         }
         if let Some(removals) = removals {
             log::warn!("{self}: {removals}");
@@ -228,10 +233,10 @@ impl ConsumerCore {
             Status::Removed => return Ok(()),
             Status::Closed => return Err(Error::Closed),
         }
-        let State { backlog, dead_letters, .. } = &mut *state;
+        let ConsumerState { backlog, dead_letters, .. } = &mut *state;
         let mut was_suspect = false;
         for (id, detail) in messages {
-            was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.acquit(id));
+            was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.settle(id));
             if epoch == backlog.epoch {
                 settle(backlog, id, detail);
             }
@@ -255,15 +260,27 @@ impl ConsumerCore {
         }
     }
 
-    /// From now on, messages that fail so often are moved by `dead_letters`.
-    pub fn set_dead_letters(&self, dead_letters: DeadLetters, max_failures: u32) -> Result<()> {
+    /// From now on, messages that fail so often are moved by `mover`. A second call keeps the
+    /// suspects of the first.
+    pub fn set_dead_letters(
+        &self,
+        mover: Arc<Job>,
+        register: impl FnOnce() -> Suspects,
+        max_failures: u32,
+    ) -> Result<()> {
+        let is_first = self.lock().dead_letters.is_none();
+        let suspects = is_first.then(register);
         let replaced = self.change(|state| {
             state.check_open()?;
             state.backlog.max_failures = Some(max_failures);
-            state.backlog.unacked.bury_from(max_failures);
-            Ok::<_, Error>(state.dead_letters.replace(Box::new(dead_letters)))
+            state.backlog.unacked.mark_dead_from(max_failures);
+            let (old_mover, old_suspects) =
+                state.dead_letters.take().map(|it| (it.mover, it.suspects)).unzip();
+            state.dead_letters =
+                old_suspects.or(suspects).map(|suspects| Box::new(DeadLetters { mover, suspects }));
+            Ok::<_, Error>(old_mover)
         })?;
-        replaced.inspect(|replaced| replaced.mover.cancel());
+        replaced.inspect(|replaced| replaced.cancel());
         self.move_dead_letters();
         Ok(())
     }
@@ -272,6 +289,9 @@ impl ConsumerCore {
     pub fn end(&self, status: Status) {
         let mut state = self.lock();
         state.status = status;
+        if status == Status::Removed {
+            state.backlog.detach();
+        }
         self.is_removed.store(status == Status::Removed, Relaxed);
         state.recall_offer();
         let dead_letters = state.dead_letters.take();
@@ -284,7 +304,7 @@ impl ConsumerCore {
     pub fn go_idle(&self) {
         let mut state = self.lock();
         if state.offer.is_none() || state.status != Status::Open {
-            state.backlog.shed();
+            state.backlog.free_caches();
         }
         let losses = state.backlog.counters.losses;
         let removals =
