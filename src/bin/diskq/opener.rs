@@ -32,8 +32,8 @@ impl Opener {
         flags: &OpenFlags,
     ) -> Result<(Self, Consumers)> {
         let snapshot = target.snapshot(&inspect::Options::new())?;
-        // A key must not turn a plain queue into one that its service can no longer open.
-        let options = flags.apply(options, snapshot.is_encrypted)?;
+        // Storing another key could leave a queue that its service can no longer open.
+        let options = flags.apply(options)?.keep_encryption(true);
         let opener = Self { target: target.clone(), options, wait: flags.wait, may_create: false };
         Ok((opener, Consumers::of(&snapshot)))
     }

@@ -33,14 +33,13 @@ impl KeyFlags {
         self.key_file.is_some() || !self.old_key_file.is_empty()
     }
 
-    /// Adds the keys to `options`. If `encrypts`, new messages are encrypted with `--key-file`.
-    pub fn apply(&self, mut options: diskq::Options, encrypts: bool) -> Result<diskq::Options> {
+    /// Adds the keys to `options`. New messages are encrypted with `--key-file`.
+    pub fn apply(&self, mut options: diskq::Options) -> Result<diskq::Options> {
         for path in &self.old_key_file {
             options = options.decryption_key(*read_key(path)?);
         }
         Ok(match &self.key_file {
-            Some(path) if encrypts => options.encryption_key(*read_key(path)?),
-            Some(path) => options.decryption_key(*read_key(path)?),
+            Some(path) => options.encryption_key(*read_key(path)?),
             None => options,
         })
     }

@@ -23,13 +23,13 @@ pub struct OpenFlags {
 }
 
 impl OpenFlags {
-    /// Reads the key files. If `encrypts`, new messages are encrypted with `--key-file`.
-    pub fn apply(&self, mut options: Options, encrypts: bool) -> Result<Options> {
+    /// Reads the key files.
+    pub fn apply(&self, mut options: Options) -> Result<Options> {
         // A service may have scheduled more messages than the default allows. The excess would
         // count against `max_in_flight`, and stall the tool until it is due.
         options = options.max_scheduled(usize::MAX);
         options = set(options, self.skip_unreadable_after, Options::skip_unreadable_after);
-        self.keys.apply(set(options, self.file_mode, Options::file_mode), encrypts)
+        self.keys.apply(set(options, self.file_mode, Options::file_mode))
     }
 }
 

@@ -83,7 +83,7 @@ impl QueueFlags {
         options = set(options, self.max_age, Options::max_age);
         options = set(options, self.consumers(), Options::consumers);
         options = set(options, self.retain_acked, Options::retain_acked);
-        self.open.apply(self.compaction.apply(options), true)
+        self.open.apply(self.compaction.apply(options))
     }
 
     /// No other process can ack while this one has the lock. So a put that only an ack could
