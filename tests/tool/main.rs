@@ -2,16 +2,27 @@
 
 #![cfg(feature = "cli")]
 
+mod compression;
+mod consumers;
 mod get;
 mod go;
+mod keys;
+mod lock;
 #[cfg(target_os = "linux")]
 mod memory;
 mod mistakes;
+#[cfg(unix)]
+mod permissions;
 mod pipe;
 mod put;
 mod reports;
+mod retries;
 mod sandbox;
+mod seek;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]
 mod terminal;
+// The fault is injected by a library that the host's C compiler builds and glibc preloads.
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
+mod unreadable;

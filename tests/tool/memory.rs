@@ -70,8 +70,8 @@ fn print(message: &[u8], args: &str, min_output_len: usize) -> (usize, Vec<u8>) 
     peak_and_output(child, stdout, min_output_len)
 }
 
-/// The library hands `get` the frame that it has read, and `dump` a copy of it.
-const PRINTERS: [(&str, u8); 2] = [("get", 1), ("dump", 2)];
+/// Each holds only the frame that the library has read.
+const PRINTERS: [&str; 2] = ["get", "dump"];
 
 #[test]
 fn put_holds_a_long_line_beside_the_librarys_frame_and_no_more() {
@@ -109,10 +109,10 @@ fn pipe_frees_a_long_line_once_it_has_passed() {
 
 #[test]
 fn get_and_dump_encode_a_long_message_in_pieces() {
-    for (printer, copies) in PRINTERS {
+    for printer in PRINTERS {
         for format in ["lines", "nul", "hex"] {
             let args = format!("{printer} spool q --format {format}");
-            assert_copies(&args, copies, |len| {
+            assert_copies(&args, 1, |len| {
                 let message = text(len);
                 let expected = line(format, &message);
                 let (peak, output) = print(message.as_bytes(), &args, expected.len());
@@ -126,7 +126,7 @@ fn get_and_dump_encode_a_long_message_in_pieces() {
 #[test]
 fn json_is_written_in_pieces() {
     for key in ["text", "hex"] {
-        assert_copies(key, 2, |len| {
+        assert_copies(key, 1, |len| {
             let message = if key == "text" { text(len).into_bytes() } else { vec![0xfe; len] };
             let expected = if key == "text" { text(len) } else { "fe".repeat(len) };
             let (peak, output) = print(&message, "dump spool q --format json", expected.len());
@@ -138,8 +138,8 @@ fn json_is_written_in_pieces() {
 
 #[test]
 fn a_long_message_is_escaped_for_a_terminal_in_pieces() {
-    for (printer, copies) in PRINTERS {
-        assert_copies(printer, copies, |len| {
+    for printer in PRINTERS {
+        assert_copies(printer, 1, |len| {
             let (sandbox, (master, slave)) = (Sandbox::with([text(len)]), open_terminal());
             let args = format!("{printer} spool q");
             let child = command(&sandbox, &args).stdout(slave).spawn().unwrap();

@@ -16,6 +16,10 @@ fn a_mistyped_name_or_directory_creates_nothing_and_lists_the_queues() {
         run("spool/q q").says(2, &["no directory spool/q", "spool: events, q"]);
         run(". q").says(2, &["holds no queues", "spool: events, q"]);
     }
+    for (command, rest) in [("seek", "end"), ("remove", "--id 0"), ("remove-consumer", "default")] {
+        sandbox.run(&format!("{command} spool evnts {rest}")).says(2, &["spool: events, q"]);
+        sandbox.run(&format!("{command} spol q {rest}")).says(2, &["no directory spol"]);
+    }
     sandbox.run("stat spol").says(2, &["no directory spol", "spool: events, q"]);
     sandbox.run("put spool a/b").says(2, &["the queue name"]);
     assert_eq!(sandbox.files(), before);
@@ -50,10 +54,16 @@ fn streams_that_nobody_reads_cause_no_panic() {
 }
 
 #[test]
-fn every_help_has_examples() {
+fn every_help_has_examples_and_states_each_default() {
     let sandbox = Sandbox::new();
     assert_has(&sandbox.run("--help").text(), &["Examples:", "Exit status"]);
-    for command in NEVER_CREATING.into_iter().chain(["put", "pipe", "import-go", "export-go"]) {
+    let others = ["put", "pipe", "seek", "remove", "remove-consumer", "import-go", "export-go"];
+    for command in NEVER_CREATING.into_iter().chain(others) {
+        let summary = sandbox.run(&format!("{command} -h")).text();
+        let options = summary.split_once("Examples:").unwrap().0.split("  --").skip(1);
+        for option in options {
+            assert!(option.contains("Default: ") || option.contains("Required"), "--{option}");
+        }
         let help = sandbox.run(&format!("{command} --help")).text();
         assert_has(help.split_once("Examples:").unwrap().1, &[&format!("diskq {command} ")]);
     }

@@ -80,6 +80,18 @@ fn hex_may_have_any_case_crlf_blanks_and_a_byte_order_mark() {
 }
 
 #[test]
+fn utf_16_input_is_named_as_the_cause() {
+    let units = || "\u{feff}4a6b\r\n".encode_utf16();
+    let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
+    for input in [little, units().flat_map(u16::to_be_bytes).collect()] {
+        let sandbox = Sandbox::new();
+        sandbox.feed("put spool q --format hex", &input).says(2, &["line 1: it is UTF-16"]);
+        sandbox.feed("put spool q", &input).says(0, &["warning: the input looks like UTF-16"]);
+        assert!(sandbox.run("get spool q").bytes().starts_with(&input));
+    }
+}
+
+#[test]
 fn bad_hex_is_refused_by_its_line_number() {
     for (bad, why) in [("6g", "'g' is not a hex digit"), ("616", "it has an odd number")] {
         let sandbox = Sandbox::new();
@@ -164,6 +176,10 @@ fn every_option_reaches_the_queue() {
         ("--sync-every 0", "sync_every must"),
         ("--max-in-flight 0", "max_in_flight must"),
         ("--max-age 0s", "max_age must"),
+        ("--file-mode 444", "file_mode is 0o444"),
+        ("--file-mode rw", "expected an octal mode"),
+        ("--compression gzip", "none, zstd"),
+        ("--skip-unreadable-after 5", "time unit needed"),
         ("--segment-bytes lots", "expected a size"),
         ("--max-age 5", "time unit needed"),
         ("--max-disk-bytes 1mb --when-full panic", "expected block"),

@@ -43,6 +43,14 @@ fn stat_of_one_queue_has_its_figures_in_text_and_in_json() {
         "read": { "segment": held.id() >> 24, "offset": 96 + 33 },
         "write": { "segment": held.id() >> 24, "offset": snapshot.write.offset },
         "source_marks": { "app.log": "18446744073709551615" },
+        "scheduled": 0, "next_due": null, "format": 1, "encrypted": false,
+        "compressed_bytes": 0, "uncompressed_bytes": 0, "compression_ratio": null,
+        "retain_acked_seconds": 0.0,
+        "consumers": [{
+            "name": "default", "depth": 3, "pending": 1, "scheduled": 0, "next_due": null,
+            "failing": 0, "oldest": stat["oldest"],
+            "lag_seconds": stat["consumers"][0]["lag_seconds"].as_f64().unwrap(),
+        }],
     });
     assert_eq!(stat, expected);
     assert_eq!(humantime::parse_rfc3339(stat["oldest"].as_str().unwrap()), Ok(held.enqueued_at()));
@@ -59,6 +67,25 @@ fn stat_goes_on_past_an_unreadable_queue() {
     assert_has(&table, &["unreadable\nq  "]);
     let all = parse(&sandbox.run("stat spool --json").says(2, &["broken.diskq.meta"]));
     assert!(all[0]["error"].is_string() && all[0]["name"] == "broken" && all[1]["depth"] == 1);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn stat_lists_the_directory_once_however_many_queues_it_holds() {
+    use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
+
+    let sandbox = Sandbox::new();
+    (0..10).for_each(|number| drop(sandbox.open(&format!("q{number}"))));
+    let watcher = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&watcher, sandbox.path("spool"), WatchFlags::OPEN).unwrap();
+    assert_eq!(sandbox.run("stat spool").text().lines().count(), 11);
+
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+    let (mut events, mut listings) = (Reader::new(&watcher, &mut buffer), 0);
+    while let Ok(event) = events.next() {
+        listings += usize::from(event.file_name().is_none());
+    }
+    assert_eq!(listings, 1);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use diskq::{Queue, inspect};
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub struct Sandbox(TempDir);
@@ -56,6 +57,25 @@ impl Sandbox {
 
     pub fn snapshot(&self) -> inspect::Snapshot {
         inspect::snapshot(self.path("spool"), "q").unwrap()
+    }
+
+    /// What `stat --json` says about `q`.
+    pub fn stat(&self) -> Value {
+        serde_json::from_str(&self.run("stat spool q --json").text()).unwrap()
+    }
+
+    /// The objects that `dump --format json` prints for `q` with these further `flags`.
+    pub fn dump_json(&self, flags: &str) -> Vec<Value> {
+        let text = self.run(format!("dump spool q --format json {flags}").trim_end()).text();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Checks that `args` fail with all of `phrases`, print nothing, and change no file.
+    #[track_caller]
+    pub fn assert_refused(&self, args: &str, phrases: &[&str]) {
+        let before = self.files();
+        assert_eq!(self.feed(args, "a line\n").says(2, phrases), "", "{args}");
+        assert!(self.files() == before, "`{args}` changed a file");
     }
 
     pub fn messages(&self) -> Vec<Vec<u8>> {
@@ -185,6 +205,15 @@ pub fn receive_line(child: &mut Child) -> String {
         line.push(byte[0].into());
     }
     line
+}
+
+/// Sends SIGTERM, and waits for the child while its streams stay open and unread.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+pub fn terminate(mut child: Child) -> Run {
+    use rustix::process::{Pid, Signal, kill_process};
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    await_exit(&mut child);
+    Run::finish(child)
 }
 
 /// Waits for the child while its streams stay open and unread.

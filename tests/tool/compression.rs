@@ -1,0 +1,57 @@
+//! `--compression` and `--compaction`.
+
+use diskq::{BatchLimits, Options};
+
+use crate::sandbox::*;
+
+fn log_lines(count: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let line = |number| {
+        let (user, millis) = (rng.u32(..500), rng.u32(..900));
+        format!(
+            "{number:06} INFO http: GET /api/v1/users/{user}/orders returned 200 in {millis} ms\n"
+        )
+    };
+    (0..count).map(line).collect()
+}
+
+#[test]
+fn one_put_fits_three_times_as_many_lines_under_a_cap_with_compression() {
+    let lines = log_lines(40_000);
+    let fill = |flags: &str, keys: &str| {
+        let sandbox = Sandbox::new();
+        std::fs::write(sandbox.path("key"), "7".repeat(64)).unwrap();
+        let args = format!("put spool q --max-disk-bytes 256KiB{flags}{keys}");
+        sandbox.feed(&args, &lines).says(2, &["at its disk cap"]);
+        let (stat, details) = (sandbox.stat(), sandbox.run("stat spool q").text());
+        assert!(stat["disk_bytes"].as_u64().unwrap() <= 256 << 10);
+        assert_has(&sandbox.run("verify spool q").text(), &["no damage"]);
+        let stored = sandbox.run(&format!("get spool q{keys}")).text();
+        assert!(lines.starts_with(&stored) && stat["depth"] == stored.lines().count());
+        (stored.lines().count(), stat["compression_ratio"].as_f64(), details)
+    };
+    let (plain, ratio, _) = fill(" --compression none", "");
+    assert_eq!(ratio, None);
+    for keys in ["", " --key-file key"] {
+        let (compressed, ratio, details) = fill(" --compression zstd", keys);
+        assert!(compressed >= 3 * plain, "{compressed} lines fit, and {plain} without it");
+        assert!(ratio > Some(3.0));
+        assert_has(&details, &[&format!("{:.1} times, from ", ratio.unwrap())]);
+    }
+}
+
+#[test]
+fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
+    let sandbox = Sandbox::new();
+    let queue = Options::new().segment_bytes(16 << 10).open(sandbox.path("spool"), "q").unwrap();
+    numbered(0..1000).lines().for_each(|line| _ = queue.put(line).unwrap());
+    let batch = queue.get_batch(BatchLimits::new(1000)).unwrap();
+    for (number, delivery) in batch.into_iter().enumerate() {
+        if number % 100 == 0 { delivery.nack() } else { delivery.ack().unwrap() }
+    }
+    queue.close().unwrap();
+
+    let (stuck, args) = (sandbox.text(), "put spool q --max-disk-bytes 200KiB");
+    sandbox.feed(&format!("{args} --compaction"), numbered(1000..2000)).text();
+    assert!(stuck.lines().count() == 10 && sandbox.text() == stuck + &numbered(1000..2000));
+}

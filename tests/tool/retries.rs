@@ -1,0 +1,101 @@
+//! Messages that wait for a retry, and `remove`.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use diskq::{BatchLimits, Options};
+use serde_json::json;
+
+use crate::sandbox::*;
+
+const DUE: &str = "2100-01-01T00:00:00.000Z";
+
+/// `waiting` is scheduled after two failures, `poison` was in flight, and `fine` is unread.
+fn with_retries() -> Sandbox {
+    let sandbox = Sandbox::with(["waiting", "poison", "fine"]);
+    let queue = sandbox.open("q");
+    queue.get().unwrap().nack();
+    queue.get().unwrap().retry_at(humantime::parse_rfc3339(DUE).unwrap());
+    let _in_flight = queue.get().unwrap();
+    queue.close().unwrap();
+    sandbox
+}
+
+#[test]
+fn stat_and_dump_show_attempts_failures_and_due_times() {
+    let sandbox = with_retries();
+    let dump = sandbox.dump_json("");
+    let history = dump.iter().map(|it| json!([it["attempts"], it["failures"], it["due"]]));
+    assert_eq!(json!(Vec::from_iter(history)), json!([[2, 2, DUE], [1, 0, null], [0, 0, null]]));
+
+    let stat = sandbox.stat();
+    let consumer = &stat["consumers"][0];
+    assert_eq!(json!([stat["scheduled"], stat["next_due"]]), json!([1, DUE]));
+    let figures = json!([consumer["scheduled"], consumer["next_due"], consumer["failing"]]);
+    assert_eq!(figures, json!([1, DUE, 1]));
+    let details = format!("2 pending, 1 with failures, 1 scheduled, next due {DUE}");
+    assert_has(&sandbox.run("stat spool q").text(), &[&details]);
+    assert_has(&sandbox.run("stat spool").text(), &["NOTES", "1 scheduled"]);
+}
+
+#[test]
+fn get_and_pipe_end_without_waiting_for_scheduled_messages() {
+    for command in ["get", "pipe"] {
+        let sandbox = with_retries();
+        let run = sandbox.run(&format!("{command} spool q"));
+        assert_eq!(run.says(0, &["1 message, scheduled for a later retry"]), "poison\nfine\n");
+        assert_eq!(sandbox.dump_json("")[0]["due"], DUE);
+    }
+}
+
+#[test]
+fn get_delivers_a_scheduled_message_that_is_due() {
+    let sandbox = Sandbox::with(["a"]);
+    let queue = sandbox.open("q");
+    queue.get().unwrap().retry_at(UNIX_EPOCH + Duration::from_secs(1_700_000_000));
+    queue.close().unwrap();
+    assert_eq!(sandbox.run("get spool q").text(), "a\n");
+}
+
+#[test]
+fn get_passes_more_scheduled_messages_than_the_default_limits_allow() {
+    let (sandbox, count) = (Sandbox::new(), 150_000);
+    let options = Options::new().max_scheduled(count).max_in_flight(count);
+    let queue = options.open(sandbox.path("spool"), "q").unwrap();
+    queue.put_batch(vec![""; count]).unwrap();
+    let batch = queue.get_batch(BatchLimits::new(count)).unwrap();
+    assert_eq!(batch.len(), count);
+    batch.retry_at(humantime::parse_rfc3339(DUE).unwrap());
+    queue.put("ready").unwrap();
+    queue.close().unwrap();
+    let mut get = sandbox.spawn("get spool q");
+    await_exit(&mut get);
+    assert_eq!(Run::finish(get).says(0, &["150,000 messages"]), "ready\n");
+}
+
+#[test]
+fn a_poison_message_behind_a_waiting_one_is_saved_removed_and_put_back() {
+    let sandbox = with_retries();
+    let id = &sandbox.dump_json("")[1]["id"];
+    let saved = sandbox.run(&format!("dump spool q --id {id} --format hex")).text();
+    let remove = format!("remove spool q --id {id}");
+    assert_eq!(sandbox.run(&remove).text(), format!("q: removed message {id}\n"));
+    assert_eq!(sandbox.text(), "waiting\nfine\n");
+
+    let unknown = format!("no unacked message with the id {id}");
+    sandbox.run(&remove).says(2, &[&unknown]);
+    sandbox.assert_refused(&format!("dump spool q --id {id}"), &[&unknown]);
+    sandbox.feed("put spool q --format hex", saved).text();
+    assert_eq!(sandbox.text(), "waiting\nfine\npoison\n");
+}
+
+#[test]
+fn remove_takes_unread_messages_from_one_consumer_and_names_the_ids_that_it_lacks() {
+    let sandbox = Sandbox::new();
+    let ids = sandbox.feed("put spool q --consumers one,two --print-ids", "a\nb\nc\nd\n").text();
+    let ids: Vec<_> = ids.lines().collect();
+    let flags = format!("--id {} --id {} --id {}", ids[3], u64::MAX, ids[1]);
+    let run = sandbox.run(&format!("remove spool q --consumer one {flags}"));
+    assert_eq!(run.says(2, &[&format!("the id {}\n", u64::MAX)]).lines().count(), 2);
+    assert_eq!(sandbox.run("get spool q --consumer one").text(), "a\nc\n");
+    assert_eq!(sandbox.run("get spool q --consumer two").text(), "a\nb\nc\nd\n");
+}
