@@ -93,7 +93,12 @@ fn utf_16_input_is_named_as_the_cause() {
 
 #[test]
 fn bad_hex_is_refused_by_its_line_number() {
-    for (bad, why) in [("6g", "'g' is not a hex digit"), ("616", "it has an odd number")] {
+    let cases = [
+        ("6g", "'g' is not a hex digit"),
+        ("616", "it has an odd number"),
+        ("61\r62", "it has a CR without an LF"),
+    ];
+    for (bad, why) in cases {
         let sandbox = Sandbox::new();
         let input = format!("{}{bad}\n62\n", "61\n".repeat(30_000));
         sandbox.feed("put spool q --format hex", input).says(2, &[&format!("line 30001: {why}")]);

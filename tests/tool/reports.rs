@@ -77,7 +77,7 @@ fn stat_lists_the_directory_once_however_many_queues_it_holds() {
     let sandbox = Sandbox::new();
     (0..10).for_each(|number| drop(sandbox.open(&format!("q{number}"))));
     let watcher = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
-    inotify::add_watch(&watcher, sandbox.path("spool"), WatchFlags::OPEN).unwrap();
+    inotify::add_watch(&watcher, sandbox.path("spool"), WatchFlags::ACCESS).unwrap();
     assert_eq!(sandbox.run("stat spool").text().lines().count(), 11);
 
     let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];

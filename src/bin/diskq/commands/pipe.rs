@@ -11,8 +11,8 @@ use crate::text::framing::Format;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-It first delivers what the queue already holds, and ends when the input has ended and the queue is
-empty. On SIGINT or SIGTERM it closes the queue, and the next run delivers the rest.
+It first delivers what the queue already holds, and ends when the input has ended and all of it is
+delivered. On SIGINT or SIGTERM it closes the queue, and the next run delivers the rest.
 
 Examples:
   producer | diskq pipe spool events | consumer

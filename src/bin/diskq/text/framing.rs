@@ -45,7 +45,10 @@ impl Format {
         for index in 0..digits {
             let byte = line[start + index];
             let Some(digit) = char::from(byte).to_digit(16) else {
-                return Err(format!("'{}' is not a hex digit", byte.escape_ascii()));
+                return Err(match byte {
+                    b'\r' => "it has a CR without an LF; end each line with LF or CRLF".into(),
+                    _ => format!("'{}' is not a hex digit", byte.escape_ascii()),
+                });
             };
             // The second digit of a pair shifts the first one up, and the old content out.
             line[index / 2] = line[index / 2] << 4 | digit as u8;
