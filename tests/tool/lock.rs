@@ -56,7 +56,7 @@ fn a_queue_that_is_deleted_during_the_wait_is_not_created_again() {
     let waiting = sandbox.spawn("get spool q --wait 10m");
     sandbox.run("get spool q --wait 100ms").says(2, &["gave up"]);
     owner.delete().unwrap();
-    Run::finish(waiting).says(2, &["queue"]);
+    Run::finish(waiting).says(2, &["there is no "]);
     assert_eq!(sandbox.run("stat spool --json").text(), "[]\n");
 }
 

@@ -1,5 +1,5 @@
 /* Preloaded into the tool, this makes the third 4 KiB block of each segment return EIO while the
-   file "failures" exists in the working directory. Each failed read appends one byte to that file. */
+   file "failures" exists in the working directory. Each failed read appends a byte to it. */
 
 #define _GNU_SOURCE
 #include <errno.h>

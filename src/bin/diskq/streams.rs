@@ -42,7 +42,7 @@ impl Output {
         Ok(Self { is_terminal: file.is_terminal(), file: Blocking(file) })
     }
 
-    /// Whether the output is a regular file. If so, no pager shares the terminal with a progress bar.
+    /// Whether this is a regular file. If so, no pager shares the terminal with a progress bar.
     pub fn is_file(&self) -> bool {
         self.file.0.metadata().is_ok_and(|metadata| metadata.is_file())
     }

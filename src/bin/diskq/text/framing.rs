@@ -61,8 +61,8 @@ impl Format {
     }
 }
 
-/// Whether `bytes` start like UTF-16 text, such as Windows PowerShell writes: with a byte order mark
-/// and two ASCII characters.
+/// Whether `bytes` start like UTF-16 text, such as Windows PowerShell writes: with a byte order
+/// mark and two ASCII characters.
 pub fn is_utf16(bytes: &[u8]) -> bool {
     matches!(
         bytes,
@@ -100,7 +100,7 @@ impl Encoder {
         out.write_all(&[if self.is_terminal { b'\n' } else { self.format.delimiter() }])
     }
 
-    /// Only warns, because refusing the message would block the queue, and escaping would change it.
+    /// It only warns. Refusing the message would block the queue, and escaping would change it.
     fn check_for_delimiter(&mut self, id: u64, message: &[u8]) {
         if !self.has_warned && message.contains(&self.format.delimiter()) {
             self.has_warned = true;
