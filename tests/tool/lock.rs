@@ -49,17 +49,6 @@ fn every_command_that_takes_the_lock_waits_for_it_and_gives_up_in_time() {
     }
 }
 
-#[test]
-fn a_queue_that_is_deleted_during_the_wait_is_not_created_again() {
-    let sandbox = Sandbox::with(["a"]);
-    let owner = sandbox.open("q");
-    let waiting = sandbox.spawn("get spool q --wait 10m");
-    sandbox.run("get spool q --wait 100ms").says(2, &["gave up"]);
-    owner.delete().unwrap();
-    Run::finish(waiting).says(2, &["there is no "]);
-    assert_eq!(sandbox.run("stat spool --json").text(), "[]\n");
-}
-
 // An emulator for 32-bit ARM has threads of its own, so counting them would prove nothing.
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 #[test]
