@@ -13,12 +13,12 @@ fn parse(text: &str) -> Value {
 #[test]
 fn stat_lines_up_all_queues() {
     let sandbox = Sandbox::with_numbered(12_000);
-    drop(sandbox.open("注文:eu"));
+    drop(sandbox.open("注文.eu"));
     let table = sandbox.run("stat spool").text();
     let [head, q, orders] = table.lines().collect::<Vec<_>>()[..] else { panic!("{table}") };
     assert!(head.starts_with("NAME      DEPTH  PENDING     SIZE  "), "{table}");
     assert!(q.starts_with("q        12,000        0  1.2 MiB  "), "{table}");
-    assert!(orders.starts_with("注文:eu       0        0  8.0 KiB  "), "{table}");
+    assert!(orders.starts_with("注文.eu       0        0  8.0 KiB  "), "{table}");
     assert_eq!(head.find("STATE"), q.find("clean"));
 }
 
