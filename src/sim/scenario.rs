@@ -74,7 +74,8 @@ impl DeadLetters {
     pub(super) fn options(&self, is_encrypted: bool) -> Options {
         let extras = Extras { key: is_encrypted.then_some(0), ..Extras::default() };
         let (cap, extras) = (self.is_capped.then_some(0), Some(extras));
-        Setup { cap, segment_scale: 3, extras, ..Setup::default() }.options()
+        // Segments this small are never padded with zeros, so the queue only grows.
+        Setup { cap, segment_scale: 0, extras, ..Setup::default() }.options()
     }
 }
 

@@ -35,9 +35,15 @@ impl Story {
             (0..2 + draw::<u8>(random) % most_others).map(|_| draw(random)).collect();
         let kinds: Vec<_> = kinds.iter().chain(&others).map(std::mem::discriminant).collect();
         let len = usize::from(draw::<u8>(random) % 80);
+        // Most stories would otherwise drain the queue at each turn, and keep no backlog.
+        let most_consumed = [2, 6, u8::MAX][usize::from(draw::<u8>(random) % 3)];
         let steps = std::iter::repeat_with(|| draw(random));
         let steps = steps.filter(|step| kinds.contains(&std::mem::discriminant(step)));
-        let steps = steps.take(len).collect();
+        let steps = steps.take(len).map(|step| match step {
+            Step::Consume(messages) => Step::Consume(1 + messages % most_consumed),
+            step => step,
+        });
+        let steps = steps.collect();
         Self(Scenario { seed: draw(random), setup, steps })
     }
 
@@ -47,7 +53,21 @@ impl Story {
         let segment_scale = draw::<u8>(random) % 2;
         let setup = Setup { extras: Some(extras), segment_scale, max_age: None, ..draw(random) };
         let batch = Step::PutBatch { messages: 0, size: 0 };
-        Self::with(random, setup, &[batch, Step::Get, Step::Consume(0), Step::Wait(0)], 6)
+        let kinds = [batch, Step::Get, Step::Consume(0), Step::Wait(0), mishap(random)];
+        Self::with(random, setup, &kinds, 6)
+    }
+
+    /// Its consumers go back and forth among acked messages.
+    fn replaying(random: &mut Gen) -> Self {
+        let extras = Extras { retain_acked: Some(draw(random)), ..draw(random) };
+        let setup = Setup { extras: Some(extras), ..draw(random) };
+        let (seek, other) = (Step::Seek(draw(random)), mishap(random));
+        Self::with(
+            random,
+            setup,
+            &[PUT, Step::Consume(0), Step::Switch(0), Step::Wait(0), seek, other],
+            6,
+        )
     }
 
     /// Its messages fail, in every way.
@@ -55,16 +75,17 @@ impl Story {
         let extras = Extras { dead_letters: Some(draw(random)), ..draw(random) };
         let setup = Setup { extras: Some(extras), ..draw(random) };
         let retry = Step::RetryAt { held: 0, tenths: 0 };
-        let kinds = [
-            PUT,
-            Step::Get,
-            Step::Nack(0),
-            retry,
-            Step::Wait(0),
-            Step::Inject { calls: 0, fault: draw(random) },
-        ];
+        let kinds = [PUT, Step::Get, Step::Nack(0), retry, Step::Wait(0), mishap(random)];
         Self::with(random, setup, &kinds, 6)
     }
+}
+
+/// A kind of step that tests whether what came before it was stored correctly.
+fn mishap(random: &mut Gen) -> Step {
+    let inject = Step::Inject { calls: 0, fault: draw(random) };
+    let kinds =
+        [inject, Step::Crash(draw(random)), Step::Damage(draw(random)), Step::Seek(draw(random))];
+    kinds[usize::from(draw::<u8>(random)) % kinds.len()]
 }
 
 const PUT: Step = Step::Put { size: 0 };
@@ -72,9 +93,10 @@ const PUT: Step = Step::Put { size: 0 };
 impl Arbitrary for Story {
     fn arbitrary(random: &mut Gen) -> Self {
         let (setup, crash) = (draw::<Setup>(random), Step::Crash(draw(random)));
-        match draw::<u8>(random) % 6 {
-            0 => Self::compacting(random),
-            1 => Self::failing(random),
+        match draw::<u8>(random) % 8 {
+            0 | 1 => Self::compacting(random),
+            2 => Self::failing(random),
+            3 => Self::replaying(random),
             _ if setup.extras.is_some() => {
                 Self::with(random, setup, &[PUT, Step::Get, crash, Step::Switch(0)], 16)
             }

@@ -2,7 +2,7 @@
 
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
-use diskq::sim::{Crash, Damage, Disk, Fault, Scenario, Setup, Step};
+use diskq::sim::{Crash, Damage, Disk, Extras, Fault, Scenario, Setup, Step};
 use diskq::{Durability, Options};
 
 fn play(steps: &[Step]) {
@@ -22,6 +22,13 @@ fn a_loss_between_a_gap_and_a_last_frame_that_holds_only_a_mark_is_counted() {
         damage(1),
         Crash(Crash::Kill),
     ]);
+}
+
+#[test]
+fn a_header_of_format_2_that_a_full_disk_cuts_short_is_not_damage() {
+    let extras = Some(Extras { compaction: true, ..Extras::default() });
+    let steps = vec![FillDisk { size: Some(42) }, Clear];
+    Scenario { seed: 0, setup: Setup { extras, ..Setup::default() }, steps }.run();
 }
 
 /// Flips a bit in the stored `payload`.

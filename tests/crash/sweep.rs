@@ -17,11 +17,12 @@ const TICK: Step = Wait(10);
 fn sweep(setup: Setup, steps: &[Step]) {
     [false, true]
         .into_iter()
-        .for_each(|is_synced| sweep_after(Setup { is_synced, ..setup }, &[], steps));
+        .for_each(|is_synced| sweep_after(Setup { is_synced, ..setup }, &[], steps, 1));
 }
 
-/// Strikes the calls of `steps`, and not those of the `prelude` that leads up to them.
-fn sweep_after(setup: Setup, prelude: &[Step], steps: &[Step]) {
+/// Strikes the calls of `steps`, and not those of the `prelude` that leads up to them. Of each
+/// recovery it strikes one call in `stride`, and other ones each time.
+fn sweep_after(setup: Setup, prelude: &[Step], steps: &[Step], stride: usize) {
     let mut runs = 0;
     let mut run = |faults: &[(u64, Fault)]| {
         runs += 1;
@@ -32,7 +33,8 @@ fn sweep_after(setup: Setup, prelude: &[Step], steps: &[Step]) {
         Fault::ERRORS.into_iter().for_each(|fault| drop(run(&[(call, fault)])));
         for first in CRASHES.map(|crash| (call, crash)) {
             let opens = run(&[first]).opens;
-            for call in opens.into_iter().find(|open| open.start > call).unwrap_or_default() {
+            let recovery = opens.into_iter().find(|open| open.start > call).unwrap_or_default();
+            for call in recovery.skip(call as usize % stride).step_by(stride) {
                 CRASHES.into_iter().for_each(|crash| drop(run(&[first, (call, crash)])));
             }
         }

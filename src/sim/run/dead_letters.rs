@@ -17,6 +17,7 @@ use crate::{Message, Queue, Result};
 const FITTING_BYTES: usize = 7 << 10;
 /// More than a frame adds to its one payload.
 const FRAME_BYTES: u64 = 128;
+const HEADER_BYTES: u64 = layout::SEGMENT_HEADER_BYTES + layout::SETTINGS_BYTES;
 
 /// Nobody gets from it, so it holds every letter that was synced.
 pub(super) struct DeadLetterQueue {
@@ -163,10 +164,14 @@ impl Run {
 
     /// The most that the dead-letter queue has taken of the disk since the last call.
     pub(super) fn most_dead_letter_bytes(&self, has_failed: bool) -> u64 {
-        let bytes = self.dead_letter_queue.disk.bytes();
-        // It shrinks only by what a failed write has left.
-        let longest = || self.model.entries.iter().map(|it| it.payload.len() as u64).max();
-        let is_open = self.setup.extras().dead_letters.is_some();
-        bytes + if has_failed && is_open { FRAME_BYTES + longest().unwrap_or(0) } else { 0 }
+        let mut bytes = self.dead_letter_queue.disk.bytes();
+        if self.setup.extras().dead_letters.is_some() {
+            // It shrinks only by an empty segment that a new life replaces, and after a failed call.
+            let longest = || self.model.entries.iter().map(|it| it.payload.len() as u64).max();
+            bytes += if self.dead_letter_queue.puts == 0 { HEADER_BYTES } else { 0 };
+            bytes +=
+                if has_failed { HEADER_BYTES + FRAME_BYTES + longest().unwrap_or(0) } else { 0 };
+        }
+        bytes
     }
 }

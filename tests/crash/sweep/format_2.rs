@@ -10,13 +10,16 @@ use super::{BATCH, PUT, TICK, sweep_after, trace};
 const A: Option<u8> = Some(0);
 const A_AND_B: Option<u8> = Some(2);
 
+/// These recoveries are long, and much the same after crashes at neighbouring calls.
+const STRIDE: usize = 8;
+
 fn with(extras: Extras) -> Setup {
     Setup { extras: Some(extras), ..Setup::default() }
 }
 
 /// Sweeps `steps`, and returns what the prelude alone and the whole story do with no fault.
 fn sweep(setup: Setup, prelude: &[Step], steps: &[Step]) -> (Trace, Trace) {
-    sweep_after(setup, prelude, steps);
+    sweep_after(setup, prelude, steps, STRIDE);
     (trace(setup, prelude), trace(setup, &[prelude, steps].concat()))
 }
 
@@ -87,8 +90,8 @@ fn a_message_that_kills_the_process_is_moved() {
 fn a_pinned_segment_is_compacted() {
     let setup = with(Extras { compaction: true, key: Some(0), ..Extras::default() });
     let small = PutBatch { messages: 7, size: 30 };
-    let prelude = [small, small, small, small, Get, Consume(8), Get, Consume(14), TICK];
-    let (before, after) = sweep(setup, &prelude, &[TICK, Nack(0), Get, Sync]);
+    let prelude = [small, small, small, small, Get, Consume(8), Get, Consume(14)];
+    let (before, after) = sweep(setup, &prelude, &[TICK, TICK, Nack(0), Get, Sync]);
     assert_eq!((before.compactions, after.compactions), (0, 1));
 }
 
