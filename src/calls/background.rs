@@ -98,7 +98,9 @@ pub(super) fn tick(parts: &Parts) {
 }
 
 fn checkpoint(parts: &Parts) {
-    if let Ok(AppendLock::Held(appender)) = parts.log.lock_for_append()
+    // The checkpoint returns any error of these two checks.
+    if parts.log.check_identity().is_ok()
+        && let Ok(AppendLock::Held(appender)) = parts.log.lock_for_append()
         && let Err(error) = appender.pad_last_page()
     {
         parts.context.directory.housekeeping_failed(&error, log::Level::Debug);

@@ -126,7 +126,10 @@ impl Retention {
 
     fn decide(&self, state: &mut Removable, goal: Goal, written: Summary, synced: Summary) -> Plan {
         self.find_acked(state, written.segment);
-        let is_active_drained = !self.consumers.need(written.segment);
+        // In this order: under `Synced`, an fsync may publish messages at any moment, and no
+        // consumer needs them before that.
+        let published = self.log.table().get(written.segment).map(|active| active.summary);
+        let is_active_drained = published == Some(written) && !self.consumers.need(written.segment);
         let (excess, may_drop) = match goal {
             Goal::Background | Goal::Routine => (0, false),
             Goal::Open { may_drop } => (self.log.overrun(), may_drop),
