@@ -18,8 +18,7 @@ impl Backlog {
         let end = write.end_position();
         let first_unread = self.cursor.first_unread().filter(|(first, _)| first.id() < end.id());
         let (read, read_time) = first_unread.unwrap_or((end, write.last_time));
-        let mut pending = self.unacked.to_vec();
-        pending.truncate(pending.partition_point(|message| message.id < read.id()));
+        let pending = self.unacked.iter().take_while(|message| message.id < read.id()).collect();
         let removed = self.removed().range(..end.id()).copied().collect();
         Progress { read, read_time, sealed_unread, removed, pending }
     }

@@ -154,15 +154,13 @@ impl Unacked {
     }
 
     /// In order of id.
-    pub fn to_vec(&self) -> Vec<Pending> {
-        let mut all = Vec::with_capacity(self.len());
-        let mut first = self.first_deliveries.iter().peekable();
-        for (&id, returned) in &self.returned {
-            all.extend(std::iter::from_fn(|| first.next_if(|message| message.id < id)));
-            all.push(returned.pending(id));
-        }
-        all.extend(first);
-        all
+    pub fn iter(&self) -> impl Iterator<Item = Pending> {
+        let mut first = self.first_deliveries.iter().copied().peekable();
+        let mut returned = self.returned.iter().map(|(&id, it)| it.pending(id)).peekable();
+        std::iter::from_fn(move || {
+            let is_lower = |it: &Pending| returned.peek().is_none_or(|other| it.id < other.id);
+            first.next_if(is_lower).or_else(|| returned.next())
+        })
     }
 
     #[inline]
@@ -279,7 +277,7 @@ mod tests {
 
     #[test]
     fn a_restart_keeps_every_message_in_order_and_only_the_scheduled_wait() {
-        let stored = mixed().to_vec();
+        let stored = Vec::from_iter(mixed().iter());
         assert_eq!(Vec::from_iter(stored.iter().map(|message| message.id.0)), [1, 2, 3, 4, 5]);
         let unacked = Unacked::new(&stored);
         assert_eq!((unacked.ready().len(), unacked.in_flight(), unacked.retrying()), (4, 0, 0));

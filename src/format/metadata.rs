@@ -78,8 +78,11 @@ impl Metadata {
     /// Each consumer's progress, without its pending messages.
     pub fn progress_by_name(&self) -> BTreeMap<String, Progress> {
         let names = self.settings.clone().unwrap_or_default().consumers;
-        let brief =
-            |all: &Progress| Progress { removed: all.removed.clone(), pending: Vec::new(), ..*all };
+        let brief = |all: &Progress| Progress {
+            removed: all.removed.clone(),
+            pending: <_>::default(),
+            ..*all
+        };
         names.into_iter().zip(self.consumers.iter().map(brief)).collect()
     }
 
@@ -150,7 +153,8 @@ impl Metadata {
     fn is_consistent(&self) -> bool {
         let write = self.write.end_position();
         let is_above_floor = |progress: &Progress| {
-            progress.pending.first().map_or(progress.read.id(), |first| first.id) >= self.floor
+            progress.pending.iter().next().map_or(progress.read.id(), |first| first.id)
+                >= self.floor
         };
         self.consumers.iter().all(|p| p.is_consistent(write) && is_above_floor(p))
             && self.write.unbroken == self.write.end
@@ -175,15 +179,15 @@ impl Metadata {
         let mut full = Vec::new();
         for (nth, progress) in self.consumers.iter_mut().enumerate() {
             let stored = stored.get(nth).unwrap_or(&nothing);
-            for pending in &mut progress.pending {
-                *pending =
-                    Pending { attempts: 1, failures: 0, due: Timestamp::default(), ..*pending };
-            }
+            let plain = |it| Pending { attempts: 1, failures: 0, due: Timestamp::default(), ..it };
+            progress.pending = progress.pending.iter().map(plain).collect();
             let passed = stored.removed.iter().take_while(|&&id| id < progress.read.id());
             progress.removed.splice(..0, passed.copied());
             progress.removed.truncate(MAX_REMOVED);
             full.push(progress.clone());
-            progress.keep_pending(progress.pending.partition_point(|p| p.id < stored.read.id()));
+            progress.keep_pending(
+                progress.pending.iter().take_while(|p| p.id < stored.read.id()).count(),
+            );
         }
         for (nth, mut progress) in full.into_iter().enumerate() {
             let others = self.list_bytes() - self.consumers[nth].pending_bytes(version);

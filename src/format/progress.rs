@@ -94,6 +94,46 @@ fn flag_bits(version: Version) -> u32 {
     if version == Version::One { 2 } else { 3 }
 }
 
+/// Pending messages in order of id, encoded as format 2 stores them. A checkpoint of many scheduled
+/// messages then takes a quarter of the memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PendingList {
+    bytes: Vec<u8>,
+    len: usize,
+    last: Option<Pending>,
+}
+
+impl PendingList {
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Pending> {
+        let (mut bytes, mut last) = (&self.bytes[..], Pending::origin());
+        (0..self.len).map_while(move |_| {
+            last = Pending::decode(&last, Version::Two, &mut bytes).ok()?;
+            Some(last)
+        })
+    }
+
+    fn last(&self) -> Pending {
+        self.last.unwrap_or_else(Pending::origin)
+    }
+
+    fn push(&mut self, pending: Pending) {
+        pending.encode(&self.last(), Version::Two, &mut self.bytes);
+        (self.len, self.last) = (self.len + 1, Some(pending));
+    }
+}
+
+impl FromIterator<Pending> for PendingList {
+    fn from_iter<I: IntoIterator<Item = Pending>>(messages: I) -> Self {
+        let mut list = Self::default();
+        messages.into_iter().for_each(|pending| list.push(pending));
+        list
+    }
+}
+
 /// How far one consumer has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
@@ -106,8 +146,7 @@ pub(crate) struct Progress {
     pub sealed_unread: u64,
     /// Messages from `read` on that are not to be handed out, in order. Stored only in format 2.
     pub removed: Vec<Id>,
-    /// In order of id.
-    pub pending: Vec<Pending>,
+    pub pending: PendingList,
 }
 
 impl Progress {
@@ -132,9 +171,9 @@ impl Progress {
         self.encode_read(out);
         out.extend(self.sealed_unread.to_le_bytes());
         out.extend((self.removed.len() as u16).to_le_bytes());
-        out.extend((self.pending.len() as u32).to_le_bytes());
+        out.extend((self.pending.len as u32).to_le_bytes());
         self.removed.iter().for_each(|id| out.extend(id.0.to_le_bytes()));
-        self.encode_pending(Version::Two, usize::MAX, out);
+        out.extend(&self.pending.bytes);
     }
 
     pub(super) fn decode(bytes: &mut &[u8]) -> Result<Self, Rejected> {
@@ -144,7 +183,6 @@ impl Progress {
         for _ in 0..removed {
             progress.removed.push(Id(bytes.read_u64::<LE>()?));
         }
-        progress.pending.reserve_exact(bytes.len().min(pending as usize));
         (0..pending).try_for_each(|_| progress.decode_one_pending(Version::Two, bytes))?;
         Ok(progress)
     }
@@ -154,8 +192,7 @@ impl Progress {
         version: Version,
         bytes: &mut &[u8],
     ) -> Result<(), Rejected> {
-        let last = self.pending.last().copied().unwrap_or_else(Pending::origin);
-        self.pending.push(Pending::decode(&last, version, bytes)?);
+        self.pending.push(Pending::decode(&self.pending.last(), version, bytes)?);
         Ok(())
     }
 
@@ -166,15 +203,15 @@ impl Progress {
         limit: usize,
         out: &mut Vec<u8>,
     ) -> usize {
-        let mut last = &Pending::origin();
+        let mut last = Pending::origin();
         for (nth, pending) in self.pending.iter().enumerate() {
-            pending.encode(last, version, out);
+            pending.encode(&last, version, out);
             if out.len() > limit {
                 return nth;
             }
             last = pending;
         }
-        self.pending.len()
+        self.pending.len
     }
 
     /// The encoded length of the pending messages.
@@ -186,9 +223,10 @@ impl Progress {
 
     /// Keeps only so many pending messages, and moves the read position back to the next one.
     pub(super) fn keep_pending(&mut self, count: usize) {
-        if let Some(first_left_out) = self.pending.get(count) {
+        let first_left_out = self.pending.iter().nth(count);
+        if let Some(first_left_out) = first_left_out {
             (self.read, self.read_time) = (first_left_out.position(), first_left_out.time);
-            self.pending.truncate(count);
+            self.pending = self.pending.iter().take(count).collect();
         }
     }
 

@@ -131,7 +131,7 @@ pub(super) fn of_each_consumer(
         }
         let is_stored = |id: &Id| files.has_frames(id.segment());
         backlog.removed = progress.removed.iter().copied().filter(is_stored).collect();
-        backlog.pending = progress.pending.iter().copied().filter(|p| is_stored(&p.id)).collect();
+        backlog.pending = progress.pending.iter().filter(|p| is_stored(&p.id)).collect();
         // Against a checkpoint that may be outdated, files that were rightly removed look missing.
         if files.is_certain {
             backlog.missing = find_missing(files, salvage, progress, sealed_unread);

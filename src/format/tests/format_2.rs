@@ -20,10 +20,12 @@ fn random_format_2(seed: u64) -> Metadata {
     metadata.consumers.extend(random_metadata(!seed).consumers);
     for progress in &mut metadata.consumers {
         progress.removed = (0..rng.u32(..4)).map(|index| number(101).id(index)).collect();
-        for pending in &mut progress.pending {
-            pending.failures = [0, rng.u32(..)][rng.usize(..2)];
-            pending.due = Timestamp::from_millis([0, TIME + rng.u64(..9999)][rng.usize(..2)]);
-        }
+        let with_retry = |pending| Pending {
+            failures: [0, rng.u32(..)][rng.usize(..2)],
+            due: Timestamp::from_millis([0, TIME + rng.u64(..9999)][rng.usize(..2)]),
+            ..pending
+        };
+        progress.pending = progress.pending.iter().map(with_retry).collect();
     }
     let horizon = Horizon { id: Id(rng.u64(..)), time: Timestamp::from_millis(TIME) };
     Metadata { settings: Some(settings()), floor: Id(1), horizon, ..metadata }

@@ -9,7 +9,7 @@ use super::frame::{self, Frame, SourceMark};
 use super::metadata::{self, MAX_SOURCES, Metadata};
 use super::names::{self, FileName};
 use super::position::{MAX_INDEX, MAX_OFFSET, Place, Position, SegmentNumber, Timestamp};
-use super::progress::{Pending, Progress};
+use super::progress::{Pending, PendingList, Progress};
 use super::segment::{self, MIN_HEADER_BYTES, Summary};
 use super::{Feature, Rejected};
 
@@ -85,7 +85,7 @@ fn random_metadata(seed: u64) -> Metadata {
         read_time: Timestamp::from_millis(rng.u64(..)),
         sealed_unread: rng.u64(..=2 << 24),
         removed: Vec::new(),
-        pending,
+        pending: pending.into_iter().collect(),
     };
     Metadata {
         uid: rng.u128(..),
@@ -167,9 +167,9 @@ fn abridged_metadata_keeps_all_that_fits_and_reads_again_from_the_rest() {
         assert!(short.list_bytes() <= room);
         assert_eq!(abridged(short.list_bytes()), short);
         let (all, short) = (&metadata.consumers[0], &short.consumers[0]);
-        let next = all.pending.get(short.pending.len());
-        assert_eq!(short.read, next.map_or(all.read, Pending::position));
-        assert!(short.pending.iter().zip(&all.pending).all(|(a, b)| a.id == b.id));
+        let next = all.pending.iter().nth(short.pending.iter().count());
+        assert_eq!(short.read, next.map_or(all.read, |next| next.position()));
+        assert!(short.pending.iter().zip(all.pending.iter()).all(|(a, b)| a.id == b.id));
     }
     check(property as fn(_, _));
 }
@@ -263,12 +263,12 @@ fn the_last_segment_has_the_last_ids() {
 fn a_pending_offset_counts_from_zero_in_each_segment() {
     let pending = |id, offset, attempts| Pending { id, offset, attempts, ..Pending::default() };
     let (first, second) = (number(0), number(1));
-    let pending = vec![
+    let pending = PendingList::from_iter([
         pending(first.id(1), 50, 1),
         pending(first.id(2), 50, 3),
         pending(first.id(4), 60, 3),
         pending(second.id(4), 40, 3),
-    ];
+    ]);
     let bytes =
         Metadata { consumers: vec![Progress { pending, ..<_>::default() }], ..<_>::default() }
             .encode(0);
@@ -286,9 +286,12 @@ fn metadata_that_contradicts_itself_is_unsound() {
         |m| m.consumers[0].read.place.index = MAX_INDEX + 1,
         |m| {
             m.consumers[0].pending =
-                vec![Pending { id: m.consumers[0].read.id(), ..<_>::default() }]
+                PendingList::from_iter([Pending { id: m.consumers[0].read.id(), ..<_>::default() }])
         },
-        |m| m.consumers[0].pending = vec![Pending { offset: MAX_OFFSET + 1, ..Pending::default() }],
+        |m| {
+            m.consumers[0].pending =
+                PendingList::from_iter([Pending { offset: MAX_OFFSET + 1, ..Pending::default() }])
+        },
         |m| m.write = Summary { unbroken: START, ..summary(102, &[(40, 1)]) },
         |m| m.write.messages += 1,
         |m| m.sealed = Some(summary(102, &[])),
@@ -335,13 +338,13 @@ fn the_worked_example_is_what_is_written() {
     let progress = Progress {
         read: Position { segment, place: Place { index: 2, ..second.place } },
         read_time: time,
-        pending: vec![Pending {
+        pending: PendingList::from_iter([Pending {
             id: segment.id(0),
             offset: 96,
             time,
             attempts: 1,
             ..<_>::default()
-        }],
+        }]),
         ..Progress::default()
     };
     let (marks, consumers) = (vec![mark("log", 7)], vec![progress]);
