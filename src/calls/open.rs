@@ -183,6 +183,7 @@ fn assemble(
         putters: WaitList::new(&runtime),
         quota: Mutex::new(Rank::Quota, quota),
         quarantine: Mutex::new(Rank::Quarantine, quarantine),
+        unused_nonces: Mutex::new(Rank::Leaf, Vec::new()),
         opened_at: runtime.uptime(),
         directory,
         config,
