@@ -10,15 +10,16 @@ use crate::format::settings::{MAX_CONSUMER_BYTES, MAX_CONSUMERS, is_consumer_nam
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
 const MIN_DISK_BYTES: u64 = 16 << 10;
 
-/// What a put has survived by the time it returns.
+/// What a message survives once its put has returned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Durability {
-    /// The message is with the operating system, so it survives the death of the process. It is
-    /// on the disk after the next [`sync_interval`](crate::Options::sync_interval).
+    /// The message has been written to the operating system, so it survives a crash of the process.
+    /// It is synced to the disk within the [`sync_interval`](crate::Options::sync_interval).
     #[default]
     Flushed,
-    /// The message is on the disk, so it survives a power cut. Concurrent puts share one sync.
+    /// The message has been synced to the disk, so it survives a power cut. Concurrent puts share
+    /// one fsync.
     Synced,
 }
 
@@ -26,15 +27,15 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// Wait until acks make room. The put that has waited longest gets it first.
+    /// Wait until acks make room. Waiting puts are served in the order of their arrival.
     #[default]
     Block,
-    /// Wait this long, then fail with [`Error::Full`].
+    /// Wait for at most this long, and then fail with [`Error::Full`].
     BlockFor(Duration),
     /// Fail with [`Error::Full`] at once.
     Reject,
-    /// Remove the oldest segment, with its messages in flight too. They are counted in
-    /// [`Stats::dropped`](crate::Stats::dropped).
+    /// Remove the oldest segment, even if some of its messages are in flight. Its unacked messages
+    /// are counted in [`Stats::dropped`](crate::Stats::dropped).
     DropOldest,
 }
 
@@ -64,7 +65,7 @@ pub(crate) struct Config {
     pub max_age: Option<Duration>,
     pub skip_unreadable_after: Duration,
     pub file_mode: Option<u32>,
-    /// `None` keeps what is stored, here and in the next field.
+    /// For this field and the next, `None` keeps the stored value.
     pub consumers: Option<Vec<String>>,
     pub retain_acked: Option<Duration>,
     pub max_scheduled: usize,
@@ -149,15 +150,15 @@ impl Config {
         }
     }
 
-    /// The length at which a segment rolls. Space is freed a segment at a time, so under a cap
-    /// there must be several.
+    /// The size at which a new segment is started. Space is freed one segment at a time, so several
+    /// must fit under the cap.
     #[inline]
     pub fn roll_bytes(&self) -> u64 {
         self.segment_bytes.min(self.max_disk_bytes.map_or(u64::MAX, |cap| cap / 8))
     }
 }
 
-/// `names` are sorted.
+/// Returns why these names are invalid, if they are. They must be sorted.
 fn objection_to_consumers(names: &[String]) -> Option<String> {
     if let Some(name) = names.iter().find(|name| !is_consumer_name(name)) {
         let rule = format!("must be 1 to {MAX_CONSUMER_BYTES} bytes, without control characters");

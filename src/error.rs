@@ -8,18 +8,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a queue operation failed.
 ///
-/// Damage to stored messages is not an error: it is stepped over, logged, and counted in
-/// [`Stats::damaged`](crate::Stats::damaged). The texts in an error are for people, and their
+/// Corruption of stored messages is not an error. Those messages are skipped, logged, and counted
+/// in [`Stats::damaged`](crate::Stats::damaged). The text of an error is meant for people, and its
 /// wording may change.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A file operation failed. A put has then queued nothing and a get has skipped nothing, so
-    /// either may be repeated.
+    /// A file operation failed. If the call was a put, nothing was queued. If it was a get, nothing
+    /// was skipped. So either can be retried.
     #[error("cannot {operation} {}: {source}", path.display())]
     #[non_exhaustive]
     Io {
-        /// What was being done, such as `"write"`.
+        /// The operation that failed, such as `"write"`.
         operation: &'static str,
         /// The file or directory.
         path: PathBuf,
@@ -27,11 +27,11 @@ pub enum Error {
         source: io::Error,
     },
 
-    /// The queue has another owner, in this process or in another.
+    /// The queue is already open, in this process or in another.
     #[error("cannot lock {}: another owner has it open", path.display())]
     #[non_exhaustive]
     Locked {
-        /// What is locked.
+        /// The lock file, or the locked directory.
         path: PathBuf,
     },
 
@@ -54,7 +54,8 @@ pub enum Error {
         feature: String,
     },
 
-    /// A message or batch is outside a size limit, or can never fit the cap. Nothing was queued.
+    /// A message or batch is outside a size limit, or can never fit under the cap. Nothing was
+    /// queued.
     #[error("cannot put {reason}")]
     #[non_exhaustive]
     MessageSize {
@@ -66,8 +67,8 @@ pub enum Error {
     #[error("the queue is at its disk cap")]
     Full,
 
-    /// The queue is closed; or it is [finished](crate::Queue::finish), and this call is a put or
-    /// no message is left.
+    /// The queue is closed, or the consumer was removed. After [`finish`](crate::Queue::finish),
+    /// puts return this, and so do gets once no message is left.
     #[error("the queue is closed")]
     Closed,
 
@@ -77,7 +78,7 @@ pub enum Error {
     Key {
         /// The file that needs the key.
         path: PathBuf,
-        /// The fingerprint of that key, and what was given instead.
+        /// The cause, with the fingerprint of the key that is needed.
         reason: String,
     },
 
@@ -86,7 +87,7 @@ pub enum Error {
     #[error("cannot {operation} {}: {source}; open the queue again to put", path.display())]
     #[non_exhaustive]
     SyncFailed {
-        /// What was being done.
+        /// The operation that failed.
         operation: &'static str,
         /// The file or directory.
         path: PathBuf,
@@ -109,7 +110,7 @@ impl Error {
         Self::invalid(format!("the queue has no consumer {name:?}; its consumers are {names:?}"))
     }
 
-    /// The same failure, for a second caller.
+    /// Returns a copy of this error, for a second caller.
     pub(crate) fn duplicate(&self) -> Self {
         let copy = |cause: &io::Error| match cause.raw_os_error() {
             Some(code) => io::Error::from_raw_os_error(code),
@@ -150,7 +151,7 @@ impl Error {
             Self::Key { .. } => io::ErrorKind::InvalidInput,
             Self::Full => io::ErrorKind::StorageFull,
             Self::Closed => io::ErrorKind::BrokenPipe,
-            // Not the cause's kind, which might invite a retry.
+            // The kind of the cause might invite a retry, which cannot succeed.
             Self::SyncFailed { .. } => io::ErrorKind::Other,
         }
     }

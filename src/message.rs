@@ -1,4 +1,4 @@
-//! A message, apart from any duty to ack it.
+//! A copy of a message, which does not have to be acked.
 
 use std::fmt;
 use std::ops::Deref;
@@ -15,17 +15,18 @@ pub struct Message {
 }
 
 impl Message {
-    /// The id that its put returned. Ids rise in the order of the puts, but not always by one.
+    /// Returns the id that the message's put returned. Ids increase in the order of the puts, but
+    /// not always by one.
     pub fn id(&self) -> u64 {
         self.id.0
     }
 
-    /// When it was put, by the wall clock, to the millisecond.
+    /// Returns when the message was put, by the wall clock, to the millisecond.
     pub fn enqueued_at(&self) -> SystemTime {
         self.time.into()
     }
 
-    /// Its bytes, without a copy.
+    /// Returns the payload, without copying it.
     pub fn into_vec(self) -> Vec<u8> {
         self.payload
     }

@@ -2,7 +2,11 @@
 
 use std::time::SystemTime;
 
-/// A snapshot of a queue, from [`Queue::stats`](crate::Queue::stats).
+/// The state and the counters of a queue, from [`Queue::stats`](crate::Queue::stats) or
+/// [`Consumer::stats`](crate::Consumer::stats).
+///
+/// The counts of messages describe one consumer. The fields about puts, files, syncs and errors
+/// describe the whole queue.
 ///
 /// Counters start at zero at each open. Every message is accounted for:
 /// `depth` at open + `puts` + `rewound` =
@@ -11,58 +15,61 @@ use std::time::SystemTime;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Messages that are not yet acked, those in flight included.
+    /// Messages that are not yet acked, including those in flight.
     pub depth: u64,
-    /// Messages that a [`Delivery`](crate::Delivery) holds now.
+    /// Messages that are currently held by a [`Delivery`](crate::Delivery).
     pub in_flight: u64,
-    /// Messages that wait out a [`retry_after`](crate::Delivery::retry_after).
+    /// Messages that are waiting for the delay of a [`retry_after`](crate::Delivery::retry_after).
     pub retrying: u64,
     /// Messages that wait for the time of a [`retry_at`](crate::Delivery::retry_at), or for room
     /// in the dead-letter queue.
     pub scheduled: u64,
-    /// Unread messages are waiting because of [`max_in_flight`](crate::Options::max_in_flight).
+    /// Whether [`max_in_flight`](crate::Options::max_in_flight) is holding back unread messages.
     pub stalled: bool,
-    /// Messages that were handed out and are not acked: those three kinds, and those that are ready
-    /// again. [`max_in_flight`](crate::Options::max_in_flight) limits this.
+    /// Messages that have been handed out and are not acked: those that are in flight, retrying,
+    /// scheduled, or ready to be delivered again. [`max_in_flight`](crate::Options::max_in_flight)
+    /// limits this number, apart from the scheduled ones.
     pub pending: u64,
-    /// The lengths of the queue's files, added up.
+    /// The total size of the queue's files.
     pub disk_bytes: u64,
-    /// Bytes that are written but not yet synced: what a power cut could take.
+    /// Bytes that are written but not yet synced. A power cut could lose them.
     pub unsynced_bytes: u64,
-    /// When the oldest unacked message was put. Its age is the queue's lag.
+    /// When the oldest unacked message was put. The age of that message is the consumer's lag.
     ///
-    /// It is never later than the truth, and exact once the reader has seen that message.
+    /// Until the message has been read from the disk this may be too early, but it is never too
+    /// late.
     pub oldest: Option<SystemTime>,
-    /// Messages put.
+    /// Messages that were put.
     pub puts: u64,
-    /// Messages that left by an ack.
+    /// Messages that were acked.
     pub acks: u64,
-    /// Those of the acks that followed a move to the
-    /// [dead-letter queue](crate::Consumer::dead_letters).
+    /// Messages that were moved to the [dead-letter queue](crate::Consumer::dead_letters). They are
+    /// counted in `acks` too.
     pub dead_lettered: u64,
-    /// Unacked messages that a [`seek`](crate::Consumer::seek) has passed over.
+    /// Unacked messages that a [`seek`](crate::Consumer::seek) has skipped.
     pub skipped: u64,
     /// Acked messages that a [`seek`](crate::Consumer::seek) has brought back.
     pub rewound: u64,
     /// Calls of [`put_from`](crate::Queue::put_from) that queued nothing, because their mark was
-    /// not above their source's.
+    /// not above the stored one.
     pub skipped_puts: u64,
-    /// Deliveries that were not a message's first.
+    /// Deliveries of a message that had been delivered before.
     pub redeliveries: u64,
     /// Messages removed by [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
     pub dropped: u64,
     /// Messages removed by [`max_age`](crate::Options::max_age).
     pub expired: u64,
-    /// Messages lost to damage, or to a missing file.
+    /// Messages lost to corruption, an unreadable block or a missing file.
     pub damaged: u64,
     /// Messages removed by [`clear`](crate::Queue::clear) or [`remove`](crate::Consumer::remove).
     pub cleared: u64,
-    /// Syncs of written messages. Many puts may share one.
+    /// The number of fsyncs of written messages. Many puts may share one.
     pub syncs: u64,
-    /// A sync has failed, and puts fail until the queue is opened again.
+    /// Whether an fsync has failed, or the queue's files were deleted or replaced. If so, puts fail
+    /// with [`SyncFailed`](crate::Error::SyncFailed) until the queue is opened again.
     pub sync_failed: bool,
-    /// Checkpoints that failed, in the background or not. Until one succeeds, a crash brings
-    /// acked messages back, and their segments may stay on the disk.
+    /// Checkpoints that failed, in the background or in a call. Until one succeeds, a crash may
+    /// bring acked messages back, and their segments may stay on the disk.
     pub checkpoint_errors: u64,
     /// Failures that do not stop the queue, such as a segment that could not be removed or a
     /// compaction that was abandoned. Each is logged, and tried again later.
@@ -78,14 +85,15 @@ pub struct Stats {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// The last owner did not leave the files as the metadata records them, so writes go to a
-    /// fresh segment and the old one is only read.
+    /// Whether writes were rotated to a fresh segment, because the queue was not closed cleanly or
+    /// its files differ from what the metadata records. The old segment is then only read.
     pub rotated: bool,
-    /// Whole messages found past the recorded write position. They are part of the depth.
+    /// Complete messages that were found past the recorded write position. They are part of the
+    /// depth.
     pub salvaged: u64,
-    /// Bytes past that position that belong to no whole frame. They are normal after a crash.
+    /// Bytes past that position that belong to no complete frame. They are normal after a crash.
     pub torn_bytes: u64,
-    /// The metadata was missing or unusable. Every stored message counts as unacked, and the
-    /// source marks are forgotten.
+    /// Whether the metadata was missing or unusable. If so, every stored message counts as unacked,
+    /// and the source marks are forgotten.
     pub metadata_rebuilt: bool,
 }

@@ -12,29 +12,33 @@ use crate::error::{Error, Result};
 use crate::format::position::{Id, Timestamp};
 use crate::sync::FOREVER;
 
-/// When [`Queue::get_batch`](crate::Queue::get_batch) stops gathering.
+/// The limits at which [`Queue::get_batch`](crate::Queue::get_batch) stops collecting messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct BatchLimits(Limits);
 
 impl BatchLimits {
-    /// At most this many messages, which must be above zero. Without further limits, a get waits
-    /// for the first message and then takes only what is ready.
+    /// Limits a batch to this many messages. Minimum: 1.
+    ///
+    /// With no other limit, a get waits for the first message, and then takes only those that are
+    /// ready.
     pub const fn new(messages: usize) -> Self {
         Self(Limits { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout: FOREVER })
     }
 
-    /// At most this many bytes of payload. A message that is longer comes alone.
+    /// Limits the total size of the payloads. Default: no limit. A message that is larger is
+    /// returned in a batch of its own.
     pub const fn bytes(self, bytes: usize) -> Self {
         Self(Limits { bytes, ..self.0 })
     }
 
-    /// How long to wait for the batch to fill, from its first message.
+    /// Sets how long to wait for more messages after the first. Default: zero.
     pub const fn linger(self, linger: Duration) -> Self {
         Self(Limits { linger, ..self.0 })
     }
 
-    /// How long to wait for the first message. After that, the batch is empty.
+    /// Sets how long to wait for the first message. Default: no limit. When the time is over, the
+    /// get returns an empty batch.
     pub const fn timeout(self, timeout: Duration) -> Self {
         Self(Limits { timeout, ..self.0 })
     }
@@ -49,8 +53,8 @@ impl BatchLimits {
 
 /// Messages in flight, in the order in which they were handed out.
 ///
-/// Settle them all at once, or iterate by value to settle each on its own. Dropping the batch is a
-/// [`nack`](Self::nack).
+/// Ack or retry them all with one call, or iterate by value to decide for each one. Dropping the
+/// batch is a [`nack`](Self::nack).
 #[derive(Debug)]
 #[must_use = "a batch that is not acked is handed out again"]
 pub struct Batch(Vec<Delivery>);
@@ -92,7 +96,8 @@ impl Batch {
         self.take_claim().map_or(Ok(()), |claim| claim.give_back(self, why))
     }
 
-    /// One claim settles all the messages in one step, so that no getter sees half of the batch.
+    /// Takes the claims of all the messages, and returns one. Settling them in one step means that
+    /// no getter sees half of the batch come back.
     fn take_claim(&mut self) -> Option<Claim> {
         self.0.iter_mut().map(Delivery::take_claim).reduce(Option::or)?
     }

@@ -1,4 +1,4 @@
-//! A message that has been handed out, and the duty to settle it.
+//! A message that has been handed out. It is settled by an ack, or by giving it back.
 
 use std::fmt;
 use std::ops::Deref;
@@ -16,8 +16,9 @@ use crate::message::Message;
 
 /// A message in flight, which dereferences to its bytes. It stays in the queue until it is acked.
 ///
-/// Dropping it is a [`nack`](Self::nack), so an early return or a panic loses nothing. It can go
-/// to any thread, and never keeps the queue open.
+/// Dropping it is a [`nack`](Self::nack), so an early return or a panic loses nothing. It can be
+/// sent to any thread, and does not keep the queue open. The [guide](crate#retries) compares the
+/// ways to retry it.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -38,7 +39,7 @@ use crate::message::Message;
 pub struct Delivery {
     message: Message,
     attempts: u32,
-    /// Where the payload lies in its file, if it is stored as it is.
+    /// The payload's offset in its file, unless it is encrypted or packed.
     offset: Option<u64>,
     /// `None` once it is settled.
     claim: Option<Claim>,
@@ -123,10 +124,12 @@ impl Delivery {
         self.claim.take().map_or(Ok(()), |claim| claim.ack([self.message.id]))
     }
 
-    /// Makes the message ready again at once, ahead of all later ones. This is a failure.
+    /// Makes the message ready again at once, ahead of all later ones. This counts as a failure
+    /// toward the [dead-letter limit](crate::Consumer::dead_letters).
     pub fn nack(self) {}
 
-    /// Makes the message ready again after `delay`, while later messages flow. This is a failure.
+    /// Makes the message ready again after `delay`. Later messages are delivered meanwhile. This
+    /// counts as a failure.
     ///
     /// A restart ends the wait. The message counts against
     /// [`max_in_flight`](crate::Options::max_in_flight) meanwhile, but its payload is not in memory.
@@ -134,11 +137,13 @@ impl Delivery {
         _ = self.give_back(Return::RetryAfter(delay));
     }
 
-    /// Makes the message ready again at `time`, while later messages flow. This is a failure.
+    /// Makes the message ready again at `time`. Later messages are delivered meanwhile. This counts
+    /// as a failure.
     ///
-    /// The next checkpoint stores the time, so the wait survives restarts. Up to
-    /// [`max_scheduled`](crate::Options::max_scheduled) messages can wait without holding up others,
-    /// and [`finish`](crate::Queue::finish) does not wait for them.
+    /// The next checkpoint stores the time, so the wait survives restarts. That moves the queue to
+    /// [format 2](crate#upgrading-and-rolling-back). Up to
+    /// [`max_scheduled`](crate::Options::max_scheduled) messages can wait without holding up
+    /// others, and [`finish`](crate::Queue::finish) does not wait for them.
     ///
     /// ```
     /// # use std::time::{Duration, SystemTime};
@@ -158,7 +163,10 @@ impl Delivery {
     }
 
     /// Pauses the whole consumer for `delay`, after which this message comes first again. Use it
-    /// when the sink is down. This is not a failure of the message, and a restart ends the pause.
+    /// when the sink is down. This does not count as a failure.
+    ///
+    /// A restart or a seek ends the pause. Messages that are already in flight are not affected,
+    /// and that includes those in a [buffered channel](crate::Consumer::read_chan_buffered).
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -182,7 +190,7 @@ impl Delivery {
         self.claim.take().map_or(Ok(()), |claim| claim.give_back(std::slice::from_ref(self), why))
     }
 
-    /// Passes the duty to settle the message on to the caller.
+    /// Takes the claim, so that the caller must settle the message.
     pub(super) fn take_claim(&mut self) -> Option<Claim> {
         self.claim.take()
     }

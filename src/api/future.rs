@@ -17,14 +17,14 @@ use crate::consumer::ConsumerCore;
 use crate::error::{Error, Result};
 use crate::sync::{Caller, FOREVER};
 
-/// The async calls, behind the feature `async`. They work on any executor.
+/// The async calls, which need the Cargo feature `async`. They work on any executor.
 ///
-/// None of them makes the executor's thread wait for room, a message, a sync or a read. A put does
-/// its writes to the page cache there. Each may be cancelled at any await: a get then consumes
-/// nothing, and a put is queued whole or not at all.
+/// None of them blocks the executor's thread while it waits for room, a message, an fsync or a
+/// read. A put does write to the page cache on that thread. Each call can be cancelled at any
+/// await: a get then consumes nothing, and a put is queued whole or not at all.
 ///
-/// If the process cannot start a thread, a call does its own I/O, and one that would have to wait
-/// with a timeout fails with [`Io`](Error::Io).
+/// If the process cannot start a thread, a call does its I/O on the executor's thread, and a call
+/// that would have to wait with a timeout fails with [`Io`](Error::Io).
 ///
 /// ```
 /// # futures_lite::future::block_on(async {
@@ -36,13 +36,13 @@ use crate::sync::{Caller, FOREVER};
 /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 /// ```
 impl Queue {
-    /// [`put`](Self::put), as a future.
+    /// The async form of [`put`](Self::put).
     pub fn put_async(&self, message: impl AsRef<[u8]>) -> impl Future<Output = Result<u64>> + Send {
         let put = self.put_batch_async([message]);
         async move { Ok(put.await?.start) }
     }
 
-    /// [`put_batch`](Self::put_batch), as a future.
+    /// The async form of [`put_batch`](Self::put_batch).
     pub fn put_batch_async(
         &self,
         messages: impl IntoIterator<Item: AsRef<[u8]>>,
@@ -51,7 +51,7 @@ impl Queue {
         async move { Ok(put.await?.unwrap_or_default()) }
     }
 
-    /// [`put_from`](Self::put_from), as a future.
+    /// The async form of [`put_from`](Self::put_from).
     pub fn put_from_async(
         &self,
         source: &str,
@@ -74,22 +74,23 @@ impl Queue {
         }
     }
 
-    /// [`get`](Self::get), as a future.
+    /// The async form of [`get`](Self::get).
     pub async fn get_async(&self) -> Result<Delivery> {
         self.default_consumer()?.get_async().await
     }
 
-    /// [`get_batch`](Self::get_batch), as a future.
+    /// The async form of [`get_batch`](Self::get_batch).
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         self.default_consumer()?.get_batch_async(limits).await
     }
 
-    /// [`sync`](Self::sync), as a future.
+    /// The async form of [`sync`](Self::sync).
     pub async fn sync_async(&self) -> Result<()> {
         self.run_on_pool(maintain::sync).await
     }
 
-    /// [`close`](Self::close), as a future. Once polled, it closes the queue even if it is dropped.
+    /// The async form of [`close`](Self::close). Once the future has been polled, the queue is
+    /// closed even if the future is dropped.
     pub async fn close_async(&self) -> Result<()> {
         self.run_on_pool(close::close).await
     }
@@ -99,8 +100,8 @@ impl Queue {
         self.parts().context.directory.runtime().run(Caller::Task, move || call(&parts)).await
     }
 
-    /// The messages as a stream. It ends when [`get`](Self::get) would return `Closed`, and goes
-    /// on, after a short pause, from any other error.
+    /// Returns the messages as a stream, which ends when [`get`](Self::get) would return
+    /// [`Closed`](Error::Closed). It yields any other error, and continues after a short pause.
     ///
     /// ```
     /// use futures_lite::StreamExt;
@@ -127,14 +128,14 @@ impl Queue {
     }
 }
 
-/// The async gets, behind the feature `async`. They behave as those of [`Queue`] do.
+/// The async gets, which need the Cargo feature `async`. They behave like those of [`Queue`].
 impl Consumer {
-    /// [`get`](Self::get), as a future.
+    /// The async form of [`get`](Self::get).
     pub async fn get_async(&self) -> Result<Delivery> {
         get_one(self.parts(), &self.core).await
     }
 
-    /// [`get_batch`](Self::get_batch), as a future.
+    /// The async form of [`get_batch`](Self::get_batch).
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         take_turns().await;
         let handed = get::get(self.parts(), &self.core, limits.checked()?, Caller::Task).await?;
@@ -153,7 +154,7 @@ impl Consumer {
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Deliveries {
     parts: Arc<Parts>,
-    /// Without one, the stream ends after its first item.
+    /// `None` if the queue has no default consumer. The stream then yields one error, and ends.
     consumer: Option<Arc<ConsumerCore>>,
     next: Option<Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>>,
     has_failed: bool,
@@ -194,7 +195,8 @@ async fn get_one(parts: &Arc<Parts>, consumer: &Arc<ConsumerCore>) -> Result<Del
     Delivery::all(consumer, handed).next().ok_or(Error::Closed)
 }
 
-/// Most calls are ready at once, so a loop of them would never let another task run.
+/// Yields to the executor now and then. Most calls are ready at once, so a loop of them would
+/// otherwise never let another task run.
 async fn take_turns() {
     thread_local!(static CALLS: Cell<u8> = const { Cell::new(0) });
     if CALLS.replace(CALLS.get().wrapping_add(1)) == u8::MAX {

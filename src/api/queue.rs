@@ -61,7 +61,8 @@ impl Queue {
         put::put_blocking(parts, put::encode(&parts.context, source, messages)?)
     }
 
-    /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if need be.
+    /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if it does
+    /// not exist. See [`Options::open`].
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -77,9 +78,9 @@ impl Queue {
 
     /// Appends a message, and returns its id.
     ///
-    /// After `Ok` the message survives what the queue's [`Durability`](crate::Durability) names.
-    /// After `Err` it is never delivered, except that [`SyncFailed`](Error::SyncFailed) leaves the
-    /// outcome unknown.
+    /// After `Ok`, the message has the queue's [`Durability`](crate::Durability). After `Err` it is
+    /// never delivered, except that [`SyncFailed`](Error::SyncFailed) leaves the outcome unknown.
+    /// At the cap, the put does what [`Options::when_full`] says.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -93,10 +94,11 @@ impl Queue {
         Ok(self.put_batch([message])?.start)
     }
 
-    /// Appends messages with one write, and returns their ids. They are kept whole or not at all.
+    /// Appends messages with one write, and returns their ids. Either all of them are queued, or
+    /// none.
     ///
     /// A batch holds at most 2²⁰ messages and 1 GiB, counting 4 bytes between messages. It is read
-    /// back whole, and damage to any part of it loses all of it.
+    /// back into memory whole, and corruption of any part loses all of it.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -111,11 +113,15 @@ impl Queue {
 
     /// Like [`put_batch`](Self::put_batch), for a producer that may repeat itself after a restart.
     ///
-    /// `mark` is the producer's own position after these messages, such as a file offset. If it is
-    /// not above the last mark of `source`, nothing is queued and the result is `None`, with the
-    /// same durability as a put. The mark is stored in the same write as the messages, and an
-    /// empty batch moves it too. A producer that starts before its last mark must cut its batches
-    /// at the same marks as before, and one source's marks must be put in rising order.
+    /// `mark` is the producer's own position after these messages, such as a file offset. It is
+    /// stored in the same write as the messages, and an empty batch advances it too.
+    ///
+    /// If `mark` is not above the last mark of `source`, nothing is queued, [`Stats::skipped_puts`]
+    /// rises, and the result is `None`. The earlier put then has the same durability as after `Ok`.
+    ///
+    /// So put each source's marks in increasing order. A producer that repeats itself must end its
+    /// batches at the same marks as before. If its position can go back, as when a log file is
+    /// truncated, follow the [recipe in the guide](crate#following-a-log-file).
     ///
     /// A source's name has 1 to 255 bytes, and a queue keeps at most 1,024 sources.
     ///
@@ -136,20 +142,22 @@ impl Queue {
         self.append(Some((source, mark)), messages)
     }
 
-    /// The last mark that [`put_from`](Self::put_from) stored for `source`: where to resume.
+    /// Returns the last mark that [`put_from`](Self::put_from) stored for `source`. That is where
+    /// its producer should resume.
     pub fn source_mark(&self, source: &str) -> Option<u64> {
         self.parts().log.source_mark(source)
     }
 
-    /// Forgets the mark of `source`, durably. Its messages stay.
+    /// Forgets the mark of `source` durably, so that any mark is accepted again. The messages that
+    /// it has put stay in the queue.
     pub fn forget_source(&self, source: &str) -> Result<()> {
         maintain::forget_source(self.parts(), source)
     }
 
-    /// Hands out the next message, and waits for one if need be.
+    /// Hands out the next message, and waits if there is none.
     ///
-    /// Messages that are ready again come first, lowest id first; then new ones, in the order of
-    /// their puts. After an I/O error nothing has been skipped, and the next call tries again.
+    /// Redeliveries come first, lowest id first. New messages follow in the order of their puts.
+    /// After an I/O error nothing has been skipped, and the next call tries again.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -164,7 +172,7 @@ impl Queue {
         self.default_consumer()?.get()
     }
 
-    /// Like [`get`](Self::get), but `None` if no message is ready.
+    /// Like [`get`](Self::get), but returns `None` if no message is ready.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -180,13 +188,16 @@ impl Queue {
         self.get_timeout(Duration::ZERO)
     }
 
-    /// Like [`get`](Self::get), but `None` if no message is ready within `timeout`.
+    /// Like [`get`](Self::get), but returns `None` if no message is ready within `timeout`.
     pub fn get_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
         self.default_consumer()?.get_timeout(timeout)
     }
 
-    /// Hands out messages until one of `limits` is reached. The batch is empty only after its
-    /// timeout. A [finished](Self::finish) queue does not linger for messages that cannot come.
+    /// Hands out messages until one of `limits` is reached. The batch is empty only if its
+    /// [`timeout`](BatchLimits::timeout) has passed.
+    ///
+    /// After [`finish`](Self::finish), it does not linger for messages that cannot come. A message
+    /// on its last try before it becomes a [dead letter](Consumer::dead_letters) is returned alone.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -203,7 +214,8 @@ impl Queue {
         self.default_consumer()?.get_batch(limits)
     }
 
-    /// A copy of the message that [`try_get`](Self::try_get) would hand out. It counts no attempt.
+    /// Returns a copy of the message that [`try_get`](Self::try_get) would hand out. This does not
+    /// count as an attempt.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -217,11 +229,13 @@ impl Queue {
         self.default_consumer()?.peek()
     }
 
-    /// The messages as a channel, for [`select!`](crossbeam_channel::select). A receive does not ack.
+    /// Returns the messages as a channel, for use with [`select!`](crossbeam_channel::select).
+    /// Receiving a message does not ack it.
     ///
-    /// Every call returns the same channel. It has no capacity, so a message is handed out only
-    /// when it is received. One thread feeds it from the first call on, and it disconnects when
-    /// [`get`](Self::get) would return `Closed`.
+    /// Every call returns the same channel. It has no buffer, so a message is handed out only when
+    /// it is received. The first call starts a thread to feed it, and it disconnects when
+    /// [`get`](Self::get) would return [`Closed`](Error::Closed). [`Consumer::read_chan_buffered`]
+    /// is much faster.
     ///
     /// ```
     /// use diskq::crossbeam_channel::{after, select};
@@ -250,8 +264,8 @@ impl Queue {
         self.parts().consumers.names()
     }
 
-    /// Removes a consumer durably, together with its claim on the messages that it has not acked.
-    /// Its gets fail with [`Closed`](Error::Closed) from then on. The last one cannot be removed.
+    /// Removes a consumer durably, so that messages are no longer kept for it. Its gets fail with
+    /// [`Closed`](Error::Closed) from then on. The last consumer cannot be removed.
     ///
     /// Take its name out of [`Options::consumers`] too, or the next open adds it again.
     pub fn remove_consumer(&self, name: &str) -> Result<()> {
@@ -264,7 +278,7 @@ impl Queue {
         self.described().map_or(0, |consumer| consumer.view(|backlog| backlog.depth()))
     }
 
-    /// What an operator graphs. It does no I/O, and works after `close`.
+    /// Returns the queue's state and counters. It does no I/O, and also works after `close`.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -286,18 +300,19 @@ impl Queue {
         default.cloned().or_else(|| Some(self.parts().consumers.furthest_behind()?.0))
     }
 
-    /// What `open` found.
+    /// Returns what `open` found: whether it rotated to a fresh segment, and what it salvaged.
     pub fn recovery(&self) -> Recovery {
         self.parts().recovery.clone()
     }
 
-    /// A random number that names this queue for as long as its files exist. Under one uid, no id
-    /// is given to two messages, unless the metadata and the newest segment are lost together.
+    /// Returns a random number that identifies this queue for as long as its files exist. Under one
+    /// uid no two messages get the same id, unless the metadata and the newest segment are lost
+    /// together.
     pub fn uid(&self) -> u128 {
         self.parts().context.uid
     }
 
-    /// Returns once all earlier puts, acks and attempts are on the disk.
+    /// Waits until all earlier puts, acks, attempts and `retry_at` times are synced to the disk.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -311,8 +326,11 @@ impl Queue {
         maintain::sync(self.parts())
     }
 
-    /// Removes every message, those in flight too, and returns how many there were. It is durable
-    /// on return, and keeps the source marks. After an error they may be gone or may come back.
+    /// Removes every message durably, for all consumers, and returns how many were unacked. With
+    /// several consumers, that is the largest of their depths.
+    ///
+    /// Messages that are in flight or kept by [`retain_acked`](Options::retain_acked) are removed
+    /// too. The source marks stay. After an error, the messages may be gone or may come back.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -325,8 +343,9 @@ impl Queue {
         maintain::clear(self.parts())
     }
 
-    /// Begins a graceful drain: puts fail with [`Closed`](Error::Closed) from now on, and gets do
-    /// once every message is acked. It lasts until the queue is opened again.
+    /// Begins a graceful drain. Puts fail with [`Closed`](Error::Closed) from now on, and a
+    /// consumer's gets do so once it has acked every message. They do not wait for
+    /// [scheduled](Stats::scheduled) messages. The effect lasts until the queue is opened again.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -341,17 +360,17 @@ impl Queue {
         close::finish(self.parts());
     }
 
-    /// Wakes everyone who waits, syncs, and releases the lock, even if it fails. Calling it again
-    /// does nothing, and has the same result.
+    /// Wakes all waiting calls, syncs, and releases the lock. The lock is released even after an
+    /// error. Calling it again does nothing, and returns the same result.
     ///
-    /// From then on calls on any clone fail with [`Closed`](Error::Closed), and so do acks. Messages
-    /// that were in flight come back at the next open.
+    /// From then on, acks and calls on any clone fail with [`Closed`](Error::Closed). Messages that
+    /// were in flight come back at the next open.
     pub fn close(&self) -> Result<()> {
         close::close(self.parts())
     }
 
-    /// Closes the queue and removes its files, and no others. After `close` it fails with
-    /// [`Closed`](Error::Closed), because the files may have a new owner.
+    /// Closes the queue and removes its files. Other files in the directory are left alone. After
+    /// `close` it fails with [`Closed`](Error::Closed), because the files may have a new owner.
     pub fn delete(self) -> Result<()> {
         close::delete(self.parts())
     }

@@ -1,7 +1,8 @@
 //! Writes a queue's backlog as go-diskqueue's files.
 //!
-//! The staged metadata is created first and gets its real name last. Until then go-diskqueue sees
-//! no messages, an import refuses the files, and the next export knows them for its own.
+//! Files are staged under temporary names. The metadata is created first and renamed last. Until
+//! then go-diskqueue sees no messages, an import refuses the files, and the next export recognises
+//! them as its own.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -18,17 +19,20 @@ use crate::storage::{Directory, File, LockMode, Os, Storage};
 /// nsqd's default.
 const FILE_BYTES: u64 = 100 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
-/// Without metadata go-diskqueue writes to file 0. So its messages never pass for our leftovers.
+/// Without metadata, go-diskqueue writes to file 0. Starting at 1 keeps its messages from being
+/// mistaken for the leftovers of an export.
 const FIRST_FILE: u64 = 1;
 
 /// Writes the unacked messages of the queue `name` in `dir` as the Go queue `name` in `go_dir`,
-/// which is created if need be. They are on the disk on return, and the source is left as it is.
+/// which is created if it does not exist. The new files are synced before it returns, and the
+/// source is left unchanged. A message is exported if any consumer has not acked it.
 ///
-/// It fails with [`Locked`](crate::Error::Locked) while the queue has an owner, or nsqd runs in
-/// `go_dir`. If `go_dir` holds a file of that Go queue, the error is [`Io`](crate::Error::Io), of
-/// the kind `AlreadyExists`. An export that was interrupted can be run again.
+/// It fails with [`Locked`](crate::Error::Locked) while the queue is open, or while nsqd runs in
+/// `go_dir`. If `go_dir` already has a file of that Go queue, it fails with
+/// [`Io`](crate::Error::Io), of the kind `AlreadyExists`. An export that was interrupted can be run
+/// again.
 ///
-/// `progress` is told the messages done and the messages in all, after each one.
+/// `progress` is called after each message, with the number of messages done and their total.
 pub fn export(
     dir: impl AsRef<Path>,
     name: &str,
@@ -60,7 +64,7 @@ pub(crate) fn export_on(
 ) -> Result<Exported> {
     let source = Directory::new(storage.clone(), dir, name)?;
     let _source_lock = match source.lock(&source.path_of(FileName::Lock), LockMode::Shared) {
-        // A copy may lack the file. An owner always has it.
+        // A copied queue may have no lock file, but an open queue always has one.
         Err(error) if error.is_not_found() => None,
         lock => Some(lock?),
     };
@@ -90,10 +94,10 @@ pub(crate) fn export_on(
 /// Removes what an unfinished export left. If any other file of the Go queue is there, it fails
 /// and removes nothing.
 fn remove_unfinished(target: &Directory) -> Result<()> {
-    // What is decided here must not rest on renames that a power cut could still undo.
+    // The decisions below must not depend on renames that a power cut could still undo.
     target.sync()?;
     let files = files_of(target, &target.list_all()?);
-    // Renames begin only once the staged metadata is synced, and it tells their numbers.
+    // Data files are renamed only after the staged metadata is synced, and it gives their numbers.
     let staged = match files.contains(&GoFile::StagedMetadata) {
         true => read_metadata(target, GoFile::StagedMetadata)?,
         false => None,
@@ -168,7 +172,7 @@ struct Writer<'a> {
     target: &'a Directory,
     next_file: u64,
     file: Option<File>,
-    /// Of the open file, with the buffer.
+    /// The length of the open file, including what is still in the buffer.
     len: u64,
     buffer: Vec<u8>,
 }

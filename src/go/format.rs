@@ -26,7 +26,7 @@ impl Position {
     }
 }
 
-/// The default is what go-diskqueue assumes where there is none.
+/// The default is what go-diskqueue assumes when there is no metadata file.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Metadata {
     pub depth: u64,
@@ -35,12 +35,12 @@ pub(super) struct Metadata {
 }
 
 impl Metadata {
-    /// More than five numbers can take.
+    /// The five numbers of a valid file always fit in this many bytes.
     pub const MAX_BYTES: u64 = 256;
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut lines = str::from_utf8(bytes).ok()?.split_ascii_whitespace();
-        // After a salvage go-diskqueue counts its depth down past zero.
+        // After a salvage, go-diskqueue's depth can be negative.
         let depth = lines.next()?.parse::<i64>().ok()?.try_into().unwrap_or(0);
         let (read, write) = (Position::parse(lines.next()?)?, Position::parse(lines.next()?)?);
         Some(Self { depth, read, write })

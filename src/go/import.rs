@@ -16,7 +16,7 @@ use crate::api::Queue;
 use crate::error::Result;
 use crate::storage::{Directory, Lock, LockMode, Os, Storage};
 
-/// A go-diskqueue queue to import from. While it lives, nsqd cannot start in its directory.
+/// A go-diskqueue queue to import from. Until this is dropped, nsqd cannot start in its directory.
 pub struct Source {
     directory: Directory,
     source_name: String,
@@ -24,20 +24,20 @@ pub struct Source {
 }
 
 impl Source {
-    /// Finds the Go queue `name` in `dir`. Nothing is written there, now or later.
+    /// Opens the Go queue `name` in `dir`. Nothing is ever written to that directory.
     ///
     /// It fails with [`Locked`](crate::Error::Locked) while nsqd runs in `dir`. go-diskqueue itself
     /// takes no lock, so any other program that uses it must be stopped first.
     ///
-    /// If there is no such queue, the error is [`Io`](crate::Error::Io), of the kind `NotFound`. For
-    /// what an interrupted [`export`](super::export()) left, the kind is `InvalidData`.
+    /// If there is no such queue, it fails with [`Io`](crate::Error::Io), of the kind `NotFound`.
+    /// For the files of an interrupted [`export`](super::export()), the kind is `InvalidData`.
     pub fn open(dir: impl AsRef<Path>, name: &str) -> Result<Self> {
         Self::open_on(Arc::new(Os), dir.as_ref(), name)
     }
 
     pub(crate) fn open_on(storage: Arc<dyn Storage>, dir: &Path, name: &str) -> Result<Self> {
         let directory = Directory::new(storage, dir, name)?;
-        // Before the lock, which opens whatever is at that path.
+        // This checks that the path is a directory. Locking would open any kind of file.
         directory.list_all()?;
         let _lock = directory.lock(directory.path(), LockMode::Shared)?;
         let source = Self { directory, source_name: format!("go-diskqueue:{name}"), _lock };
@@ -45,22 +45,25 @@ impl Source {
         Ok(source)
     }
 
-    /// The name under which a queue keeps its mark of this import: `go-diskqueue:NAME`. After
-    /// [`Queue::forget_source`] of it, an import starts afresh.
+    /// Returns the source name under which a queue records the progress of this import:
+    /// `go-diskqueue:NAME`. Pass it to [`Queue::forget_source`] to make the next import start from
+    /// the beginning.
     pub fn source_name(&self) -> &str {
         &self.source_name
     }
 
-    /// Puts every unread message into `queue`, in order. They are on the disk on return.
+    /// Puts every unread message into `queue`, in order, and syncs them before it returns.
     ///
-    /// Run again, after an error, a crash or success, it adds only what is not yet imported. If the
-    /// Go queue has changed in any way but by growing, nothing is added, and the error is
-    /// [`Io`](crate::Error::Io), of the kind `InvalidData`; see [`source_name`](Self::source_name).
+    /// It is safe to run again after an error, a crash or success: it adds only what is not yet
+    /// imported. If the Go queue has changed other than by growing, nothing is added, and it fails
+    /// with [`Io`](crate::Error::Io), of the kind `InvalidData`. See
+    /// [`source_name`](Self::source_name).
     ///
-    /// Damage is no error: it is logged and reported. A message that `queue` refuses is one, and at
-    /// its cap the import does what [`when_full`](crate::Options::when_full) says.
+    /// Corruption in the Go queue is not an error. It is logged, and reported in the result. A
+    /// message that `queue` refuses is an error. At the cap, the import does what
+    /// [`when_full`](crate::Options::when_full) says.
     ///
-    /// `progress` is told the bytes done and the bytes in all, after each message.
+    /// `progress` is called after each message, with the number of bytes done and their total.
     pub fn import(&self, queue: &Queue, progress: impl FnMut(u64, u64)) -> Result<Imported> {
         let files = self.files()?;
         let plan = Plan::make(&self.directory, &files)?;

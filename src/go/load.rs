@@ -1,7 +1,7 @@
 //! Puts a Go queue's messages so that each arrives once, however often the import is run.
 //!
-//! Every batch carries a source mark that counts and checksums all messages so far. A later run
-//! reads that many again, and goes on only if it comes to the same mark.
+//! Every batch has a source mark that holds the count and a checksum of all messages so far. A
+//! later run reads that many messages again, and continues only if it computes the same mark.
 
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -15,13 +15,15 @@ use crate::storage::Directory;
 
 const BATCH_BYTES: u64 = 128 << 10;
 
-/// A mark's low bits. The count lies above them, so that marks rise, and has room for 68 billion.
+/// The checksum takes a mark's low bits. The count takes the high ones, so that marks increase, and
+/// has room for 68 billion messages.
 const CHECKSUM_BITS: u32 = 28;
-/// The lowest of them is no checksum, but keeps [`Loader::skips_zero_tails`] for later runs.
+/// The lowest bit is not part of the checksum. It stores [`Loader::skips_zero_tails`] for later
+/// runs.
 const SKIPS_ZERO_TAILS: u64 = 1;
 const MAX_MESSAGES: u64 = u64::MAX >> CHECKSUM_BITS;
 
-/// Stands for the messages that have been read so far.
+/// The count and the checksum of the messages that have been read so far.
 #[derive(Default)]
 struct Digest {
     count: u64,
@@ -30,7 +32,8 @@ struct Digest {
 }
 
 impl Digest {
-    /// With the position, a queue of equal messages differs too once it is read further.
+    /// The position is included, so that a queue of identical messages gets another checksum once
+    /// its read position has moved.
     fn add(&mut self, position: Position, message: &[u8]) {
         let numbers = [position.file, position.offset, message.len() as u64];
         self.checksum.update(numbers.map(u64::to_le_bytes).as_flattened());
@@ -68,8 +71,9 @@ impl<'a> Loader<'a> {
         Self { source, source_name, queue, earlier_mark, digest, batch, messages }
     }
 
-    /// A queue that refuses empty messages expects none, so zeros that end a file are not taken for
-    /// them. The first run decides, since all runs must find the same messages.
+    /// Whether zeros at the end of a file are never taken for empty messages. That is so if the
+    /// target queue refuses empty messages. The first run decides, because all runs must find the
+    /// same messages.
     pub fn skips_zero_tails(&self) -> bool {
         self.digest.skips_zero_tails
     }
@@ -79,7 +83,7 @@ impl<'a> Loader<'a> {
         self.earlier_mark.is_some()
     }
 
-    /// Compares a part of what an earlier run has queued.
+    /// Checks the next message against what an earlier run has queued.
     pub fn compare(&mut self, record: Record, message: &[u8]) -> Result<()> {
         self.digest.add(record.start, message);
         match self.earlier_mark.take_if(|mark| *mark >> CHECKSUM_BITS <= self.digest.count) {
@@ -111,7 +115,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn put(&mut self, record: Record, message: &[u8]) -> Result<()> {
-        // No more than a segment, so that a batch fits a small cap wherever its messages would.
+        // A batch is at most one segment, so that it fits a small cap wherever its messages would.
         let limit = BATCH_BYTES.min(self.queue.parts().context.config.roll_bytes());
         let span = self.batch.len() + message.len();
         if span as u64 + self.messages.len() as u64 * LENGTH_BYTES > limit {
@@ -142,7 +146,8 @@ impl<'a> Loader<'a> {
             return Err(self.refusal(ErrorKind::ResourceBusy, cause));
         }
         self.batch.clear();
-        // Of two unsynced batches a power cut could keep the second alone, and it would come twice.
+        // If two batches were unsynced, a power cut could keep only the second, which the next run
+        // would then import again.
         self.queue.sync()
     }
 

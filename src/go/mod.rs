@@ -1,6 +1,6 @@
 //! Moves a backlog in from [go-diskqueue](https://github.com/nsqio/go-diskqueue), and back.
 //!
-//! Both directions copy: they stream, and leave their source as it is.
+//! Both directions make a copy, one message at a time, and leave their source unchanged.
 //!
 //! ```
 //! # let root = tempfile::tempdir()?;
@@ -42,7 +42,7 @@ pub use self::report::{Exported, Imported, PassedOver, Reason};
 use crate::error::{Error, Result};
 use crate::storage::{Access, Directory, Os};
 
-/// The names of the go-diskqueue queues in `dir`, in order.
+/// Returns the names of the go-diskqueue queues in `dir`, sorted.
 pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
     let names = Directory::new(Arc::new(Os), dir.as_ref(), "any")?.list_all()?;
     let queues: BTreeSet<_> =
@@ -56,7 +56,7 @@ fn files_of(directory: &Directory, names: &[String]) -> BTreeSet<GoFile> {
     files.filter_map(|(queue, file)| (queue == directory.queue()).then_some(file)).collect()
 }
 
-/// `None` if it is garbled.
+/// Returns `None` if the metadata cannot be parsed.
 fn read_metadata(directory: &Directory, file: GoFile) -> Result<Option<Metadata>> {
     Ok(Metadata::decode(&directory.open(file, Access::Read)?.read(0..Metadata::MAX_BYTES)?))
 }

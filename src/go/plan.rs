@@ -1,5 +1,5 @@
-//! Decides which parts of which files hold a Go queue's backlog. The metadata is believed only as
-//! far as the files bear it out, and in doubt a message comes twice rather than never.
+//! Decides which parts of which files hold a Go queue's backlog. The metadata is trusted only where
+//! the files confirm it. In doubt, a message is imported again rather than lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::storage::{Access, Directory};
 
 pub(super) struct Plan {
-    /// `None` if it is missing or garbled.
+    /// `None` if it is missing or cannot be parsed.
     pub metadata: Option<Metadata>,
     pub read_position_ignored: bool,
     pub steps: Vec<Step>,
@@ -98,7 +98,7 @@ impl Plan {
 
 /// Whether the files agree with the read position.
 fn is_borne_out(directory: &Directory, metadata: Metadata, lengths: &Lengths) -> Result<bool> {
-    // Files are removed in order, each before the metadata says that it has been read.
+    // go-diskqueue removes files in order, each before the metadata records that it has been read.
     match lengths.keys().next() {
         Some(&first) if first == metadata.read.file => {
             Records::open(directory, metadata.read, Evidence::default())?.is_at_boundary()
@@ -107,7 +107,7 @@ fn is_borne_out(directory: &Directory, metadata: Metadata, lengths: &Lengths) ->
     }
 }
 
-/// No file lies before `read`, which is `None` if it is not believed.
+/// `read` is `None` if the read position is not trusted. Otherwise no file comes before it.
 fn steps(
     directory: &Directory,
     lengths: &Lengths,
@@ -119,7 +119,7 @@ fn steps(
         Step::Report(PassedOver { path, offset: span.start, bytes, reason })
     };
     let mut steps = Vec::new();
-    // The read file alone may be gone for having been read.
+    // Only the file at the read position may have been removed because it was fully read.
     let mut next_file = read.filter(|_| !lengths.is_empty()).map(|read| read.file + 1);
     let read = read.unwrap_or_default();
     let newest = lengths.keys().fold(write.file, |newest, &file| newest.max(file));

@@ -1,4 +1,5 @@
-//! Reads one data file. With no checksums, all that it can judge is lengths and zeros.
+//! Reads one data file. It has no checksums, so only impossible lengths and runs of zeros reveal
+//! corruption.
 
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use crate::error::Result;
 use crate::storage::{Access, Directory, File};
 
 const READ_AHEAD_BYTES: u64 = 256 << 10;
-/// The least that a disk loses at a time.
+/// The smallest unit that a disk loses.
 const SECTOR_BYTES: u64 = 512;
 
 /// Where a message lies.
@@ -28,13 +29,13 @@ impl Record {
     }
 }
 
-/// What is known beyond a file's own bytes, to judge its end by.
+/// What the metadata and the other files say, which helps to interpret the end of a file.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Evidence {
     /// The recorded write position.
     pub write: Position,
-    /// How much of the recorded depth no other message accounts for; `None` if it is too low for
-    /// those alone.
+    /// The recorded depth, less the messages that are not part of a trailing run of zeros. `None`
+    /// if that would be negative.
     pub spare_depth: Option<u64>,
     pub last_file: u64,
     /// Zeros that end a file are never messages.
@@ -44,7 +45,7 @@ pub(super) struct Evidence {
 pub(super) struct Records {
     file: File,
     len: u64,
-    /// Kept up to date, for the next file to go on from.
+    /// Updated while reading, and then passed on to the next file.
     pub evidence: Evidence,
     next: Position,
     /// The zeros before this offset have been judged to be empty messages.
@@ -60,14 +61,16 @@ impl Records {
         Ok(Self { file, len, evidence, next, empty_until: 0, buffer: Vec::new(), buffer_offset: 0 })
     }
 
-    /// Whether the file bears out that a record starts, or the last one ends, where it was opened.
+    /// Whether the offset at which the file was opened is the start of a record, or the end of the
+    /// last one.
     pub fn is_at_boundary(&mut self) -> Result<bool> {
         let offset = self.next.offset;
         let reached = self.follow(0, offset)?;
         if reached == offset {
             return Ok(true);
         }
-        // The damage may lie in what has been read. Then the offset leads further than the start.
+        // The corruption may be in the part that was already consumed. Following the records from
+        // the offset then gets further than following them from the start.
         let from_start = self.follow(reached, self.len)?;
         let from_offset = self.follow(offset, self.len)?;
         Ok(from_offset > from_start && (from_offset > offset || offset == self.len))
@@ -117,8 +120,8 @@ impl Records {
         Ok(Some(PassedOver { path: self.file.path().into(), offset, bytes: len - offset, reason }))
     }
 
-    /// Four zeros are an empty message, and also what a power cut leaves of any other. This is how
-    /// far the zeros from `start` on are messages.
+    /// Returns how far the zeros from `start` on are empty messages. Four zero bytes are an empty
+    /// message, but a power cut can leave zeros in place of any other message.
     fn empty_messages_end(&mut self, start: u64) -> Result<u64> {
         let zeros_end = self.zeros_end(start)?;
         let Evidence { write, spare_depth, skips_zero_tails, .. } = self.evidence;

@@ -1,4 +1,4 @@
-//! What an import and an export tell of their work.
+//! The results of an import and of an export.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -10,59 +10,62 @@ use std::path::PathBuf;
 pub struct Imported {
     /// Messages that this run queued.
     pub messages: u64,
-    /// Their lengths, added up.
+    /// The total size of their payloads.
     pub bytes: u64,
-    /// Those of them that lay past the recorded write position: all, if none is recorded.
+    /// How many of those messages were past the recorded write position. If none is recorded, all
+    /// count.
     pub salvaged: u64,
     /// Messages that earlier runs had queued, and this one only compared.
     pub already_imported: u64,
-    /// The depth in the Go queue's metadata; `None` if that is missing or garbled. If
-    /// [`messages`](Self::messages) and [`already_imported`](Self::already_imported) add up to less,
-    /// either a crash left it stale or messages are lost.
+    /// The depth in the Go queue's metadata, or `None` if that is missing or corrupted. If
+    /// [`messages`](Self::messages) and [`already_imported`](Self::already_imported) add up to
+    /// less, either a crash left this depth out of date or messages were lost.
     pub recorded_depth: Option<u64>,
-    /// The metadata is missing or garbled, or the files contradict its read position. So every
-    /// file was read from its start, and some messages may have been consumed before.
+    /// Whether every file was read from its start, because the metadata is missing or corrupted, or
+    /// the files contradict its read position. Some of the messages may then have been consumed
+    /// before.
     pub read_position_ignored: bool,
-    /// What gave no messages, in the order of the files. Every run reports all of it.
+    /// The byte ranges that were skipped, in the order of the files. Every run reports all of them.
     pub passed_over: Vec<PassedOver>,
-    /// Files that go-diskqueue had set aside as corrupt. They were left out.
+    /// Files that go-diskqueue had set aside as corrupted. They were not imported.
     pub bad_files: Vec<PathBuf>,
 }
 
-/// A stretch of a data file that gave no messages. It displays as a line for an operator.
+/// A byte range of a data file that was skipped. Its `Display` form is one line for an operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PassedOver {
     /// The file.
     pub path: PathBuf,
-    /// Where the stretch starts.
+    /// The offset at which the range starts.
     pub offset: u64,
-    /// How long it is; 0 for a file that is missing or empty.
+    /// The length of the range, or 0 for a file that is missing or empty.
     pub bytes: u64,
-    /// Why it gave none.
+    /// Why it was skipped.
     pub reason: Reason,
 }
 
-/// Why a stretch was [passed over](PassedOver).
+/// Why a byte range was [skipped](PassedOver).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// Past the write position, the last file ends inside a record. It is normal after a crash.
+    /// The last file ends inside a record, past the write position. This is normal after a crash.
     Torn,
-    /// Zeros that nothing shows to be empty messages. They are normal after a power cut.
+    /// The bytes are zeros, and nothing indicates that they are empty messages. This is normal
+    /// after a power cut.
     Zeros,
     /// The whole file is zeros, although it lies before the write position or before another file.
     Wiped,
     /// A length is negative, or leads past the end of the file. Nothing tells where the next record
     /// starts, so the rest of the file is lost.
     ImpossibleLength,
-    /// The file is shorter than the write position, or emptied; or it is gone, with any up to the
-    /// next one.
+    /// The file is shorter than the write position, empty, or missing. A run of missing files is
+    /// reported once, by its first.
     Missing,
 }
 
 impl Reason {
-    /// Whether it is more than a crash explains, so that messages are probably lost.
+    /// Returns whether a crash cannot explain this, which means that messages were probably lost.
     pub fn is_damage(self) -> bool {
         matches!(self, Self::Wiped | Self::ImpossibleLength | Self::Missing)
     }
@@ -89,15 +92,15 @@ impl fmt::Display for PassedOver {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exported {
-    /// Messages written: the depth of the Go queue.
+    /// The number of messages written, which is the depth of the Go queue.
     pub messages: u64,
-    /// Their lengths, added up.
+    /// The total size of their payloads.
     pub bytes: u64,
-    /// The shortest and the longest of them; `None` if there are none.
+    /// The sizes of the shortest and the longest message, or `None` if there are no messages.
     ///
-    /// go-diskqueue's `minMsgSize` and `maxMsgSize` must admit both. At a message outside them it
-    /// gives up the rest of the file.
+    /// go-diskqueue's `minMsgSize` and `maxMsgSize` must allow both. At a message outside those
+    /// limits, it abandons the rest of the file.
     pub message_bytes: Option<RangeInclusive<usize>>,
-    /// Unacked messages that damage to the source kept out.
+    /// Unacked messages that were not exported, because they are corrupted, unreadable or missing.
     pub damaged: u64,
 }

@@ -48,7 +48,7 @@ impl Snapshot {
 pub struct Messages<'a> {
     snapshot: &'a Snapshot,
     is_checked: bool,
-    /// Those that are still to be opened.
+    /// The segments that are still to be opened.
     segments: &'a [Segment],
     scan: Option<(File, Scanner)>,
     chunk: Chunk,

@@ -1,5 +1,5 @@
-//! Reads a queue without owning it. Nothing here takes a lock or writes, so it works beside a
-//! running service and on a read-only copy.
+//! Reads a queue without opening it. Nothing here takes a lock or writes, so it works while a
+//! service has the queue open, and on a read-only copy.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
@@ -40,7 +40,7 @@ use crate::format::position;
 use crate::recovery::{self, ConsumerBacklog, Missing, Recovered};
 use crate::storage::{Access, Directory, File, Os, Unreadable};
 
-/// How often to look at a queue whose files are removed while they are being read.
+/// How many attempts to make at a snapshot, if files are removed while they are being read.
 const MAX_LOOKS: usize = 8;
 
 /// Returns the names of the queues in `dir`, sorted.
@@ -79,7 +79,7 @@ fn files_by_queue(dir: &Path) -> Result<BTreeMap<String, Vec<FileName>>> {
     Ok(queues)
 }
 
-/// What a queue would hold if its owner died now and it were opened again: every put so far, and
+/// What a queue would hold if its owner crashed now and it were opened again: every put so far, and
 /// the acks up to the last checkpoint.
 ///
 /// A message counts as unacked if any consumer has not acked it, unless the snapshot was taken of
@@ -100,9 +100,9 @@ pub struct Snapshot {
     pub disk_bytes: u64,
     /// The number of segments.
     pub segments: u64,
-    /// Where the frame of the first message that was never handed out starts.
+    /// The read position: the start of the frame with the first message that was never handed out.
     pub read: Position,
-    /// Where the last frame ends.
+    /// The write position: the end of the last frame.
     pub write: Position,
     /// Whether the last owner closed the queue, and nothing has been put since. If not, an owner is
     /// running or has crashed, or a file is corrupted.
@@ -124,7 +124,7 @@ pub struct Snapshot {
     directory: Directory,
     keys: Keys,
     found: Recovered,
-    /// Of the chosen consumer, or else of all together.
+    /// The backlog of the chosen consumer, or else the union of all backlogs.
     backlog: ConsumerBacklog,
 }
 
@@ -134,7 +134,7 @@ pub struct Snapshot {
 pub struct Position {
     /// The number in the segment's file name.
     pub segment: u64,
-    /// In bytes from the start of that file; 0 if it is not yet created.
+    /// The offset in that file, in bytes, or 0 if the file is not yet created.
     pub offset: u64,
 }
 
@@ -145,10 +145,11 @@ impl From<position::Position> for Position {
 }
 
 impl Snapshot {
-    /// Beside a running owner, files that it removes or creates during a look seem to be missing.
-    /// Such a loss is believed only when a second look at the same checkpoint shows it again.
+    /// A running owner may remove or create files during an attempt, and they then seem to be
+    /// missing. So a loss is reported only if a second attempt at the same checkpoint shows it
+    /// again.
     ///
-    /// `listing` is used for the first look, if the caller has one.
+    /// The first attempt uses `listing`, if the caller has one.
     pub(crate) fn take(
         directory: &Directory,
         options: &Options,
@@ -175,7 +176,8 @@ impl Snapshot {
         options: &Options,
         listing: Option<Vec<FileName>>,
     ) -> Result<(Self, Option<u64>)> {
-        // Before the listing, so that every segment that it names has been created.
+        // The metadata is read before the listing, so that every segment that it names has been
+        // created.
         let (metadata, stored) = MetadataFile::open(directory, Access::Read)?;
         let generation = stored.as_ref().map(|stored| stored.generation);
         let files = listing

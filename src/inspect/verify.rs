@@ -1,4 +1,4 @@
-//! Checks every frame of a snapshot, and says what each flaw costs.
+//! Checks every frame of a snapshot, and reports how many messages each problem loses.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -13,39 +13,42 @@ use crate::format::names::FileName;
 use crate::format::position::{Id, Place, SegmentNumber};
 use crate::storage::{Access, File};
 
-/// A flaw in a queue's files. None needs a manual step.
+/// A problem in a queue's files. None needs a manual step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What it is, and so what happens next.
+    /// The kind of problem, which tells how the queue deals with it.
     pub kind: FindingKind,
-    /// The file; or the directory, for missing segments whose numbers are unknown.
+    /// The file. For missing segments whose numbers are unknown, it is the directory.
     pub path: PathBuf,
-    /// Where in the file; empty if it concerns the whole file.
+    /// The affected bytes. The range is empty if the problem concerns the whole file.
     pub bytes: Range<u64>,
     /// How many unacked messages are lost.
     pub lost: u64,
-    /// Their ids lie in this range; empty if there are none, or they are unknown.
+    /// A range that contains the ids of those messages. It is empty if there are none, or their ids
+    /// are unknown.
     pub lost_ids: Range<u64>,
 }
 
-/// What a [`Finding`] is.
+/// The kind of a [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FindingKind {
-    /// What a crash left of writes that were not yet synced. The reader passes over it.
+    /// The remains of writes that were not yet synced at a crash. The reader skips them.
     ///
-    /// A gap that costs no message is also called this once no file records that it held frames.
+    /// A gap that loses no message also gets this kind, once no file records that it held frames.
     Torn,
-    /// Frames that were once sound are not, or are cut off. The reader steps over them.
+    /// Frames that were once valid are now corrupted or truncated. The reader skips them.
     DamagedFrames,
-    /// A segment's header is damaged. Its messages are delivered all the same.
+    /// A segment's header is corrupted. Its messages are still delivered.
     DamagedHeader,
     /// The metadata is missing or unusable. The next open counts every stored message as unacked.
     DamagedMetadata,
-    /// A segment is gone or emptied. The next open takes its messages off the depth.
+    /// A segment is missing or has been emptied. The next open subtracts its messages from the
+    /// depth.
     MissingSegment,
-    /// A file has a segment's name and another file's header. It is neither read nor removed.
+    /// A file has the name of a segment, but the header of another queue or segment. It is neither
+    /// read nor removed.
     ForeignSegment,
     /// The disk returns an error for some of these bytes. If that lasts for
     /// [`skip_unreadable_after`](crate::Options::skip_unreadable_after), the reader skips them.
@@ -53,7 +56,7 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    /// Whether it is more than a crash explains.
+    /// Returns whether a crash cannot explain this.
     pub fn is_damage(self) -> bool {
         self != Self::Torn
     }
@@ -63,7 +66,7 @@ impl Snapshot {
     /// Reads every frame, acked or not, and returns what is wrong. The list is empty for an intact
     /// queue. It needs no key, but also authenticates the frames for which it has one.
     ///
-    /// `progress` is told the bytes done and the bytes in all, after each frame.
+    /// `progress` is called after each frame, with the number of bytes done and their total.
     pub fn verify(&self, mut progress: impl FnMut(u64, u64)) -> Result<Vec<Finding>> {
         let segments = &self.found.segments;
         let total = segments.iter().map(|segment| segment.file_bytes).fold(0, u64::saturating_add);
@@ -145,7 +148,7 @@ impl Snapshot {
         for finding in findings.iter_mut().filter(|finding| file.is_unreadable(&finding.bytes)) {
             finding.kind = FindingKind::Unreadable;
         }
-        // It may also have drained the segment, and truncated or removed it meanwhile.
+        // A running owner may also have drained the segment meanwhile, and truncated or removed it.
         let len = self
             .directory
             .open_if_present(name, Access::Read)?
@@ -163,7 +166,7 @@ impl Snapshot {
         mut progress: impl FnMut(u64),
     ) -> Result<(Vec<Finding>, u64, Place)> {
         let (number, summary) = (segment.number(), segment.summary);
-        // An empty summary is that of a segment which the reader has left behind, if of any.
+        // An empty summary means that the segment was not counted, so its whole file is scanned.
         let limit =
             if summary.end == segment.start() { segment.whole_file().end } else { summary.end };
         let mut scanner = Scanner::new(number, segment.start()..limit);
@@ -202,8 +205,8 @@ impl Snapshot {
                 != Err(Rejected::Unsound)
     }
 
-    /// What it means that `span` holds no frame. In a compacted segment it held the `stored` ones of
-    /// the segment's messages.
+    /// Returns the finding for a `span` that has no valid frame. In a compacted segment, `stored`
+    /// says which of the segment's messages it held.
     fn gap(&self, segment: &Segment, span: Range<Place>, stored: Range<u32>) -> Finding {
         let (number, summary, rest) =
             (segment.number(), segment.summary, self.backlog.rest_in(segment));
