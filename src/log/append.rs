@@ -14,11 +14,15 @@ use crate::files::scanner::PREALLOCATION_UNIT_BYTES;
 use crate::format::builder::EncodedFrame;
 use crate::format::position::Timestamp;
 use crate::format::segment::{Header, Summary};
+use crate::quota::Growth;
 use crate::sync::{Guard, Latch};
 
 const MAX_PREALLOCATION_BYTES: u64 = 256 << 10;
 /// For a longer frame, writing its place twice costs more than preallocation saves.
 const MAX_PREALLOCATED_FRAME_BYTES: u64 = 32 << 10;
+
+/// With more than this for each fsync, few of them would stay within one page.
+const MAX_TRICKLE_BYTES: u64 = 1 << 10;
 
 /// So many new bytes start a checkpoint ahead of the timer, so that an open after a crash has
 /// little to scan.
@@ -58,23 +62,28 @@ pub(crate) struct Appended {
     pub wants_spare: bool,
 }
 
+pub(crate) enum AppendLock<'a> {
+    Held(Appender<'a>),
+    /// The latch opens when appends go on.
+    Paused(Arc<Latch>),
+}
+
 impl Log {
-    /// Takes the append lock. While appends are paused, returns the latch that opens afterwards.
     #[inline]
-    pub fn appender(self: &Arc<Self>) -> Result<Result<Appender<'_>, Arc<Latch>>> {
+    pub fn lock_for_append(self: &Arc<Self>) -> Result<AppendLock<'_>> {
         let writer = self.writer.lock();
         writer.check()?;
         if writer.phase != Phase::Open {
             return Err(Error::Closed);
         }
         if let Some((_, resumed)) = &writer.pauses {
-            return Ok(Err(resumed.clone()));
+            return Ok(AppendLock::Paused(resumed.clone()));
         }
         let (time, clock_origin) = match self.tracks_ages.then(|| self.context.now()) {
             Some(now) => (now.wall, Some(now.clock_origin())),
             None => (self.context.directory.now(), None),
         };
-        Ok(Ok(Appender { log: self, writer, time, clock_origin, file_bytes: None }))
+        Ok(AppendLock::Held(Appender { log: self, writer, time, clock_origin, file_bytes: None }))
     }
 
     /// Makes what `summary` covers readable.
@@ -95,7 +104,8 @@ impl Appender<'_> {
         &self.writer.marks
     }
 
-    /// Decides where `frame` goes, and returns by how many bytes that makes the log grow.
+    /// Finds a segment for `frame`, switching to the spare one if the active one is full. Returns by
+    /// how many bytes the frame will make the log grow.
     #[inline]
     pub fn place(&mut self, frame: &EncodedFrame) -> u64 {
         let (clock, roll_bytes) =
@@ -160,6 +170,30 @@ impl Appender<'_> {
         }
     }
 
+    /// Fills the rest of the last page with zeros, if only a trickle awaits the next fsync. That page
+    /// is written anyway, and the next few fsyncs then have no new length to journal.
+    pub fn pad_last_page(mut self) -> Result<()> {
+        let (log, Writer { active, written, synced, .. }) = (self.log, &mut *self.writer);
+        let Some(active) = active.as_mut().filter(|active| active.can_preallocate) else {
+            return Ok(());
+        };
+        let end = active.segment.file_bytes;
+        let padded = end.next_multiple_of(PREALLOCATION_UNIT_BYTES);
+        let is_trickle = (1..=MAX_TRICKLE_BYTES).contains(&(written.bytes - synced.bytes));
+        let quota = log.context.quota.lock();
+        let has_room = quota.excess(log.table().size(), Growth::bytes(padded - end)) == 0;
+        if !is_trickle || !has_room || padded > log.context.config.roll_bytes() {
+            return Ok(());
+        }
+        active.segment.file_bytes = padded;
+        log.table().set_file_bytes(written.summary.segment, padded);
+        drop(quota);
+        active
+            .file
+            .write_zeros(end..padded, PREALLOCATION_UNIT_BYTES)
+            .inspect_err(|_| active.can_preallocate = false)
+    }
+
     /// Ends a put that has nothing to write. If it repeats an earlier one, that may still be
     /// waiting for its fsync.
     pub fn skip(mut self, is_repeat: bool) -> Appended {
@@ -204,8 +238,8 @@ impl Appender<'_> {
             log.leaders.wake_first();
         }
         match wants_checkpoint {
-            true => context.schedule.checkpoint_now(),
-            false => context.schedule.note_change(),
+            true => context.timers.checkpoint_now(),
+            false => context.timers.note_change(),
         }
         // The zeros only make later calls cheaper, so the put stands without them.
         if let Err(error) = preallocated {
@@ -219,7 +253,7 @@ impl Appender<'_> {
     #[inline]
     fn write_at_end(&mut self, frame: &mut EncodedFrame) -> Result<Result<()>> {
         let position = self.writer.written.summary.end_position();
-        let Writer { active, mapping, is_mapping_on, .. } = &mut *self.writer;
+        let Writer { active, mapping, is_mapping_on, written, synced, .. } = &mut *self.writer;
         let (Some(active), Some(file_bytes)) = (active, self.file_bytes) else {
             return Err(Error::Closed);
         };
@@ -242,7 +276,9 @@ impl Appender<'_> {
         if zeros.is_empty() {
             return Ok(Ok(()));
         }
-        let mut preallocated = active.file.write_zeros(zeros.clone());
+        let is_busy = written.bytes - synced.bytes >= MAX_PREALLOCATION_BYTES;
+        let step = if is_busy { 2 * MAX_PREALLOCATION_BYTES } else { PREALLOCATION_UNIT_BYTES };
+        let mut preallocated = active.file.write_zeros(zeros.clone(), step);
         if *is_mapping_on && preallocated.is_ok() {
             *mapping = None;
             preallocated = active.file.map(zeros).map(|pages| *mapping = Some(pages));
