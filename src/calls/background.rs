@@ -62,7 +62,11 @@ impl Jobs {
 
 /// Schedules what a queue that has just been opened has to do even if it gets no call.
 pub(super) fn start(parts: &Parts) {
-    parts.context.timers.arm(parts.retention.time_to_next());
+    let retention = &parts.retention;
+    parts
+        .context
+        .timers
+        .arm(retention.retains_acked().then_some(Duration::ZERO).or(retention.time_to_next()));
     if parts.context.config.compacts() {
         parts.jobs.compact_within(Duration::ZERO);
     }
@@ -85,6 +89,8 @@ pub(super) fn tick(parts: &Parts) {
     }
     retention.expire(&context.now());
     let due = context.timers.take_due();
+    // Before the look at what is due, so that nothing runs out unseen between the two.
+    context.timers.arm(retention.time_to_next());
     if due.checkpoint || (retention.retains_acked() && retention.can_free_space(Goal::Background)) {
         checkpoint(parts);
     }

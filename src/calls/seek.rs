@@ -167,14 +167,13 @@ pub(crate) fn remove(parts: &Parts, consumer: &ConsumerCore, id: Id) -> Result<b
         }
         // The first unread message is simply passed. Any other has to be remembered.
         reader.read_unread(consumer)?;
-        if consumer.view(|backlog| backlog.is_unread(id) && !backlog.is_first_unread(id)) {
-            if consumer.view(|backlog| backlog.removed().len()) >= MAX_REMOVED {
-                return Err(Error::invalid(format!(
-                    "cannot remove message {}: a consumer can have at most {MAX_REMOVED} unread \
-                     messages removed; get the earlier messages first, or seek",
-                    id.0
-                )));
-            }
+        let must_remember = consumer.view(|it| it.is_unread(id) && !it.is_first_unread(id));
+        if must_remember && consumer.view(|backlog| backlog.removed().len()) >= MAX_REMOVED {
+            return Err(Error::invalid(format!(
+                "cannot remove message {}: a consumer can have at most {MAX_REMOVED} unread \
+                 messages removed; get the earlier messages first, or seek",
+                id.0
+            )));
         }
     }
     let was_unacked = consumer.change(|state| {

@@ -335,6 +335,8 @@ impl Backlog {
     pub fn ack_dead_letter(&mut self, id: Id) {
         self.ack(id);
         self.counters.dead_lettered += 1;
+        // Until a checkpoint has this ack, each crash repeats the dead letter.
+        self.context.timers.checkpoint_now();
     }
 
     /// The dead-letter queue cannot take this message, so it gets another try.

@@ -199,6 +199,9 @@ impl Suspects {
             (self.note.consumer.clone(), self.isolation.context.directory.runtime().uptime());
         *self.isolation.turn.lock() = Some(Turn { consumer, since, out: Some(id) });
         self.alone = Some(id);
+        // With the acks before it recorded, the next start tries it first. Otherwise a process that
+        // is killed again and again at about the same point would blame whatever lies there.
+        self.isolation.context.timers.checkpoint_now();
     }
 
     /// A message has left flight. `true` if that ends a suspicion.

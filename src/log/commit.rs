@@ -46,7 +46,7 @@ impl Log {
         while let Some(role) = self.role_for(sequence)? {
             match role {
                 Role::Follower(done) => done.wait(runtime, caller).await,
-                Role::Leader(leader) => runtime.run(caller, move || Ok(leader.0.lead())).await?,
+                Role::Leader(leader) => runtime.run(caller, move || leader.0.lead()).await?,
             }
         }
         std::mem::forget(guard);
@@ -72,15 +72,15 @@ impl Log {
         }))
     }
 
-    fn lead(&self) {
+    fn lead(&self) -> Result<()> {
         let timeout = || self.writer.lock().group.timeout();
         if timeout().is_some() {
             let waiter = self.leaders.join(Caller::Thread);
             // A thread's wait cannot fail.
             _ = timeout().map(|timeout| sync::block_on(waiter.wait(timeout)));
         }
-        // A failure stays in the writer, where every put of the group finds it.
-        _ = self.sync();
+        // A failure also stays in the writer, where the followers find it.
+        self.sync()
     }
 
     /// Returns once all that is written by now is synced.

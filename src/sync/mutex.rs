@@ -20,7 +20,7 @@ pub(crate) enum Rank {
     Fsync,
     Quarantine,
     InFlightFile,
-    /// Held across one write to the page cache. Gets never take it. Slower work stops puts with a
+    /// Held across one write to the page cache. Ordinary gets do not take it. Slower work stops puts with a
     /// [`Pause`](crate::log::Pause), which is a counter and no lock.
     Append,
 

@@ -88,9 +88,11 @@ impl WaitList {
         let mut guard = self.waiters.lock();
         let Waiters { entries, has_watchdog, .. } = &mut *guard;
         let has_others = entries.len() > 1;
-        let entry = match ticket {
+        // An unresponsive task may be keeping the time for all, so its timer wakes another waiter.
+        let responds = |entry: &Slot| entry.state != WakeState::Unresponsive;
+        let entry = match ticket.filter(|ticket| entries.get(ticket).is_none_or(responds)) {
             Some(ticket) => entries.get_mut(&ticket),
-            None => entries.values_mut().find(|entry| entry.state != WakeState::Unresponsive),
+            None => entries.values_mut().find(|entry| responds(entry)),
         };
         let Some(entry) = entry else { return };
         let needs_watchdog = entry.caller == Caller::Task && has_others && !*has_watchdog;
