@@ -159,9 +159,10 @@ fn run_within_memory(forgery: &Forgery) {
 /// Each length and count near the start of a packed frame, at the values that are likely to harm.
 #[test]
 fn a_forged_length_in_a_packed_frame_allocates_little() {
-    let (long, short) = (Step::Put { size: 120 }, Step::PutBatch { messages: 5, size: 60 });
     for (compression, key) in [(false, None), (true, None), (false, Some(0)), (true, Some(0))] {
-        for put in [long, short] {
+        // A compressed frame with only one message may claim any length.
+        let long = Step::Put { size: if compression { 200 } else { 120 } };
+        for put in [long, Step::PutBatch { messages: 5, size: 60 }] {
             let extras = Extras {
                 compaction: true,
                 compression,

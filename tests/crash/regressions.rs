@@ -1,8 +1,10 @@
 //! What the fuzzers and the model have found, cut down to the steps that matter.
 
+use std::collections::BTreeSet;
+
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
-use diskq::sim::{Crash, Damage, Disk, Extras, Fault, Scenario, Setup, Step};
+use diskq::sim::{AtCap, Crash, Damage, Disk, Extras, Fault, Owner, Scenario, Setup, Step};
 use diskq::{Durability, Options};
 
 fn play(steps: &[Step]) {
@@ -31,6 +33,32 @@ fn a_header_of_format_2_that_a_full_disk_cuts_short_is_not_damage() {
     Scenario { seed: 0, setup: Setup { extras, ..Setup::default() }, steps }.run();
 }
 
+#[test]
+fn the_lag_is_not_that_of_a_removed_message() {
+    let large = PutLarge { size: 0 };
+    play(&[large, large, TurnClockBack(40), Remove(1), Remove(0), Put { size: 0 }]);
+}
+
+#[test]
+fn a_queue_whose_messages_are_all_removed_is_not_full() {
+    let setup = Setup { cap: Some(0), at_cap: AtCap::Reject, ..Setup::default() };
+    let large = Put { size: 230 };
+    Scenario {
+        seed: 0,
+        setup,
+        steps: vec![large, large, Remove(1), Remove(0), PutLarge { size: 40 }],
+    }
+    .run();
+}
+
+#[test]
+fn a_removed_message_that_a_scan_does_not_find_does_not_lower_the_depth() {
+    let (small, large) = (Put { size: 10 }, PutLarge { size: 0 });
+    let header = Damage(Damage::Header { segment: 2, bit: 0 });
+    let truncated = Damage(Damage::Truncated { segment: 2, kept: 250, owner: Owner::Killed });
+    play(&[small, small, large, small, Remove(3), header, truncated, large, large]);
+}
+
 /// Flips a bit in the stored `payload`.
 fn corrupt(disk: &Disk, segment: &str, payload: &[u8]) {
     disk.corrupt(segment, |bytes| {
@@ -56,16 +84,22 @@ fn a_corrupt_frame_is_not_called_a_missing_segment() {
 /// stored. A crash between the two costs a source its latest marks, so that it repeats itself.
 #[test]
 fn a_crash_on_a_disk_that_refuses_the_checkpoint_may_lower_a_mark_but_loses_no_message() {
-    let disk = Disk::new(1);
-    let options = Options::new().segment_bytes(1024).durability(Durability::Synced);
-    let queue = disk.open(&options).unwrap();
-    queue.put_from("log", 1, [[1; 600]]).unwrap();
-    queue.put([2; 600]).unwrap();
-    queue.get().unwrap().ack().unwrap();
-    (0..2).for_each(|_| disk.inject(0, Fault::NoSpace));
-    queue.sync().unwrap_err();
+    let mark_after_crash = |seed| {
+        let disk = Disk::new(seed);
+        let options = Options::new().segment_bytes(1024).durability(Durability::Synced);
+        let queue = disk.open(&options).unwrap();
+        queue.put_from("log", 1, [[1; 600]]).unwrap();
+        queue.put([2; 600]).unwrap();
+        queue.get().unwrap().ack().unwrap();
+        (0..2).for_each(|_| disk.inject(0, Fault::NoSpace));
+        queue.sync().unwrap_err();
 
-    disk.restart(Some(queue), Crash::Kill);
-    let queue = disk.open(&options).unwrap();
-    assert_eq!((queue.source_mark("log"), crate::drain(&queue)), (None, vec![vec![2; 600]]));
+        disk.restart(Some(queue), Crash::Kill);
+        let queue = disk.open(&options).unwrap();
+        assert_eq!(crate::drain(&queue), [[2; 600]]);
+        queue.source_mark("log")
+    };
+    // Under some seeds, the part of a failed write that gets through is a whole checkpoint.
+    let marks = BTreeSet::from_iter((0..16).map(mark_after_crash));
+    assert_eq!(marks, [None, Some(1)].into());
 }

@@ -11,7 +11,7 @@ const A: Option<u8> = Some(0);
 const A_AND_B: Option<u8> = Some(2);
 
 /// These recoveries are long, and much the same after crashes at neighbouring calls.
-const STRIDE: usize = 8;
+const STRIDE: usize = 4;
 
 fn with(extras: Extras) -> Setup {
     Setup { extras: Some(extras), ..Setup::default() }
@@ -58,7 +58,8 @@ fn seeks_in_retained_messages() {
 #[test]
 fn a_seek_past_whole_segments_in_format_1() {
     let seek = Seek(Target::Id { message: 4, is_past: false });
-    let (_, after) = sweep(Setup::default(), &[PUT; 5], &[seek, Seek(Target::Oldest)]);
+    let removed = Seek(Target::Id { message: 1, is_past: false });
+    let (_, after) = sweep(Setup::default(), &[PUT; 5], &[seek, Seek(Target::Oldest), removed]);
     assert_eq!(after.format, 1);
 }
 
