@@ -195,7 +195,5 @@ fn is_stored(parts: &Parts, id: Id) -> Result<bool> {
         return Ok(true);
     }
     let Some(file) = parts.log.open_for_reading(id.segment())? else { return Ok(false) };
-    let span = segment.find(&file, id.index())?..segment.summary.end;
-    let frame = Scanner::new(id.segment(), span).with_window(NARROW_WINDOW_BYTES).next(&file)?;
-    Ok(frame.is_some_and(|frame| frame.indexes().any(|index| index == id.index())))
+    segment.holds(&file, id.index())
 }

@@ -90,6 +90,7 @@ impl Backlog {
             has_changed: false,
         };
         backlog.catch_up();
+        backlog.pass_removed();
         backlog
     }
 
@@ -311,6 +312,26 @@ impl Backlog {
     /// Tidies up behind the cursor. Returns how many removed messages it has passed.
     #[inline]
     pub(super) fn cursor_moved(&mut self) -> u64 {
+        let passed = self.forget_passed();
+        self.pass_removed();
+        passed
+    }
+
+    /// Passes the rest of a segment without reading it, if all of that is removed.
+    #[inline]
+    fn pass_removed(&mut self) {
+        while let Remainder { messages: messages @ 1.., time, .. } = self.cursor.rest()
+            && messages as usize <= self.removed.len()
+            && self.removed.range(..self.cursor.segment().next().id(0)).count() >= messages as usize
+        {
+            self.cursor.pass(messages);
+            self.cursor.look_at(self.cursor.limit(), time);
+            self.forget_passed();
+        }
+    }
+
+    #[inline]
+    fn forget_passed(&mut self) -> u64 {
         self.has_changed = true;
         if self.cursor.rest().messages == 0 {
             self.cache.drop_ahead();
@@ -451,6 +472,7 @@ impl Backlog {
         {
             self.pass_unread();
         }
+        self.pass_removed();
         was_unacked
     }
 

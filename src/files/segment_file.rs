@@ -130,6 +130,14 @@ impl Segment {
         Ok(passed.map_or(0, |passed| summary.messages.saturating_sub(passed)))
     }
 
+    /// Whether an intact frame holds the message with this index.
+    pub fn holds(&self, file: &File, index: u32) -> Result<bool> {
+        let span = self.find(file, index)?..self.summary.end;
+        let frame =
+            Scanner::new(self.number(), span).with_window(NARROW_WINDOW_BYTES).next(file)?;
+        Ok(frame.is_some_and(|frame| frame.indexes().any(|found| found == index)))
+    }
+
     /// Where to scan from for the message with this index.
     pub fn find(&self, file: &File, index: u32) -> Result<Place> {
         search::by_index(file, self.number(), self.start()..self.summary.end, index)

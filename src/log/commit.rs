@@ -63,6 +63,11 @@ impl Log {
             return Ok(None);
         }
         writer.check()?;
+        if writer.active.is_none() {
+            let path = self.context.directory.path().into();
+            let source = io::Error::other("the queue was closed without an fsync");
+            return Err(Error::SyncFailed { operation: "sync", path, source });
+        }
         Ok(Some(match &writer.leader {
             Some(done) => Role::Follower(done.clone()),
             None => {

@@ -130,11 +130,16 @@ pub(super) fn of_each_consumer(
             sealed_unread += if is_sealed { u64::from(rest.messages) } else { 0 };
         }
         let is_stored = |id: &Id| files.has_frames(id.segment());
-        backlog.removed = progress.removed.iter().copied().filter(is_stored).collect();
+        for &id in progress.removed.iter().filter(|id| is_stored(id)) {
+            backlog.removed.extend(is_counted(directory, salvage, id)?.then_some(id));
+        }
         backlog.pending = progress.pending.iter().filter(|p| is_stored(&p.id)).collect();
         // Against a checkpoint that may be outdated, files that were rightly removed look missing.
         if files.is_certain {
-            backlog.missing = find_missing(files, salvage, progress, sealed_unread);
+            let missing = find_missing(files, salvage, progress, sealed_unread);
+            let removed = (progress.removed.len() - backlog.removed.len()) as u64;
+            backlog.missing =
+                Missing { messages: missing.messages.saturating_sub(removed), ..missing };
         }
         // For a segment that is not counted, only its pending messages tell how old it is.
         for segment in salvage.segments.iter_mut().filter(|segment| !segment.is_counted) {
@@ -144,6 +149,22 @@ pub(super) fn of_each_consumer(
         backlogs.push(backlog);
     }
     Ok(backlogs)
+}
+
+/// Whether a segment's count includes this message. If its summary was lost, the scan that replaced
+/// it has left out the corrupted frames.
+fn is_counted(directory: &Directory, salvage: &Salvage, id: Id) -> Result<bool> {
+    let nth = salvage.segments.binary_search_by_key(&id.segment(), Segment::number);
+    let Some(segment) = nth.ok().map(|nth| &salvage.segments[nth]) else { return Ok(false) };
+    if id.index() >= segment.summary.end.index {
+        return Ok(false);
+    }
+    let is_described = segment.layout.is_compacted || salvage.summaries.contains_key(&id.segment());
+    if is_described || !segment.has_gap_before(id.index() + 1) {
+        return Ok(true);
+    }
+    let file = directory.open_if_present(FileName::Segment(id.segment()), Access::Read)?;
+    file.map_or(Ok(false), |file| segment.holds(&file, id.index()))
 }
 
 fn unread_in(
@@ -194,6 +215,5 @@ fn find_missing(files: &Files, salvage: &Salvage, progress: &Progress, found: u6
         *messages += 1;
         *indexes = indexes.start.min(index)..indexes.end.max(index + 1);
     }
-    let removed = progress.removed.iter().filter(|id| !files.has_frames(id.segment())).count();
-    Missing { messages: missing.messages.saturating_sub(removed as u64), ..missing }
+    missing
 }

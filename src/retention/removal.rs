@@ -9,7 +9,7 @@ use crate::files::segment_file::Segment;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::quota::Account;
-use crate::storage::Access;
+use crate::storage::{Access, is_media_error};
 
 impl Retention {
     /// Carries out a plan whose checkpoint is stored. `false` if a file is still there.
@@ -60,7 +60,11 @@ impl Retention {
             return directory.remove(name).map(|()| self.log.table().remove(number));
         };
         let file = directory.open_if_present(name, Access::Write)?;
-        file.iter().try_for_each(|file| file.truncate(layout.header_bytes))?;
+        file.iter().try_for_each(|file| match file.truncate(layout.header_bytes) {
+            // A bad block cannot be cut in two. The name alone keeps the number from being reused.
+            Err(error) if is_media_error(&error) => file.truncate(0),
+            truncated => truncated,
+        })?;
         self.log.table().insert(Segment::empty(number, layout));
         file.iter().try_for_each(|file| file.sync())
     }
