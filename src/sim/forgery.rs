@@ -190,7 +190,10 @@ fn drain(consumer: &Consumer) -> Result<Vec<Vec<u8>>> {
 impl Mutation {
     /// Whether it can make other content pass the checksums.
     fn is_forgery(&self) -> bool {
-        matches!(self, Self::Forge { .. })
+        matches!(
+            self,
+            Self::Forge { .. } | Self::ForgeSecret { .. } | Self::Copy { is_sealed: true, .. }
+        )
     }
 
     fn apply(&self, disk: &Disk) {

@@ -148,6 +148,13 @@ impl Model {
         batch
     }
 
+    /// The put has had to wait, and takes its time from when it got its turn.
+    pub fn delay_put(&mut self, batch: Range<Serial>, delay: Duration) {
+        for entry in &mut self.entries[batch] {
+            (entry.time, entry.uptime) = (entry.time + delay, entry.uptime + delay);
+        }
+    }
+
     /// P2: the put returned `Ok`.
     pub fn accept(&mut self, batch: Range<Serial>, ids: Range<u64>) {
         assert_eq!(batch.len() as u64, ids.end - ids.start, "a put gave too few or too many ids");

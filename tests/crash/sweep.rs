@@ -82,6 +82,12 @@ fn a_cap_that_drops_and_an_age_limit() {
 }
 
 #[test]
+fn a_put_at_the_cap_removes_what_is_acked() {
+    let (setup, large) = (Setup { cap: Some(0), ..Setup::default() }, Put { size: 220 });
+    sweep_after(setup, &[large, large, Consume(1)], &[large], 4);
+}
+
+#[test]
 fn a_full_disk() {
     let full = FillDisk { size: Some(20) };
     sweep(Setup::default(), &[PUT, PUT, PUT, PUT, full, PUT, Consume(3), PUT, Crash(Kill), Get]);

@@ -68,8 +68,10 @@ impl Run {
             Step::Remove(message) => self.remove(message),
             Step::RemoveConsumer(nth) => self.remove_consumer(self.nth_consumer(nth)),
             Step::Sync => {
-                if self.outcome(Request::Other, queue.sync()).is_some() {
-                    self.synced_with_retries();
+                let had_leftovers = std::mem::take(&mut self.life().may_have_leftovers);
+                match self.outcome(Request::Other, queue.sync()) {
+                    Some(()) => self.synced_with_retries(),
+                    None => self.life().may_have_leftovers |= had_leftovers,
                 }
             }
             Step::Clear => self.clear(),
@@ -105,7 +107,8 @@ impl Run {
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
         let is_encrypted = self.setup.key().is_some();
         let frame = layout::Frame::new(source.map(|(it, _)| SOURCES[it]), lens, is_encrypted);
-        if self.setup.at_cap == AtCap::Block && self.may_be_full(frame) {
+        let may_wait = || self.may_be_full(frame) || self.may_be_full_of_leftovers(frame);
+        if self.setup.at_cap == AtCap::Block && may_wait() {
             return;
         }
         let is_short_of_space = self.may_be_short_of_space(frame);
@@ -117,6 +120,9 @@ impl Run {
             Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
             None => queue.put_batch(payloads).map(Some),
         });
+        // If it fails to remove a file, it waits for the checkpoint that tries again.
+        let waited = self.uptime() - uptime;
+        self.model.delay_put(batch.clone(), waited);
         let is_unknown =
             self.disk.crashed().is_some() || matches!(result, Err(Error::SyncFailed { .. }));
         let source =
@@ -129,6 +135,7 @@ impl Run {
         }
 
         let ids = self.outcome(Request::Put(frame), result);
+        assert!(waited.is_zero() || self.life().may_have_leftovers, "P10: a put with room waits");
         self.release(is_short_of_space);
         let Some(ids) = ids else { return };
         assert!(!self.life().is_finished, "a finished queue took a put");

@@ -62,6 +62,12 @@ impl Run {
         !needed.is_empty() && segment_bytes + self.other_bytes(cap, frame) > cap
     }
 
+    /// Whether files that could not be removed may leave no room for `frame`.
+    pub(super) fn may_be_full_of_leftovers(&self, frame: Frame) -> bool {
+        self.life.as_ref().is_some_and(|life| life.may_have_leftovers)
+            && self.may_be_short_of_space(frame)
+    }
+
     /// Whether `frame` may fit only if files are removed.
     pub(super) fn may_be_short_of_space(&self, frame: Frame) -> bool {
         let metadata_bytes = || self.disk.lens().remove(&layout::metadata_name()).unwrap_or(0);

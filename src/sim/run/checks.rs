@@ -114,6 +114,7 @@ impl Run {
         life.has_failed |= has_failed;
         let (stats, is_finished) = (life.queue.stats(), life.is_finished);
         let last = std::mem::replace(&mut life.last, stats.clone());
+        life.may_have_leftovers |= stats.housekeeping_errors > last.housekeeping_errors;
         let Stats { depth, scheduled, .. } = life.readers[&life.current].last;
         let is_empty = life.readers.values().all(|reader| reader.last.depth == 0);
         self.trace.compactions += stats.compactions - last.compactions;
@@ -142,7 +143,8 @@ impl Run {
             }
             (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
             (Err(Error::Full), Request::Put(frame)) => {
-                self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame)
+                (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame))
+                    || self.may_be_full_of_leftovers(frame)
             }
             (Err(Error::MessageSize { .. }), Request::Put(frame)) => self.may_never_fit(frame),
             (Err(Error::Closed), Request::Put(_)) => is_finished,

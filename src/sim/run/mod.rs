@@ -104,6 +104,8 @@ struct Life {
     is_finished: bool,
     last: Stats,
     has_failed: bool,
+    /// Housekeeping has failed, and no checkpoint has tried it again with success.
+    may_have_leftovers: bool,
     /// A call has failed or a file has shrunk, so the queue may count bytes that are not there.
     may_overcount_bytes: bool,
 }

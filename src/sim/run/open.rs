@@ -155,6 +155,7 @@ impl Run {
             held: Vec::new(),
             route: None,
             is_finished: false,
+            may_have_leftovers: at_open.housekeeping_errors > 0,
             last: at_open,
             has_failed,
             may_overcount_bytes: has_failed,

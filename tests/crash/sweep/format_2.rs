@@ -2,7 +2,7 @@
 
 use diskq::sim::Crash::Kill;
 use diskq::sim::Step::*;
-use diskq::sim::{Damage, DeadLetters, Extras, Setup, Step, Target, Trace};
+use diskq::sim::{AtCap, Damage, DeadLetters, Extras, Setup, Step, Target, Trace};
 
 use super::{BATCH, PUT, TICK, sweep_after, trace};
 
@@ -93,6 +93,18 @@ fn a_pinned_segment_is_compacted() {
     let small = PutBatch { messages: 7, size: 30 };
     let prelude = [small, small, small, small, Get, Consume(8), Get, Consume(14)];
     let (before, after) = sweep(setup, &prelude, &[TICK, TICK, Nack(0), Get, Sync]);
+    assert_eq!((before.compactions, after.compactions), (0, 1));
+}
+
+#[test]
+fn a_put_at_the_cap_compacts_by_acks_that_no_checkpoint_holds() {
+    let extras = Some(Extras { compaction: true, ..Extras::default() });
+    let setup =
+        Setup { cap: Some(0), at_cap: AtCap::Reject, segment_scale: 1, extras, ..<_>::default() };
+    // Three batches fill a segment, and one message of each segment is held.
+    let batches = [PutBatch { messages: 7, size: 60 }; 9];
+    let prelude = [&batches[..], &[Sync], &[Get, Consume(20)].repeat(3)].concat();
+    let (before, after) = sweep(setup, &prelude, &[PUT]);
     assert_eq!((before.compactions, after.compactions), (0, 1));
 }
 
