@@ -1,12 +1,13 @@
 //! A story that a queue lives through. Any value is a valid one, so a fuzzer can make them up.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
 
 use super::fault::{Crash, Fault};
 use super::model::{NAMES, Name};
-use crate::{Durability, Options, WhenFull};
+use crate::{Durability, Options, WhenFull, inspect};
 
 pub(super) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -79,12 +80,19 @@ impl DeadLetters {
     }
 }
 
-/// Options for a snapshot that has every key.
-pub(super) fn inspect_options() -> crate::inspect::Options {
-    let options = crate::inspect::Options::new();
+/// Options for a queue and for a snapshot that have every key. Adding a key is slow, so it is done
+/// only once.
+static WITH_KEYS: LazyLock<(Options, inspect::Options)> = LazyLock::new(|| {
+    let options = (Options::new(), inspect::Options::new());
     #[cfg(feature = "encryption")]
-    let options = KEYS.into_iter().fold(options, crate::inspect::Options::decryption_key);
+    let options = KEYS.into_iter().fold(options, |(of_queue, of_snapshot), key| {
+        (of_queue.decryption_key(key), of_snapshot.decryption_key(key))
+    });
     options
+});
+
+pub(super) fn inspect_options() -> inspect::Options {
+    WITH_KEYS.1.clone()
 }
 
 /// What a put does at the cap.
@@ -145,7 +153,7 @@ impl Setup {
     }
 
     fn extra_options(&self) -> Options {
-        let mut options = Options::new().max_scheduled(self.max_scheduled());
+        let mut options = WITH_KEYS.0.clone().max_scheduled(self.max_scheduled());
         options = options.compaction(self.extras().compaction);
         if let Some(names) = self.consumers() {
             options = options.consumers(names.into_iter().map(|name| NAMES[name]));
@@ -156,7 +164,6 @@ impl Setup {
         }
         #[cfg(feature = "encryption")]
         {
-            options = KEYS.into_iter().fold(options, Options::decryption_key);
             options = self.key().into_iter().fold(options, Options::encryption_key);
         }
         #[cfg(feature = "mmap")]

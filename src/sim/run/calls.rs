@@ -11,6 +11,7 @@ use crate::sim::marks::Source;
 use crate::sim::model::{MIN_PAYLOAD_BYTES, Put, Return};
 use crate::sim::scenario::{AtCap, Step, large_len_of, len_of, tenths};
 use crate::sim::watchdog::without_waiting;
+use crate::sync::Job;
 
 impl Run {
     pub(super) fn call(&mut self, step: Step) {
@@ -102,6 +103,14 @@ impl Run {
         self.synced();
     }
 
+    /// After a crash no file can be removed, so a put that needs their room would wait for ever.
+    fn end_puts_after_crash(&self) -> Job {
+        let (disk, queue) = (self.disk.clone(), self.queue());
+        let job = Job::new(&self.disk.runtime, move || _ = disk.crashed().map(|_| queue.finish()));
+        _ = job.run_within(Duration::from_secs(10));
+        job
+    }
+
     fn put(&mut self, source: Option<(usize, u64)>, lens: &[usize]) {
         let queue = self.queue();
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
@@ -114,12 +123,14 @@ impl Run {
         let is_short_of_space = self.may_be_short_of_space(frame);
         let (time, uptime) = (self.wall_clock(), self.uptime());
         let is_compressible = self.setup.extras().is_compressible;
+        let rescue = is_short_of_space.then(|| self.end_puts_after_crash());
         let batch = self.model.begin_put(lens, Put { time, uptime, is_compressible, is_encrypted });
         let payloads = self.model.entries[batch.clone()].iter().map(|entry| &entry.payload);
         let result = without_waiting(|| match source {
             Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
             None => queue.put_batch(payloads).map(Some),
         });
+        rescue.inspect(Job::cancel);
         // If it fails to remove a file, it waits for the checkpoint that tries again.
         let waited = self.uptime() - uptime;
         self.model.delay_put(batch.clone(), waited);

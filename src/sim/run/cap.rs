@@ -32,7 +32,7 @@ impl Run {
         let len_of = |name| self.disk.lens().remove(&name).unwrap_or(0);
         let room = if self.setup.compacts() { self.setup.segment_bytes().min(cap / 8) } else { 0 };
         // A slot is booked before its first note is written.
-        let has_route = self.life.as_ref().is_some_and(|life| life.route.is_some());
+        let has_route = self.setup.extras().dead_letters.is_some();
         let notes = len_of(layout::in_flight_name()).next_multiple_of(NOTE_BYTES)
             + if has_route { NOTE_BYTES } else { 0 };
         // The newest segment's header stays until its successor exists.

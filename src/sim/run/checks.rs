@@ -147,7 +147,7 @@ impl Run {
                     || self.may_be_full_of_leftovers(frame)
             }
             (Err(Error::MessageSize { .. }), Request::Put(frame)) => self.may_never_fit(frame),
-            (Err(Error::Closed), Request::Put(_)) => is_finished,
+            (Err(Error::Closed), Request::Put(_)) => is_finished || self.disk.crashed().is_some(),
             (Err(_), _) => false,
         };
         assert!(is_excused, "an error with no reason: {:?} for {request:?}", result.err());
