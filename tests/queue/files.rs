@@ -13,8 +13,7 @@ fn open_creates_the_directory_and_the_first_put_creates_a_segment() {
     let queue = spool.open();
     assert!(spool.segments().is_empty());
     put(&queue, [0]);
-    let lock = spool.path().join("q.diskq.lock");
-    assert_eq!(spool.files(), [spool.segment(0), lock, spool.metadata()]);
+    assert_eq!(spool.files(), [spool.segment(0), spool.lock(), spool.metadata()]);
     assert!(fs::read(spool.segment(0)).unwrap().ends_with(&message(0)));
     assert_eq!(len(&spool.segment(0)), frame_at(1) as u64);
     spool.assert_quiet();

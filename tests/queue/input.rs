@@ -28,7 +28,7 @@ fn a_message_outside_the_limits_is_refused_with_its_whole_batch() {
 
 #[test]
 fn the_default_limit_is_16_mib() {
-    let (_spool, queue) = fresh(Options::new());
+    let (_spool, queue) = fresh(defaults());
     assert_fails!(queue.put(sized(0, 16 * MIB + 1)), MessageSize);
     queue.put(sized(1, 16 * MIB)).unwrap();
     assert_drains(&queue, [1]);
@@ -74,7 +74,7 @@ fn impossible_options_are_refused_by_name_and_create_nothing() {
 
 #[test]
 fn the_most_extreme_options_work() {
-    let largest = Options::new()
+    let largest = defaults()
         .segment_bytes(u64::MAX)
         .max_message_bytes(1 << 30)
         .sync_interval(Duration::MAX)
@@ -83,7 +83,7 @@ fn the_most_extreme_options_work() {
         .max_disk_bytes(u64::MAX)
         .when_full(WhenFull::BlockFor(Duration::MAX))
         .max_age(Duration::MAX);
-    let smallest = Options::new()
+    let smallest = defaults()
         .segment_bytes(KIB)
         .sync_interval(Duration::from_nanos(1))
         .sync_every(1)

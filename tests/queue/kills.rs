@@ -21,7 +21,7 @@ fn report(event: &str, number: u64, id: u64) {
 /// The child: two threads put batches, and one gets, acks and syncs, until it is killed.
 fn live(dir: &str, life: u64) -> ! {
     let durability = [Durability::Flushed, Durability::Synced][life as usize % 2];
-    let options = Options::new().segment_bytes(8 * KIB).sync_interval(Duration::from_millis(5));
+    let options = defaults().segment_bytes(8 * KIB).sync_interval(Duration::from_millis(5));
     report("opening", 0, 0);
     let queue = options.durability(durability).open(dir, "q").unwrap();
     spawn_many(&queue, 2, move |queue, putter| {

@@ -1,4 +1,6 @@
 //! The library on the real disk, through its public API alone.
+//!
+//! With `DISKQ_TEST_MAPPED=1` and the feature `mmap`, the tests run with mapped appends.
 
 mod basics;
 mod batches;
@@ -13,6 +15,8 @@ mod input;
 mod kills;
 mod later_formats;
 mod lifecycle;
+#[cfg(feature = "mmap")]
+mod mapped;
 mod metadata;
 mod model;
 mod replay;

@@ -118,7 +118,7 @@ fn attempts_add_up_over_restarts() {
 
 #[test]
 fn the_timer_records_the_attempt_of_a_message_that_kills_its_worker() {
-    let (spool, queue) = filled(Options::new().sync_interval(MOMENT), 1);
+    let (spool, queue) = filled(defaults().sync_interval(MOMENT), 1);
     queue.sync().unwrap();
     let _held = next(&queue);
     wait_until("the attempt is recorded", || next(&spool.killed().open()).attempts() == 2);

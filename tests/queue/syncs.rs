@@ -51,7 +51,7 @@ fn sync_every_bounds_the_unsynced_puts() {
 
 #[test]
 fn the_timer_syncs_puts_with_no_further_call() {
-    let (spool, queue) = fresh(Options::new().sync_interval(MOMENT));
+    let (spool, queue) = fresh(defaults().sync_interval(MOMENT));
     for round in 0..3 {
         put(&queue, [round]);
         wait_until("the put is synced", || queue.stats().unsynced_bytes == 0);
@@ -61,7 +61,7 @@ fn the_timer_syncs_puts_with_no_further_call() {
 
 #[test]
 fn the_timer_records_the_acks_of_an_owner_that_only_consumes() {
-    let (spool, queue) = filled(Options::new().sync_interval(MOMENT), 30);
+    let (spool, queue) = filled(defaults().sync_interval(MOMENT), 30);
     let queue = spool.reopen(queue);
     let late = next(&queue);
     ack_all(take(&queue, 19));

@@ -50,7 +50,7 @@ fn get_until_closed(queue: Queue, getter: u64) -> Vec<u64> {
 
 /// Options that differ from seed to seed in all that makes threads wait for each other.
 fn varied_options(rng: &mut Rng) -> Options {
-    let options = Options::new()
+    let options = defaults()
         .segment_bytes(KIB << rng.u8(1..8))
         .sync_interval(Duration::from_millis(rng.u64(1..20)))
         .max_in_flight(1 << rng.u8(2..12))
@@ -60,7 +60,7 @@ fn varied_options(rng: &mut Rng) -> Options {
 
 #[test]
 fn four_putters_closed_in_mid_run_and_four_getters_after_a_reopen_agree() {
-    let (spool, queue) = fresh(Options::new().segment_bytes(64 * KIB));
+    let (spool, queue) = fresh(defaults().segment_bytes(64 * KIB));
     let putters = spawn_many(&queue, 4, put_until_closed);
     wait_until("the putters are under way", || queue.depth() > 3000);
     let queue = spool.reopen(queue);
@@ -74,7 +74,7 @@ fn four_putters_closed_in_mid_run_and_four_getters_after_a_reopen_agree() {
 
 #[test]
 fn every_getter_sees_each_putter_in_order() {
-    let (_spool, queue) = fresh(Options::new().segment_bytes(16 * KIB));
+    let (_spool, queue) = fresh(defaults().segment_bytes(16 * KIB));
     let getters = spawn_many(&queue, 4, |queue, _| {
         let deliveries = std::iter::from_fn(|| unless_closed(queue.get()));
         let acked: Vec<_> = deliveries.map(|delivery| (delivery.id(), ack(delivery))).collect();

@@ -8,6 +8,7 @@ pub const SEGMENT_HEADER_BYTES: usize = 96;
 pub const FRAME_HEADER_BYTES: usize = 32;
 /// Of the frame that holds one [`message`].
 pub const FRAME_BYTES: usize = 100;
+const MESSAGE_BYTES: u64 = (FRAME_BYTES - FRAME_HEADER_BYTES) as u64;
 
 /// Where the frame of the `nth` [`message`] in a segment starts.
 pub fn frame_at(nth: usize) -> usize {
@@ -15,7 +16,7 @@ pub fn frame_at(nth: usize) -> usize {
 }
 
 pub fn message(number: u64) -> Vec<u8> {
-    sized(number, (FRAME_BYTES - FRAME_HEADER_BYTES) as u64)
+    sized(number, MESSAGE_BYTES)
 }
 
 /// A message of `len` bytes, which must be at least eight.
@@ -40,7 +41,12 @@ pub fn numbers(deliveries: &[Delivery]) -> Vec<u64> {
 
 /// Puts each [`message`] on its own, and returns the ids.
 pub fn put(queue: &Queue, numbers: impl IntoIterator<Item = u64>) -> Vec<u64> {
-    numbers.into_iter().map(|number| queue.put(message(number)).unwrap()).collect()
+    put_sized(queue, numbers, MESSAGE_BYTES)
+}
+
+/// Puts messages of `size` bytes, each on its own.
+pub fn put_sized(queue: &Queue, numbers: impl IntoIterator<Item = u64>, size: u64) -> Vec<u64> {
+    numbers.into_iter().map(|number| queue.put(sized(number, size)).unwrap()).collect()
 }
 
 /// The next message, which must be ready.

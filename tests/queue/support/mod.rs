@@ -2,6 +2,7 @@
 
 mod log_capture;
 mod messages;
+mod process;
 mod spool;
 mod waiting;
 mod wreck;
@@ -11,6 +12,7 @@ pub use std::time::{Duration, Instant};
 pub use diskq::{BatchLimits, Delivery, Durability, Error, Options, Queue, WhenFull};
 
 pub use self::messages::*;
+pub use self::process::*;
 pub use self::spool::*;
 pub use self::waiting::*;
 pub use self::wreck::*;
@@ -18,9 +20,25 @@ pub use self::wreck::*;
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 
+/// Whether `DISKQ_TEST_MAPPED` asks for the tests to run with mapped appends.
+pub fn is_mapped_run() -> bool {
+    std::env::var_os("DISKQ_TEST_MAPPED").is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// The default options, but with mapped appends in a [mapped run](is_mapped_run).
+pub fn defaults() -> Options {
+    #[cfg(feature = "mmap")]
+    return Options::new().mapped_appends(is_mapped_run());
+    #[cfg(not(feature = "mmap"))]
+    {
+        assert!(!is_mapped_run(), "DISKQ_TEST_MAPPED needs the feature mmap");
+        Options::new()
+    }
+}
+
 /// Options under which the timer never fires, so that it hides no fault and changes no file.
 pub fn untimed() -> Options {
-    Options::new().sync_interval(HOUR)
+    defaults().sync_interval(HOUR)
 }
 
 /// Like [`untimed`], with segments that ten of [`message`] fill exactly.
@@ -52,11 +70,4 @@ pub fn assert_accounted(queue: &Queue) {
     let stats = queue.stats();
     let lost = stats.dropped + stats.expired + stats.damaged + stats.cleared;
     assert_eq!(stats.puts, stats.acks + lost + stats.depth, "{stats:?}");
-}
-
-/// A command that runs one test of this binary, and nothing else, in a new process.
-pub fn rerun(test: &str) -> std::process::Command {
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args([test, "--exact", "--nocapture", "--test-threads=1"]);
-    command
 }

@@ -75,6 +75,10 @@ impl Spool {
         self.path().join("q.diskq.meta")
     }
 
+    pub fn lock(&self) -> PathBuf {
+        self.path().join("q.diskq.lock")
+    }
+
     pub fn segment(&self, number: u64) -> PathBuf {
         self.path().join(format!("q.diskq.{number:06}.dat"))
     }
