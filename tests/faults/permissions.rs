@@ -17,7 +17,7 @@ fn mode(path: &Path) -> u32 {
 fn create_files(spool: &Spool, options: Options) {
     let queue = spool.open_with(options.compaction(true).sync_interval(MOMENT));
     let first = put(&queue, 0..35)[0] >> 24;
-    edit(&spool.segment(first + 1), |bytes| bytes[frame_at(0)] ^= 1);
+    edit(&spool.segment(first + 1), |bytes| *bytes.last_mut().unwrap() ^= 1);
     next(&queue).retry_after(HOUR);
     drain(&queue);
     wait_until("a segment is compacted", || queue.stats().compactions > 0);

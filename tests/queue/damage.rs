@@ -63,7 +63,7 @@ fn a_torn_batch_is_lost_whole() {
     let wreck = Wreck::of(untimed(), Ending::Killed, |queue| {
         put(queue, 0..2).into_iter().chain(queue.put_batch((2..6).map(message)).unwrap()).collect()
     });
-    for len in frame_at(2)..len(&wreck.damaged(|_| {}).segment(0)) as usize {
+    for len in frame_at(2)..written_bytes(&wreck.damaged(|_| {}).segment(0)).len() {
         assert_only_torn(&wreck.assert_keeps(len, |spool| cut(spool, 0, len), 0..2), 2);
     }
 }

@@ -14,8 +14,9 @@ fn open_creates_the_directory_and_the_first_put_creates_a_segment() {
     assert!(spool.segments().is_empty());
     put(&queue, [0]);
     assert_eq!(spool.files(), [spool.segment(0), spool.lock(), spool.metadata()]);
-    assert!(fs::read(spool.segment(0)).unwrap().ends_with(&message(0)));
-    assert_eq!(len(&spool.segment(0)), frame_at(1) as u64);
+    let written = written_bytes(&spool.segment(0));
+    assert!(written.ends_with(&message(0)));
+    assert_eq!(written.len(), frame_at(1));
     spool.assert_quiet();
 }
 

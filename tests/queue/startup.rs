@@ -21,7 +21,8 @@ fn a_segment_longer_than_recorded_is_salvaged_and_never_written_again() {
     let Recovery { rotated, salvaged, torn_bytes, metadata_rebuilt, .. } = queue.recovery();
     assert_eq!((rotated, salvaged, torn_bytes, metadata_rebuilt), (true, 37, 0, false));
     assert_eq!(queue.depth(), 42);
-    let facts: [&dyn ToString; 4] = [&"q.diskq.000000.dat", &frame_at(42), &frame_at(5), &" 37 "];
+    let length = if is_mapped_run() { old_bytes.len() } else { frame_at(42) };
+    let facts: [&dyn ToString; 4] = [&"q.diskq.000000.dat", &length, &frame_at(5), &" 37 "];
     assert_mentions(&spool.only_warning(), &facts);
 
     for nth in 0..41 {

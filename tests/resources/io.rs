@@ -77,7 +77,7 @@ fn retrying_batches_in_random_order_reads_at_most_ten_times_the_backlog() {
         }
         let start = Usage::now();
         let mut held = take(&queue, COUNT as usize);
-        // Giving them back one at a time fixes the order, which random delays would not.
+        // Giving them back one at a time makes the order repeatable, unlike random delays.
         fastrand::Rng::with_seed(1).shuffle(&mut held);
         for delivery in held {
             let expected = number(&delivery);

@@ -88,15 +88,16 @@ fn a_hundred_thousand_scheduled_messages_take_under_32_mib_and_no_writes() {
             queue.put_batch((first..first + 100).map(|nth| sized(nth, 400))).unwrap();
             take(&queue, 100).into_iter().for_each(|delivery| delivery.retry_at(due));
         }
-        let queue = spool.reopen(queue);
-        assert_eq!(queue.stats().scheduled, COUNT);
-        assert!(start.growth().peak_memory < 32 * MIB, "{:?}", start.growth());
-
         queue.close().unwrap();
+        drop(queue);
+
         let queue = spool.open_with(Options::new().sync_interval(MOMENT));
+        assert_eq!(queue.stats().scheduled, COUNT);
         put(&queue, [COUNT]);
         next(&queue).retry_at(due);
         queue.sync().unwrap();
+        assert!(start.growth().peak_memory < 32 * MIB, "{:?}", start.growth());
+
         let idle = Usage::now();
         assert!(queue.get_timeout(30 * MOMENT).unwrap().is_none());
         assert_eq!(idle.growth().bytes_written, 0);

@@ -131,11 +131,11 @@ fn putters_at_the_cap_are_served_in_the_order_of_their_arrival() {
 
 #[test]
 fn a_consumer_that_syncs_in_a_loop_does_not_starve_a_put() {
-    // Each batch takes a segment, so each put at the cap needs a checkpoint to drop one.
     let (_spool, queue) = fresh(untimed().max_disk_bytes(MIB).when_full(WhenFull::DropOldest));
-    let put_a_segment = || queue.put_batch((0..1500).map(message)).unwrap();
+    // Each batch fills a segment, so a put at the cap needs a checkpoint to drop one.
+    let batch = Vec::from_iter((0..1500).map(message));
     while queue.stats().dropped == 0 {
-        put_a_segment();
+        queue.put_batch(&batch).unwrap();
     }
     let syncs = Arc::new(AtomicU64::new(0));
     let counter = syncs.clone();
@@ -150,9 +150,8 @@ fn a_consumer_that_syncs_in_a_loop_does_not_starve_a_put() {
     let syncs_during_a_put = |_| {
         let earlier = syncs.load(SeqCst);
         wait_until("the consumer is running", || syncs.load(SeqCst) > earlier);
-        let batch = Vec::from_iter((0..12).map(|nth| sized(nth, 8 * KIB)));
         let before = syncs.load(SeqCst);
-        queue.put_batch(batch).unwrap();
+        queue.put_batch(&batch).unwrap();
         syncs.load(SeqCst) - before
     };
     let mut counts = Vec::from_iter((0..21).map(syncs_during_a_put));

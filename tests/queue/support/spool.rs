@@ -160,6 +160,13 @@ pub fn len(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |metadata| metadata.len())
 }
 
+/// A segment that may be active, without the zeros that a [mapped run](is_mapped_run) preallocates.
+pub fn written_bytes(path: &Path) -> Vec<u8> {
+    let mut bytes = fs::read(path).unwrap();
+    while is_mapped_run() && bytes.pop_if(|last| *last == 0).is_some() {}
+    bytes
+}
+
 pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
