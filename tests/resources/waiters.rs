@@ -1,63 +1,66 @@
 //! Which blocked threads are woken, how often, and in which order.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::{fs, iter};
 
 use crate::support::*;
 use crate::usage::number_after;
 
-const SLEEPS: &str = "voluntary_ctxt_switches:";
+/// The directories in `/proc` of this process's threads.
+fn threads() -> BTreeSet<PathBuf> {
+    fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path()).collect()
+}
+
+/// Waits until all of `threads` are blocked at once, and returns how often they have blocked.
+fn sleeps_of(threads: &[PathBuf]) -> u64 {
+    let sleeps_if_blocked = |thread: &PathBuf| {
+        let status = fs::read_to_string(thread.join("status")).unwrap();
+        status.contains("State:\tS").then(|| number_after("voluntary_ctxt_switches:", &status))
+    };
+    let mut total = None;
+    wait_until("every thread is blocked", || {
+        let earlier = std::mem::replace(&mut total, threads.iter().map(sleeps_if_blocked).sum());
+        total.is_some() && total == earlier
+    });
+    total.unwrap()
+}
 
 /// Threads that each repeat one call until the queue is closed.
 struct Crowd {
     queue: Queue,
-    threads: Vec<JoinHandle<()>>,
+    handles: Vec<JoinHandle<()>>,
+    /// Each thread adds its own directory in `/proc`.
+    threads: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 impl Crowd {
-    const NAME: &str = "crowd";
-
     fn new(queue: &Queue) -> Self {
-        Self { queue: queue.clone(), threads: Vec::new() }
+        Self { queue: queue.clone(), handles: Vec::new(), threads: Arc::default() }
     }
 
     /// Starts a thread. `call` is told how often it has been made before.
     fn add(&mut self, call: impl Fn(&Queue, u64) -> diskq::Result<()> + Send + 'static) {
-        let queue = self.queue.clone();
+        let (queue, threads) = (self.queue.clone(), self.threads.clone());
         let repeat = move || {
+            let own = fs::read_link("/proc/thread-self").unwrap();
+            threads.lock().unwrap().push(Path::new("/proc").join(own));
             assert_fails!((0..).try_for_each(|round| call(&queue, round)), Closed);
         };
-        let builder = thread::Builder::new().name(Self::NAME.into()).stack_size(256 << 10);
-        self.threads.push(builder.spawn(repeat).unwrap());
+        self.handles.push(thread::Builder::new().stack_size(256 << 10).spawn(repeat).unwrap());
     }
 
-    /// Waits until all are blocked at once, and returns how often they have blocked so far.
     fn sleeps(&self) -> u64 {
-        let mut sleepers = BTreeMap::new();
-        wait_until("every thread is blocked", || {
-            let earlier = std::mem::replace(&mut sleepers, Self::sleepers());
-            sleepers.len() == self.threads.len() && sleepers == earlier
-        });
-        sleepers.values().sum()
-    }
-
-    /// How often each thread that is blocked now has blocked, by its id.
-    fn sleepers() -> BTreeMap<u64, u64> {
-        let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-        let name = format!("Name:\t{}\n", Self::NAME);
-        tasks
-            .filter_map(|task| fs::read_to_string(task.join("status")).ok())
-            .filter(|status| status.starts_with(&name) && status.contains("State:\tS"))
-            .map(|status| (number_after("Pid:", &status), number_after(SLEEPS, &status)))
-            .collect()
+        let threads = || self.threads.lock().unwrap();
+        wait_until("every thread has started", || threads().len() == self.handles.len());
+        sleeps_of(&threads())
     }
 
     fn close(self) {
         self.queue.close().unwrap();
-        self.threads.into_iter().for_each(|thread| thread.join().unwrap());
+        self.handles.into_iter().for_each(|handle| handle.join().unwrap());
     }
 }
 
@@ -130,59 +133,49 @@ fn putters_at_the_cap_are_served_in_the_order_of_their_arrival() {
 }
 
 #[test]
-fn a_consumer_that_syncs_in_a_loop_does_not_starve_a_put() {
+fn consumers_that_sync_in_a_loop_do_not_starve_a_put() {
     let (_spool, queue) = fresh(untimed().max_disk_bytes(MIB).when_full(WhenFull::DropOldest));
     // Each batch fills a segment, so a put at the cap needs a checkpoint to drop one.
     let batch = Vec::from_iter((0..1500).map(message));
     while queue.stats().dropped == 0 {
         queue.put_batch(&batch).unwrap();
     }
-    let syncs = Arc::new(AtomicU64::new(0));
-    let counter = syncs.clone();
-    let mut consumer = Crowd::new(&queue);
-    consumer.add(move |queue, _| {
+    let mut consumers = Crowd::new(&queue);
+    let get_sync_and_ack = |queue: &Queue, _| {
         let delivery = queue.get()?;
         queue.sync()?;
-        counter.fetch_add(1, SeqCst);
         delivery.ack()
-    });
-
-    let syncs_during_a_put = |_| {
-        let earlier = syncs.load(SeqCst);
-        wait_until("the consumer is running", || syncs.load(SeqCst) > earlier);
-        let before = syncs.load(SeqCst);
-        queue.put_batch(&batch).unwrap();
-        syncs.load(SeqCst) - before
     };
-    let mut counts = Vec::from_iter((0..21).map(syncs_during_a_put));
-    consumer.close();
-    // The median, because the consumer also runs while the putter is merely preempted.
-    counts.sort_unstable();
-    assert!(counts[counts.len() / 2] <= 20, "{counts:?}");
+    (0..4).for_each(|_| consumers.add(get_sync_and_ack));
+
+    // The consumers never stop, so a put that starves does not return.
+    for _ in 0..20 {
+        let (acks, batch) = (queue.stats().acks, batch.clone());
+        wait_until("the consumers are running", || queue.stats().acks > acks);
+        spawn(&queue, |queue| queue.put_batch(batch).unwrap()).join();
+    }
+    consumers.close();
 }
 
 #[test]
-fn puts_and_checkpoints_never_wait_for_the_thread_of_a_channel() {
-    const ROUNDS: u64 = 500;
+fn puts_and_checkpoints_do_not_involve_the_thread_of_a_channel() {
     alone(|| {
         let spool = Spool::fast(untimed());
         let queue = spool.open();
-        let sleeps =
-            || number_after(SLEEPS, &fs::read_to_string("/proc/thread-self/status").unwrap());
-        let sleeps_while_putting = || {
-            let before = sleeps();
-            for nth in 0..ROUNDS {
-                put(&queue, [nth]);
-                queue.sync().unwrap();
-            }
-            sleeps() - before
-        };
-        let without = sleeps_while_putting();
-        let channel = queue.read_chan();
+        let (before, channel) = (threads(), queue.read_chan());
+        let feeder: [_; 1] = Vec::from_iter(&threads() - &before).try_into().unwrap();
+        let sleeps = || sleeps_of(&feeder);
+        put(&queue, [0]);
+
+        // A call cannot have waited for a thread that never woke.
+        let before = sleeps();
+        for nth in 1..=50 {
+            put(&queue, [nth]);
+            queue.sync().unwrap();
+            sleeps();
+        }
+        let wake_ups = sleeps() - before;
+        assert!(wake_ups < 5, "{wake_ups} wake-ups for 50 puts and checkpoints");
         assert_eq!(ack(channel.recv().unwrap().unwrap()), 0);
-        thread::sleep(MOMENT);
-        let with = sleeps_while_putting();
-        assert!(with <= without + ROUNDS / 10, "it blocked {with} times, and {without} without");
-        assert_eq!(ack(channel.recv().unwrap().unwrap()), 1);
     });
 }
