@@ -59,7 +59,8 @@ impl<'a> Line<'a> {
                 return Ok(());
             }
             let is_empty = ahead != Growth::default() && self.parts.consumers.are_empty();
-            if std::mem::replace(&mut self.is_queue_empty, is_empty) < is_empty {
+            let was_empty = std::mem::replace(&mut self.is_queue_empty, is_empty);
+            if is_empty && !was_empty {
                 return Ok(());
             }
             self.parts.retention.name_slowest_consumer();
@@ -89,26 +90,33 @@ fn make_room(parts: &Parts, growth: Growth, may_wait: bool) -> Result<bool> {
     let (config, lacks_room) = (&parts.context.config, || parts.log.excess(growth) > 0);
     let checkpoint = |may_drop| {
         let goal = Goal::Room { growth, may_drop };
-        if !parts.checkpointer.can_free_space(goal) {
+        // Other puts free and fill room all the time, so only a look with appends paused may
+        // conclude that there is nothing to drop.
+        if !may_drop && !parts.checkpointer.can_free_space(goal) {
             return Ok(false);
         }
         let pause = parts.log.pause();
         let (roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
         // Another put may have made the room meanwhile.
-        if lacks_room() { checkpoint.run(goal, Some(&roller)).map(|_| true) } else { Ok(true) }
+        if lacks_room() && parts.checkpointer.can_free_space(goal) {
+            return checkpoint.run(goal, Some(&roller)).map(|_| true);
+        }
+        Ok(!lacks_room())
     };
     // A put that may wait leaves the compaction to the pool, and so keeps its deadline.
     let compact = || {
         let is_left_to_pool = may_wait && parts.jobs.compact_within(Duration::ZERO);
         !is_left_to_pool && parts.compactor.make_room(lacks_room)
     };
-    Ok(!lacks_room()
-        || checkpoint(false)?
-        || parts.retention.find_deleted_segments()?
-        || (config.compacts() && compact())
-        || (config.when_full == WhenFull::DropOldest && checkpoint(true)?)
-        // A checkpoint in the background may have removed files since the first look.
-        || !lacks_room())
+    if !lacks_room() || checkpoint(false)? || parts.retention.find_deleted_segments()? {
+        return Ok(true);
+    }
+    if config.compacts() && compact() {
+        return Ok(true);
+    }
+    let has_dropped = config.when_full == WhenFull::DropOldest && checkpoint(true)?;
+    // A checkpoint in the background may have removed files since the first look.
+    Ok(has_dropped || !lacks_room())
 }
 
 /// `growth` is what the put adds apart from the frame.

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-pub(crate) use self::append::{Appended, Appender, Prerequisite};
+pub(crate) use self::append::{AppendLock, Appended, Appender, Prerequisite};
 use self::marks::Marks;
 pub(crate) use self::roll::{Pause, Roller};
 pub(crate) use self::table::{SegmentTable, Subscription};
@@ -127,7 +127,7 @@ impl Log {
     /// By how much the files are over the cap now.
     pub fn overrun(&self) -> u64 {
         let quota = self.context.quota.lock();
-        quota.overrun(self.table().size())
+        quota.overrun_after(self.table().size(), Growth::default())
     }
 
     /// How far the log is written. Its segment is the active one.
