@@ -29,8 +29,10 @@ fn assert_refuses_writes(queue: &Queue) {
     assert!(queue.stats().sync_failed);
 }
 
+type Call = fn(Queue);
+
 /// Whether these calls succeed depends on when the queue notices. None may change a foreign file.
-const CALLS: [(&str, fn(Queue)); 7] = [
+const CALLS: [(&str, Call); 7] = [
     ("close", |queue| _ = queue.close()),
     ("sync", |queue| _ = queue.sync()),
     ("clear", |queue| _ = queue.clear()),

@@ -56,11 +56,13 @@ fn a_mode_that_would_lock_the_owner_out_or_is_no_mode_is_refused() {
 
 /// An owner that this process may give files to. An ordinary user can choose only the group.
 fn another_owner() -> (u32, u32) {
-    if geteuid().is_root() {
-        return (4321, 8765);
+    if can_act_as_nobody() {
+        return (NOBODY, NOBODY);
     }
-    let other_group = getgroups().unwrap().into_iter().find(|&group| group != getegid());
-    (geteuid().as_raw(), other_group.unwrap_or(getegid()).as_raw())
+    // In a user namespace, the groups from outside it appear as `NOBODY`.
+    let mut groups = getgroups().unwrap().into_iter();
+    let other = groups.find(|&group| group != getegid() && group.as_raw() != NOBODY);
+    (geteuid().as_raw(), other.unwrap_or(getegid()).as_raw())
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Runs a test again in a process of its own.
 
+#![allow(dead_code, reason = "each test binary needs only some of this")]
+
 use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
@@ -16,20 +18,30 @@ fn rerun_with(program: impl AsRef<OsStr>, test: &str) -> Command {
 }
 
 /// Runs the body of the calling test in a new process.
-#[allow(dead_code, reason = "only some of the test binaries need it")]
 pub fn alone(test: impl FnOnce()) {
     run_alone(rerun, test);
 }
 
+/// The id of an unprivileged user, and of its group.
+pub const NOBODY: u32 = 65_534;
+
+/// Whether this process may become [`NOBODY`], or give files to that user.
+#[cfg(unix)]
+pub fn can_act_as_nobody() -> bool {
+    let file = tempfile::tempfile().unwrap();
+    std::os::unix::fs::fchown(file, Some(NOBODY), Some(NOBODY)).is_ok()
+}
+
 /// Like [`alone`], but never as root, to whom some limits do not apply.
 #[cfg(target_os = "linux")]
-#[allow(dead_code, reason = "only some of the test binaries need it")]
 pub fn alone_without_root(test: impl FnOnce()) {
     use std::os::unix::process::CommandExt;
 
-    const NOBODY: u32 = 65_534;
     if !rustix::process::geteuid().is_root() {
         return alone(test);
+    }
+    if !can_act_as_nobody() {
+        return eprintln!("skipped: root is the only user in this user namespace");
     }
     let as_nobody = |test: &str| {
         // That user may be unable to enter the directory of this binary, or root's `TMPDIR`.
