@@ -115,7 +115,8 @@ struct Forged(Forgery);
 
 impl Arbitrary for Forged {
     fn arbitrary(random: &mut Gen) -> Self {
-        let (count, has_packed_frames) = (1 + draw::<u8>(random) % 6, draw::<u8>(random) % 3 == 0);
+        let (count, has_packed_frames) =
+            (1 + draw::<u8>(random) % 6, draw::<u8>(random).is_multiple_of(3));
         // Most other mutations would keep a packed frame from being decoded at all.
         let is_wanted = |mutation: &Mutation| {
             !has_packed_frames

@@ -59,6 +59,16 @@ fn a_removed_message_that_a_scan_does_not_find_does_not_lower_the_depth() {
     play(&[small, small, large, small, Remove(3), header, truncated, large, large]);
 }
 
+#[test]
+fn verify_counts_a_loss_once_if_one_consumer_has_read_the_message_and_another_has_not() {
+    let extras = Some(Extras { consumers: Some(2), ..Extras::default() });
+    let (large, header) = (Put { size: 233 }, Damage(Damage::Header { segment: 0, bit: 0 }));
+    let frame = Damage(Damage::Frame { message: 0, bit: 0 });
+    let steps =
+        vec![large, header, Get, Reopen(None), frame, large, large, header, Crash(Crash::Kill)];
+    Scenario { seed: 0, setup: Setup { extras, ..Setup::default() }, steps }.run();
+}
+
 /// Flips a bit in the stored `payload`.
 fn corrupt(disk: &Disk, segment: &str, payload: &[u8]) {
     disk.corrupt(segment, |bytes| {
