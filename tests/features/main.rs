@@ -1,0 +1,24 @@
+//! The features of format 2 on the real disk, through the public API alone.
+
+#[path = "../queue/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "tests/queue uses the rest")]
+mod support;
+
+mod common;
+mod compaction;
+#[cfg(feature = "compression")]
+mod compression;
+mod consumer_names;
+mod consumers;
+mod dead_letters;
+#[cfg(feature = "encryption")]
+mod encryption;
+mod formats;
+mod inspection;
+mod poison;
+mod remove;
+mod retention;
+mod retries;
+#[cfg(feature = "encryption")]
+mod secrecy;
+mod seek;
