@@ -1,121 +1,90 @@
-//! A telemetry forwarder on tokio. Many tasks put, and batches go to a sink that often fails.
+//! A log agent on tokio. It ships each line to two flaky sinks, and can send recent lines again.
 //!
 //! ```sh
 //! cargo run --example forwarder --features async
 //! ```
 //!
-//! It shuts down gracefully when the sensors are done, or at Ctrl-C.
+//! A line is stored once, under one cap, and a sink that is down does not hold up the other.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use diskq::{BatchLimits, Delivery, Error, Options, Queue, WhenFull};
-use tokio::task::JoinSet;
-use tokio::time::{interval, sleep, timeout};
+use diskq::{BatchLimits, Consumer, Delivery, Error, Options, Seek};
+use tokio::time::sleep;
 
-const SENSORS: u32 = 50;
-const READINGS_PER_SENSOR: u32 = 1000;
-const BATCHES_IN_FLIGHT: usize = 4;
-const LIMITS: BatchLimits = BatchLimits::new(500).bytes(1 << 20).linger(Duration::from_millis(200));
-const GRACE: Duration = Duration::from_secs(60);
+const LINES: usize = 20_000;
+const LIMITS: BatchLimits = BatchLimits::new(500).bytes(1 << 20).linger(Duration::from_millis(50));
+const TEN_MINUTES: Duration = Duration::from_secs(600);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
-    let options = Options::new().max_disk_bytes(50_000_000).when_full(WhenFull::Block);
-    let queue = options.open(&dir, "telemetry")?;
-    let sink = Arc::new(FlakySink::new());
+    let options = Options::new().consumers(["archive", "search"]).retain_acked(TEN_MINUTES);
+    let queue = options.max_disk_bytes(50_000_000).open(&dir, "logs")?;
+    let (archive, search) = (queue.consumer("archive")?, queue.consumer("search")?);
+    let archiving = tokio::spawn(forward(archive, FlakySink::new(1)));
+    let indexing = tokio::spawn(forward(search.clone(), FlakySink::new(2)));
 
-    let mut sensors: JoinSet<_> = (0..SENSORS).map(|n| measure(queue.clone(), n)).collect();
-    let senders: JoinSet<_> =
-        (0..BATCHES_IN_FLIGHT).map(|_| forward(queue.clone(), sink.clone())).collect();
-    tokio::spawn(report(queue.clone()));
-    let interrupted = queue.clone();
-    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| interrupted.finish()) });
-
-    let mut accepted = BTreeSet::new();
-    while let Some(readings) = sensors.join_next().await {
-        accepted.extend(readings??);
+    let mut ids = BTreeSet::new();
+    for number in 0..LINES {
+        ids.insert(queue.put_async(format!("request {number} took 7 ms")).await?);
     }
-
-    // The shutdown: no more puts, some time to drain, and the rest waits for the next start.
+    // Each consumer ends once it has acked every line.
     queue.finish();
-    let drained = timeout(GRACE, senders.join_all()).await;
-    queue.close_async().await?;
-    drained?.into_iter().collect::<diskq::Result<()>>()?;
+    let (archived, indexed) = (archiving.await??, indexing.await??);
 
-    let received = sink.received.lock().unwrap();
-    let redeliveries = queue.stats().redeliveries;
-    println!("{} put, {} received, {redeliveries} sent again", accepted.len(), received.len());
-    if *received != accepted {
-        return Err("the sink did not receive what was put".into());
+    // The search index is lost, and its replacement needs the last ten minutes.
+    let sought = search.seek(Seek::Time(SystemTime::now() - TEN_MINUTES))?;
+    println!("replaying {} lines; some may be missing: {}", sought.depth, sought.has_gap);
+    let replayed = forward(search, FlakySink::new(3)).await?;
+    queue.close_async().await?;
+
+    if [archived, indexed, replayed].iter().any(|sink| sink.received != ids) {
+        return Err("a sink did not receive what was put".into());
     }
     Ok(())
 }
 
-/// Puts one sensor's readings, and returns those that the queue accepted.
-async fn measure(queue: Queue, sensor: u32) -> diskq::Result<Vec<Vec<u8>>> {
-    let mut accepted = Vec::new();
-    for number in 0..READINGS_PER_SENSOR {
-        let reading = format!(r#"{{"sensor":{sensor},"reading":{number}}}"#);
-        match queue.put_async(&reading).await {
-            Err(Error::Closed) => break,
-            result => result?,
-        };
-        accepted.push(reading.into_bytes());
-        sleep(Duration::from_millis(1)).await;
-    }
-    Ok(accepted)
-}
-
-/// Sends one batch at a time, until the queue is finished and empty.
-async fn forward(queue: Queue, sink: Arc<FlakySink>) -> diskq::Result<()> {
+/// Sends one batch at a time, until the queue is finished and this consumer has acked all of it.
+async fn forward(consumer: Consumer, mut sink: FlakySink) -> diskq::Result<FlakySink> {
     loop {
-        let batch = match queue.get_batch_async(LIMITS).await {
-            Err(Error::Closed) => return Ok(()),
+        let batch = match consumer.get_batch_async(LIMITS).await {
+            Err(Error::Closed) => break,
             batch => batch?,
         };
         match sink.send(&batch).await {
             Ok(()) => batch.ack()?,
             Err(Unavailable) => {
-                let backoff = Duration::from_millis(25 << batch[0].attempts().min(5));
-                batch.retry_after(backoff);
+                let pause = Duration::from_millis(25 << batch[0].attempts().min(5));
+                let (name, depth) = (consumer.name(), consumer.depth());
+                println!("{name} is down with {depth} lines to go; pausing for {pause:?}");
+                batch.back_off(pause);
             }
         }
     }
+    println!("{} has received {} lines", consumer.name(), sink.received.len());
+    Ok(sink)
 }
 
-async fn report(queue: Queue) {
-    let mut ticks = interval(Duration::from_millis(500));
-    loop {
-        ticks.tick().await;
-        let stats = queue.stats();
-        let lag = stats.oldest.and_then(|time| time.elapsed().ok()).unwrap_or_default();
-        println!("depth {:>6}   lag {lag:>8.1?}   disk {:>8} bytes", stats.depth, stats.disk_bytes);
-    }
-}
-
-/// Stands in for a remote service. It is slow, and fails one request in four.
+/// Stands in for a remote service that drops duplicates by id. It fails one request in eight.
 struct FlakySink {
-    random: Mutex<fastrand::Rng>,
-    received: Mutex<BTreeSet<Vec<u8>>>,
+    random: fastrand::Rng,
+    received: BTreeSet<u64>,
 }
 
 struct Unavailable;
 
 impl FlakySink {
-    fn new() -> Self {
-        Self { random: Mutex::new(fastrand::Rng::with_seed(1)), received: Mutex::default() }
+    fn new(seed: u64) -> Self {
+        Self { random: fastrand::Rng::with_seed(seed), received: BTreeSet::new() }
     }
 
-    async fn send(&self, batch: &[Delivery]) -> Result<(), Unavailable> {
-        let latency_ms = self.random.lock().unwrap().u64(20..100);
-        sleep(Duration::from_millis(latency_ms)).await;
-        if self.random.lock().unwrap().u8(..4) == 0 {
+    async fn send(&mut self, batch: &[Delivery]) -> Result<(), Unavailable> {
+        sleep(Duration::from_millis(self.random.u64(5..20))).await;
+        if self.random.u8(..8) == 0 {
             return Err(Unavailable);
         }
-        self.received.lock().unwrap().extend(batch.iter().map(|message| message.to_vec()));
+        self.received.extend(batch.iter().map(Delivery::id));
         Ok(())
     }
 }

@@ -5,7 +5,8 @@
 //! cargo run --example prometheus -- 9464    # serves http://127.0.0.1:9464/metrics until Ctrl-C
 //! ```
 //!
-//! A service that already has an HTTP server needs only `render`.
+//! A service that already has an HTTP server needs only `render`. With named consumers, render each
+//! one's `Consumer::stats`, and add its name as a label.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -46,22 +47,35 @@ fn render(stats: &Stats) -> String {
         ("depth", "Messages that are not yet acked.", stats.depth),
         ("in_flight", "Messages that a consumer holds.", stats.in_flight),
         ("retrying", "Messages that wait for a retry.", stats.retrying),
+        ("scheduled", "Messages that wait for a time or a dead-letter queue.", stats.scheduled),
+        ("stalled", "1 if unread messages wait because of max_in_flight.", stats.stalled.into()),
         ("pending", "Messages that were delivered and are not acked.", stats.pending),
         ("lag_seconds", "The age of the oldest unacked message.", lag.as_secs()),
         ("disk_bytes", "The total size of the queue's files.", stats.disk_bytes),
         ("unsynced_bytes", "Bytes that are written but not synced.", stats.unsynced_bytes),
         ("sync_failed", "1 if puts fail because an fsync failed.", stats.sync_failed.into()),
+        ("mapped_appends", "1 if puts go through a memory map.", stats.mapped_appends.into()),
     ];
     let counters = [
         ("puts_total", "Messages put.", stats.puts),
+        ("skipped_puts_total", "Calls of put_from with an old mark.", stats.skipped_puts),
         ("acks_total", "Messages acked.", stats.acks),
+        ("dead_lettered_total", "Messages moved to the dead-letter queue.", stats.dead_lettered),
         ("redeliveries_total", "Deliveries after a message's first.", stats.redeliveries),
         ("dropped_total", "Messages dropped at the disk limit.", stats.dropped),
         ("expired_total", "Messages removed by the age limit.", stats.expired),
         ("damaged_total", "Messages lost to corruption or a missing file.", stats.damaged),
-        ("cleared_total", "Messages removed by clear.", stats.cleared),
+        ("cleared_total", "Messages removed by clear or remove.", stats.cleared),
+        ("skipped_total", "Unacked messages that a seek passed over.", stats.skipped),
+        ("rewound_total", "Acked messages that a seek brought back.", stats.rewound),
+        ("compactions_total", "Segments that were rewritten.", stats.compactions),
         ("syncs_total", "Syncs of written messages.", stats.syncs),
         ("checkpoint_errors_total", "Checkpoints that failed.", stats.checkpoint_errors),
+        (
+            "housekeeping_errors_total",
+            "Failures that are retried later.",
+            stats.housekeeping_errors,
+        ),
     ];
     let mut text = String::new();
     for (kind, metrics) in [("gauge", &gauges[..]), ("counter", &counters[..])] {

@@ -185,7 +185,7 @@ fn each_consumer_has_its_own_dead_letters() {
     let (_dead_spool, dead) = fresh(untimed());
     strict.dead_letters(&dead, 1).unwrap();
     lenient.dead_letters(&dead, 3).unwrap();
-    [&strict, &lenient, &lenient, &plain, &plain].map(|consumer| consumer.ready().nack());
+    [&strict, &lenient, &lenient, &plain, &plain].iter().for_each(|it| it.ready().nack());
     wait_until("it is moved", || strict.depth() == 0);
     assert_eq!([drain(&dead), lenient.drain(), plain.drain()], [[0]; 3]);
 }

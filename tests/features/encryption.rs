@@ -216,3 +216,16 @@ fn the_dead_letters_of_an_encrypted_queue_must_be_encrypted() {
     next(&queue).nack();
     assert_eq!(ack(default(&dead).awaited()), 0);
 }
+
+#[test]
+fn keep_encryption_leaves_the_stored_key_as_it_is() {
+    let tool = || untimed().decryption_key(key(1)).decryption_key(key(2)).keep_encryption(true);
+    for (options, is_encrypted) in [(untimed(), false), (encrypted(2), true)] {
+        let (spool, queue) = fresh(options);
+        drop(queue);
+        put(&spool.open_with(tool()), 0..3);
+        assert_eq!(snapshot(&spool).is_encrypted, is_encrypted);
+        assert_eq!(snapshot(&spool).messages().next().unwrap().is_err(), is_encrypted);
+        assert_drains(&spool.open(), 0..3);
+    }
+}

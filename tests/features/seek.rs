@@ -151,7 +151,7 @@ fn a_seek_ends_every_wait_and_undoes_remove() {
 fn a_seek_wakes_getters_and_channels_and_moves_no_other_consumer() {
     let (_spool, queue) = filled(retaining().consumers(["a", "b", "c"]), 25);
     let [a, b, c] = consumers(&queue, ["a", "b", "c"]);
-    [&a, &b, &c].map(|consumer| consumer.drain());
+    [&a, &b, &c].iter().for_each(|consumer| _ = consumer.drain());
     let (get, channel) = (park(&queue, |it| it.consumer("a").unwrap().get()), b.read_chan());
     seek(&a, Seek::Oldest);
     assert_eq!((ack(get.join().unwrap()), b.depth(), c.depth()), (0, 0, 0));

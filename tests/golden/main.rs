@@ -1,8 +1,12 @@
 //! Queues that a release has stored open whole in every later one.
 //!
 //! The directories under `format-N` never change. Each has an `expected.txt` that was written
-//! with it: the uid, the marks, and each unacked message's id, time, attempts and payload.
+//! with it: the uid, the marks, and each unacked message's id, time, attempts and payload. In
+//! format 2 it lists these for each consumer, then its scheduled messages, and at the end all the
+//! messages that `retain_acked` keeps.
 
+mod format_1;
+mod format_2;
 mod record;
 
 use std::fmt::Write;
@@ -10,9 +14,13 @@ use std::fs;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use diskq::{Queue, Recovery, inspect};
+use diskq::{Consumer, Options, Queue, Recovery, Seek, inspect};
+use tempfile::TempDir;
 
 const SOURCES: [&str; 2] = ["app.log", "kafka/é:0"];
+#[cfg(feature = "encryption")]
+const KEYS: [[u8; 32]; 2] =
+    [*b"the first key of a golden queue.", *b"the other key of a golden queue."];
 
 fn copy_files(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -21,49 +29,93 @@ fn copy_files(from: &Path, to: &Path) {
     }
 }
 
-fn describe_queue(queue: &Queue) -> String {
-    format!("uid {:032x}\nmarks {:?}\n", queue.uid(), SOURCES.map(|name| queue.source_mark(name)))
-}
-
-fn describe_message(text: &mut String, id: u64, time: SystemTime, attempts: u32, payload: &[u8]) {
-    let millis = time.duration_since(UNIX_EPOCH).unwrap().as_millis();
-    writeln!(text, "{id} {millis} {attempts} [{}]", hex::encode(payload)).unwrap();
-}
-
-fn assert_opens_whole(name: &str) -> Recovery {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name);
-    let expected = fs::read_to_string(golden.join("expected.txt")).unwrap();
+fn copy_of(name: &str) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
-    copy_files(&golden, dir.path());
-    let findings = inspect::snapshot(&dir, "q").unwrap().verify(|_, _| ()).unwrap();
-    assert!(findings.iter().all(|finding| !finding.kind.is_damage()), "{findings:?}");
+    copy_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name), dir.path());
+    dir
+}
 
-    let queue = Queue::open(&dir, "q").unwrap();
-    assert_eq!(queue.depth() as usize, expected.lines().count() - 2);
-    let (new_id, mut found) = (queue.put("new").unwrap(), describe_queue(&queue));
-    let deliveries = std::iter::repeat_with(|| queue.try_get().unwrap().unwrap());
-    for message in deliveries.take_while(|message| message.id() != new_id) {
-        let (id, time) = (message.id(), message.enqueued_at());
-        describe_message(&mut found, id, time, message.attempts(), &message);
-        message.ack().unwrap();
+/// Options for a snapshot that can read every golden queue.
+fn inspecting() -> inspect::Options {
+    let options = inspect::Options::new();
+    #[cfg(feature = "encryption")]
+    let options = KEYS.into_iter().fold(options, inspect::Options::decryption_key);
+    options
+}
+
+fn millis(time: SystemTime) -> u128 {
+    time.duration_since(UNIX_EPOCH).unwrap().as_millis()
+}
+
+/// The text of an `expected.txt`.
+struct Description(String);
+
+impl Description {
+    fn new(queue: &Queue) -> Self {
+        let marks = SOURCES.map(|name| queue.source_mark(name));
+        Self(format!("uid {:032x}\nmarks {marks:?}\n", queue.uid()))
     }
-    assert_eq!(found, expected);
-    assert_eq!((queue.depth(), queue.stats().damaged), (1, 0));
+
+    fn consumer(&mut self, name: &str) {
+        if name != "default" {
+            writeln!(self.0, "consumer {name}").unwrap();
+        }
+    }
+
+    fn message(&mut self, id: u64, time: SystemTime, attempts: u32, payload: &[u8]) {
+        writeln!(self.0, "{id} {} {attempts} [{}]", millis(time), hex::encode(payload)).unwrap();
+    }
+
+    fn scheduled(&mut self, id: u64, due: SystemTime, failures: u32) {
+        writeln!(self.0, "scheduled {id} {} {failures}", millis(due)).unwrap();
+    }
+
+    fn retained(&mut self) {
+        self.0 += "retained\n";
+    }
+
+    /// Acks and describes the messages before `end_id`, and returns how many there were.
+    fn drain(&mut self, consumer: &Consumer, end_id: u64) -> u64 {
+        let deliveries = std::iter::repeat_with(|| consumer.try_get().unwrap().unwrap());
+        let described = deliveries.take_while(|message| message.id() != end_id).map(|message| {
+            self.message(message.id(), message.enqueued_at(), message.attempts(), &message);
+            message.ack().unwrap();
+        });
+        described.count() as u64
+    }
+}
+
+fn assert_opens_whole(name: &str, options: Options) -> Recovery {
+    let dir = copy_of(name);
+    let expected = fs::read_to_string(dir.path().join("expected.txt")).unwrap();
+    let snapshot = inspecting().snapshot(&dir, "q").unwrap();
+    let findings = snapshot.verify(|_, _| ()).unwrap();
+    assert!(findings.iter().all(|finding| !finding.kind.is_damage()), "{findings:?}");
+    assert!(name.starts_with(&format!("format-{}", snapshot.format)));
+
+    let queue = options.open(&dir, "q").unwrap();
+    let (new_id, mut found) = (queue.put("new").unwrap(), Description::new(&queue));
+    for name in queue.consumers() {
+        let consumer = queue.consumer(&name).unwrap();
+        let (depth, snapshot) =
+            (consumer.depth(), inspecting().consumer(&name).snapshot(&dir, "q"));
+        let snapshot = snapshot.unwrap();
+        let ids = Vec::from_iter(snapshot.messages().map(|message| message.unwrap().id()));
+        found.consumer(&name);
+        let delivered = found.drain(&consumer, new_id);
+        for (id, history) in ids.into_iter().map(|id| (id, snapshot.history(id))) {
+            history.due.into_iter().for_each(|due| found.scheduled(id, due, history.failures));
+        }
+        let stats = consumer.stats();
+        assert_eq!((stats.depth, stats.damaged), (stats.scheduled + 1, 0));
+        assert_eq!(depth, delivered + stats.depth);
+    }
+    if !snapshot.retain_acked.is_zero() {
+        let consumer = queue.consumer(&queue.consumers()[0]).unwrap();
+        assert!(!consumer.seek(Seek::Oldest).unwrap().has_gap);
+        found.retained();
+        found.drain(&consumer, new_id);
+    }
+    assert_eq!(found.0, expected);
     queue.recovery()
-}
-
-#[test]
-fn a_closed_queue_of_format_1_opens_whole() {
-    assert_eq!(assert_opens_whole("format-1/closed"), Recovery::default());
-}
-
-#[test]
-fn a_killed_queue_of_format_1_opens_whole() {
-    let found = assert_opens_whole("format-1/killed");
-    assert_eq!((found.rotated, found.salvaged, found.metadata_rebuilt), (true, 16, false));
-}
-
-#[test]
-fn acks_out_of_order_and_source_marks_of_format_1_are_kept() {
-    assert_eq!(assert_opens_whole("format-1/acks-and-marks"), Recovery::default());
 }

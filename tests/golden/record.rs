@@ -1,27 +1,42 @@
 //! Makes the golden directories of a new format version.
 
+#![cfg(all(feature = "compression", feature = "encryption"))]
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use diskq::{BatchLimits, Durability, Options, Queue, inspect};
+use diskq::{BatchLimits, Compression, Durability, Options, Queue};
 
-use crate::{SOURCES, copy_files, describe_message, describe_queue};
+use crate::{Description, KEYS, SOURCES, copy_files, inspecting};
 
 /// A queue, and what it should hold by the calls that were made on it.
 struct Recorder {
     dir: tempfile::TempDir,
     queue: Queue,
-    /// By id: the time, the attempts of its next delivery, and the payload.
-    unacked: BTreeMap<u64, (SystemTime, u32, Vec<u8>)>,
+    /// By id: the time and the payload.
+    put: BTreeMap<u64, (SystemTime, Vec<u8>)>,
+    /// By consumer and id.
+    unacked: BTreeMap<String, BTreeMap<u64, Unacked>>,
+}
+
+#[derive(Default)]
+struct Unacked {
+    failures: u32,
+    due: Option<SystemTime>,
 }
 
 impl Recorder {
     fn new(options: Options) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let queue = options.sync_interval(Duration::MAX).open(&dir, "q").unwrap();
-        Self { dir, queue, unacked: BTreeMap::new() }
+        Self { dir, queue, put: BTreeMap::new(), unacked: BTreeMap::new() }
+    }
+
+    fn reopen(&mut self, options: Options) {
+        self.queue.close().unwrap();
+        self.queue = options.sync_interval(Duration::MAX).open(&self.dir, "q").unwrap();
     }
 
     /// Eight messages: one alone, an empty one, and a batch from each source.
@@ -31,62 +46,158 @@ impl Recorder {
         for (source, batch) in SOURCES.into_iter().zip(payloads[2..].chunks(3)) {
             ids.extend(self.queue.put_from(source, round.into(), batch).unwrap().unwrap());
         }
-        let snapshot = inspect::snapshot(&self.dir, "q").unwrap();
+        let snapshot = inspecting().snapshot(&self.dir, "q").unwrap();
         for (id, payload) in ids.into_iter().zip(payloads) {
             let mut stored = snapshot.messages().map(Result::unwrap);
             let time = stored.find(|message| message.id() == id).unwrap().enqueued_at();
-            self.unacked.insert(id, (time, 1, payload));
+            self.put.insert(id, (time, payload));
+            for consumer in self.queue.consumers() {
+                self.unacked.entry(consumer).or_default().insert(id, Unacked::default());
+            }
         }
         std::thread::sleep(Duration::from_millis(3));
     }
 
     /// Gets so many, acks those that `is_acked` picks by their place, and nacks the others.
-    fn consume(&mut self, messages: usize, is_acked: impl Fn(usize) -> bool) {
-        let batch = self.queue.get_batch(BatchLimits::new(messages)).unwrap();
-        for (nth, message) in batch.into_iter().enumerate() {
-            self.unacked.get_mut(&message.id()).unwrap().1 += 1;
+    fn consume(&mut self, consumer: &str, messages: usize, is_acked: impl Fn(usize) -> bool) {
+        let unacked = self.unacked.get_mut(consumer).unwrap();
+        let batch = self.queue.consumer(consumer).unwrap().get_batch(BatchLimits::new(messages));
+        for (nth, message) in batch.unwrap().into_iter().enumerate() {
+            unacked.get_mut(&message.id()).unwrap().failures += 1;
             if is_acked(nth) {
-                self.unacked.remove(&message.id());
+                unacked.remove(&message.id());
                 message.ack().unwrap();
             }
         }
     }
 
-    fn save(&self, to: &Path) {
-        let mut expected = describe_queue(&self.queue);
-        for (&id, (time, attempts, payload)) in &self.unacked {
-            describe_message(&mut expected, id, *time, *attempts, payload);
+    /// Makes the next message wait until some time in the 23rd century.
+    fn schedule(&mut self, consumer: &str) {
+        let message = self.queue.consumer(consumer).unwrap().get().unwrap();
+        let due = UNIX_EPOCH + Duration::from_millis(7_300_000_000_000 - message.id() % 1000);
+        let unacked = self.unacked.get_mut(consumer).unwrap().get_mut(&message.id()).unwrap();
+        (unacked.failures, unacked.due) = (unacked.failures + 1, Some(due));
+        message.retry_at(due);
+    }
+
+    /// Removes the `nth` of the messages that were put.
+    fn remove(&mut self, consumer: &str, nth: usize) {
+        let id = *self.put.keys().nth(nth).unwrap();
+        assert!(self.queue.consumer(consumer).unwrap().remove(id).unwrap());
+        self.unacked.get_mut(consumer).unwrap().remove(&id);
+    }
+
+    fn await_compactions(&self, count: u64) {
+        let start = Instant::now();
+        while self.queue.stats().compactions < count {
+            assert!(start.elapsed() < Duration::from_secs(60), "{:?}", self.queue.stats());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// A copy of an open queue is what a kill leaves.
+    fn save_as_killed(&self, to: &Path) {
+        let mut expected = Description::new(&self.queue);
+        for (consumer, unacked) in &self.unacked {
+            expected.consumer(consumer);
+            for (&id, state) in unacked.iter().filter(|(_, state)| state.due.is_none()) {
+                expected.message(id, self.put[&id].0, state.failures + 1, &self.put[&id].1);
+            }
+            for (&id, state) in unacked {
+                state.due.into_iter().for_each(|due| expected.scheduled(id, due, state.failures));
+            }
+        }
+        if !inspecting().snapshot(&self.dir, "q").unwrap().retain_acked.is_zero() {
+            expected.retained();
+            self.put.iter().for_each(|(&id, (time, bytes))| expected.message(id, *time, 1, bytes));
         }
         copy_files(self.dir.path(), to);
-        fs::write(to.join("expected.txt"), expected).unwrap();
+        fs::write(to.join("expected.txt"), expected.0).unwrap();
+    }
+
+    fn save(&self, to: &Path) {
+        self.queue.close().unwrap();
+        self.save_as_killed(to);
     }
 }
 
-#[test]
-#[ignore = "run it once for a new format version, and copy what it makes to format-N"]
-fn record() {
-    let out = tempfile::tempdir().unwrap().keep();
+fn record_format_1(out: &Path) {
     let mut closed = Recorder::new(Options::new().segment_bytes(1024));
     (1..=5).for_each(|round| closed.put_round(round));
-    closed.consume(11, |_| true);
-    closed.queue.close().unwrap();
+    closed.consume("default", 11, |_| true);
     closed.save(&out.join("closed"));
 
-    // A copy of an open queue is what a kill leaves: here a tail of two rounds, and zeros.
+    // A tail of two rounds, and zeros.
     let mut killed = Recorder::new(Options::new().durability(Durability::Synced));
     killed.put_round(1);
-    killed.consume(3, |_| true);
+    killed.consume("default", 3, |_| true);
     killed.queue.sync().unwrap();
     (2..=3).for_each(|round| killed.put_round(round));
-    killed.save(&out.join("killed"));
+    killed.save_as_killed(&out.join("killed"));
 
     let mut acked = Recorder::new(Options::new().segment_bytes(1024));
     (1..=6).for_each(|round| acked.put_round(round));
-    acked.consume(36, |nth| nth % 3 == 1 || (6..24).contains(&nth));
-    acked.consume(4, |nth| nth == 1);
-    acked.queue.close().unwrap();
+    acked.consume("default", 36, |nth| nth % 3 == 1 || (6..24).contains(&nth));
+    acked.consume("default", 4, |nth| nth == 1);
     acked.save(&out.join("acks-and-marks"));
+}
 
-    assert_eq!(fs::read_dir(&out).unwrap().count(), 3);
+fn record_format_2(out: &Path) {
+    let small = || Options::new().segment_bytes(2048);
+
+    let mut consumers = Recorder::new(small().consumers(["a", "é"]).retain_acked(Duration::MAX));
+    (1..=3).for_each(|round| consumers.put_round(round));
+    consumers.consume("a", 20, |nth| ![9, 10, 17].contains(&nth));
+    (0..2).for_each(|_| consumers.schedule("a"));
+    consumers.consume("é", 11, |nth| nth != 10);
+    [13, 14, 22].into_iter().for_each(|nth| consumers.remove("é", nth));
+    consumers.save(&out.join("consumers"));
+
+    // A tail of one round, and a note that two messages are in flight.
+    let (mut killed, dead) = (Recorder::new(Options::new()), Recorder::new(Options::new()));
+    killed.queue.consumer("default").unwrap().dead_letters(&dead.queue, 3).unwrap();
+    killed.put_round(1);
+    killed.consume("default", 3, |_| true);
+    killed.queue.sync().unwrap();
+    killed.put_round(2);
+    let _in_flight = killed.queue.get_batch(BatchLimits::new(2)).unwrap();
+    killed.save_as_killed(&out.join("killed"));
+
+    // Its first segments are of format 1.
+    let mut compacted = Recorder::new(small());
+    (1..=5).for_each(|round| compacted.put_round(round));
+    compacted.consume("default", 39, |nth| ![1, 3, 4, 15, 21, 29].contains(&nth));
+    compacted.reopen(small().compaction(true));
+    compacted.await_compactions(2);
+    compacted.save(&out.join("compacted"));
+
+    let with_key = small().encryption_key(KEYS[1]);
+    for (name, options) in [("compressed", small()), ("compressed-and-encrypted", with_key)] {
+        let mut compressed = Recorder::new(options.clone());
+        (1..=5).for_each(|round| compressed.put_round(round));
+        compressed.reopen(options.compression(Compression::Zstd));
+        compressed.await_compactions(2);
+        compressed.consume("default", 6, |nth| nth != 3);
+        compressed.save(&out.join(name));
+    }
+
+    // One round each without a key, with the first key, and with the second.
+    let mut encrypted = Recorder::new(small());
+    encrypted.put_round(1);
+    for (round, key) in (2..).zip(KEYS) {
+        encrypted.reopen(small().decryption_key(KEYS[0]).encryption_key(key));
+        encrypted.put_round(round);
+    }
+    encrypted.consume("default", 12, |nth| nth % 2 == 0);
+    encrypted.save(&out.join("encrypted"));
+}
+
+#[test]
+#[ignore = "run it once for a new format version, and copy that version's directory here"]
+fn record() {
+    let out = tempfile::tempdir().unwrap().keep();
+    record_format_1(&out.join("format-1"));
+    record_format_2(&out.join("format-2"));
+    assert_eq!(fs::read_dir(out.join("format-2")).unwrap().count(), 6);
     println!("recorded in {}", out.display());
 }

@@ -7,6 +7,7 @@
 //! What the broker can never take goes to the queue `NAME.dead`. See docs/forwarding.md.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{ConnectErrorKind, ServerAddr, Subject};
-use diskq::{Batch, BatchLimits, Durability, Options, Queue};
+use diskq::{Batch, BatchLimits, Options, Queue};
 use tokio::select;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -51,9 +52,10 @@ async fn run() -> Result<()> {
     let mut stop = pin!(stop_signal()?);
 
     let queue = Queue::open(dir, name)?;
-    // Synced, because the ack that follows a put here gives up the only other copy.
-    let options = Options::new().durability(Durability::Synced).max_message_bytes(1 << 30);
-    let dead_letters = options.open(dir, &format!("{name}.dead"))?;
+    let dead_letters =
+        Options::new().max_message_bytes(1 << 30).open(dir, &format!("{name}.dead"))?;
+    // No number of failures makes a dead letter here. Only `reject` does.
+    queue.consumer("default")?.dead_letters(&dead_letters, u32::MAX)?;
     // A service would leave this out, and put on a clone of the queue.
     queue.finish();
 
@@ -62,12 +64,12 @@ async fn run() -> Result<()> {
         jetstream = connect(&server) => Some(jetstream?),
     };
     if let Some(jetstream) = jetstream {
-        let (queue, dead_letters) = (queue.clone(), dead_letters.clone());
-        Forwarder { queue, dead_letters, jetstream, subject }.run(stop).await?;
+        Forwarder { queue: queue.clone(), jetstream, subject }.run(stop).await?;
     }
 
-    dead_letters.close_async().await?;
+    // In this order, because closing the queue moves its last dead letters.
     queue.close_async().await?;
+    dead_letters.close_async().await?;
     let (settled, left, dead) = (queue.stats().acks, queue.depth(), dead_letters.depth());
     println!("{settled} messages settled, {left} left, {dead} in {name}.dead");
     Ok(())
@@ -79,28 +81,28 @@ async fn run() -> Result<()> {
 async fn connect(server: &ServerAddr) -> Result<Context> {
     use ConnectErrorKind::{Dns, Io, TimedOut};
 
-    let mut pause = Duration::ZERO;
+    let mut attempts = 0;
     loop {
+        attempts += 1;
         match async_nats::connect(server).await {
             Ok(client) => return Ok(jetstream::new(client)),
             Err(error) if matches!(error.kind(), Dns | Io | TimedOut) => {
-                pause = back_off(pause, &format!("cannot connect: {error}"));
+                sleep(announce_pause(attempts, format!("cannot connect: {error}"))).await;
             }
             Err(error) => return Err(format!("cannot connect: {error}").into()),
         }
-        sleep(pause).await;
     }
 }
 
-fn back_off(last_pause: Duration, reason: &str) -> Duration {
-    let pause = (last_pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+/// The pause doubles with each attempt.
+fn announce_pause(attempts: u32, reason: impl Display) -> Duration {
+    let pause = LONGEST_PAUSE.min(SHORTEST_PAUSE * 2_u32.saturating_pow(attempts - 1));
     eprintln!("{reason}; trying again in {pause:?}");
     pause
 }
 
 struct Forwarder {
     queue: Queue,
-    dead_letters: Queue,
     jetstream: Context,
     subject: Subject,
 }
@@ -108,30 +110,36 @@ struct Forwarder {
 impl Forwarder {
     /// One batch at a time. `stop` is heard only between batches, so the last one gets its acks.
     async fn run(&self, mut stop: impl Future<Output = ()> + Unpin) -> diskq::Result<()> {
-        let mut pause = Duration::ZERO;
         loop {
-            let next = async {
-                sleep(pause).await;
-                self.queue.get_batch_async(LIMITS).await
-            };
             let batch = select! {
                 biased;
                 () = &mut stop => return Ok(()),
-                batch = next => match batch {
+                batch = self.queue.get_batch_async(LIMITS) => match batch {
                     Err(diskq::Error::Closed) => return Ok(()),
                     batch => batch?,
                 },
             };
             // The client would only buffer it, and the batch would wait out its timeout.
             if self.jetstream.client().connection_state() != State::Connected {
-                pause = back_off(pause, "the broker is unavailable");
+                let pause = announce_pause(batch[0].attempts(), "the broker is unavailable");
+                batch.back_off(pause);
                 continue;
             }
-            let answers = self.publish(&batch).await;
-            pause = match self.settle(batch, answers).await? {
-                Some(error) => back_off(pause, &error.to_string()),
-                None => Duration::ZERO,
-            };
+            let (answers, mut pause) = (self.publish(&batch).await, None);
+            for (message, answer) in batch.into_iter().zip(answers) {
+                match answer {
+                    Ok(()) => message.ack()?,
+                    Err(error) if is_permanent(&error) => {
+                        eprintln!("message {} is a dead letter: {error}", message.id());
+                        message.reject()?;
+                    }
+                    Err(error) => {
+                        let announce = || announce_pause(message.attempts(), error);
+                        let pause = *pause.get_or_insert_with(announce);
+                        message.back_off(pause);
+                    }
+                }
+            }
         }
     }
 
@@ -154,34 +162,6 @@ impl Forwarder {
             });
         }
         answers
-    }
-
-    /// Acks what is safe elsewhere, and nacks the rest. Returns the first reason to try again.
-    async fn settle(
-        &self,
-        batch: Batch,
-        answers: Vec<Result<(), PublishError>>,
-    ) -> diskq::Result<Option<PublishError>> {
-        let source = format!("{:032x}", self.queue.uid());
-        let mut setback = None;
-        for (message, answer) in batch.into_iter().zip(answers) {
-            match answer {
-                Ok(()) => message.ack()?,
-                // With the id as its mark, a kill between the put and the ack makes no second
-                // copy. A mark must not pass a message that may yet follow it here, so this
-                // waits until all earlier ones are settled.
-                Err(error) if is_permanent(&error) && setback.is_none() => {
-                    self.dead_letters.put_from_async(&source, message.id(), [&message]).await?;
-                    eprintln!("message {} is a dead letter: {error}", message.id());
-                    message.ack()?;
-                }
-                Err(error) => {
-                    setback.get_or_insert(error);
-                    message.nack();
-                }
-            }
-        }
-        Ok(setback)
     }
 }
 
