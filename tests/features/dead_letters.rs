@@ -256,7 +256,8 @@ fn dead_letters_that_wait_for_room_hold_up_neither_finish_nor_close_and_are_kept
 
 #[test]
 fn a_message_that_the_target_can_never_take_is_handed_out_again_and_logged() {
-    let cases: [(Options, fn(&Queue), &str); 4] = [
+    type Prepare = fn(&Queue);
+    let cases: [(Options, Prepare, &str); 4] = [
         (untimed(), |dead| dead.close().unwrap(), "closed"),
         (untimed(), Queue::finish, "closed"),
         (untimed().max_message_bytes(100), |_| (), "max_message_bytes"),

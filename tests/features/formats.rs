@@ -90,8 +90,9 @@ fn options_enter_format_2_before_open_returns_and_never_leave_it() {
 
 #[test]
 fn calls_enter_format_2_when_they_store_something_new() {
+    type Call<'a> = &'a dyn Fn(&Queue, &[u64]);
     let (_dead_spool, dead) = fresh(untimed());
-    let cases: [(&str, &dyn Fn(&Queue, &[u64])); 4] = [
+    let cases: [(&str, Call); 4] = [
         ("retry_at and sync", &|queue, _| {
             next(queue).retry_at(in_an_hour());
             queue.sync().unwrap();
@@ -113,18 +114,42 @@ fn calls_enter_format_2_when_they_store_something_new() {
     }
 }
 
-#[test]
-fn a_queue_at_its_cap_can_enter_format_2() {
-    let options = untimed().max_disk_bytes(32 * KIB).when_full(WhenFull::Reject);
+/// A queue of format 1 that is filled to `cap` and then given two consumers, and its depth.
+fn named_when_full(cap: u64) -> (Spool, Queue, u64) {
+    let options = untimed().max_disk_bytes(cap).when_full(WhenFull::Reject);
     let (spool, queue) = fresh(options.clone());
     let fitted = (0..).take_while(|&n| queue.put(message(n)).is_ok()).count() as u64;
     drop(queue);
-    let _queue = spool.open_with(options.consumers(["a", "b"]));
-    assert!(spool.bytes() <= 32 * KIB);
+    let queue = spool.open_with(options.consumers(["a", "b"]));
+    assert!(spool.bytes() <= cap);
+    (spool, queue, fitted)
+}
+
+#[test]
+fn at_the_cap_the_new_header_borrows_the_room_that_is_kept_for_acks() {
+    let (spool, _queue, fitted) = named_when_full(128 * KIB);
+    assert_format(&spool, 2, "at the cap");
     for loss in MetadataLoss::ALL {
         let spool = loss.strike(&spool);
         for consumer in consumers(&spool.open(), ["a", "b"]) {
             assert_eq!(consumer.drain(), range(0..fitted), "{loss:?}");
         }
     }
+}
+
+#[test]
+fn with_no_room_at_all_only_the_metadata_has_the_names_until_the_next_put() {
+    let (spool, queue, fitted) = named_when_full(32 * KIB);
+    for loss in MetadataLoss::ALL {
+        let spool = loss.strike(&spool);
+        let queue = spool.open();
+        let names = if loss == MetadataLoss::File { &["default"][..] } else { &["a", "b"] };
+        assert_eq!(queue.consumers(), names);
+        for name in names {
+            assert_eq!(queue.consumer(name).unwrap().drain(), range(0..fitted), "{loss:?}");
+        }
+    }
+    consumers(&queue, ["a", "b"]).iter().for_each(|consumer| _ = consumer.drain());
+    put(&queue, [0]);
+    assert_eq!(MetadataLoss::File.strike(&spool).open().consumers(), ["a", "b"]);
 }
