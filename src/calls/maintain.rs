@@ -67,6 +67,8 @@ pub(crate) fn remove_consumer(parts: &Parts, name: &str) -> Result<()> {
 
     let settings =
         Settings { consumers: parts.consumers.names(), ..parts.log.settings().unwrap_or_default() };
+    // If storing the change fails now, a later checkpoint does it.
+    parts.context.timers.note_change();
     let recorded = store_settings(settings, Goal::Routine, &mut roller, &mut checkpoint);
     drop((checkpoint, roller, no_compaction));
     drop(pause);
