@@ -11,6 +11,7 @@ mod compression;
 mod consumer_names;
 mod consumers;
 mod dead_letters;
+mod edges;
 #[cfg(feature = "encryption")]
 mod encryption;
 mod formats;
