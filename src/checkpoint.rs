@@ -153,7 +153,8 @@ impl CheckpointGuard<'_> {
         outcome.map(|(recorded, _)| recorded)
     }
 
-    /// Makes a checkpoint that is in both slots before it removes a file.
+    /// Stores a checkpoint in both slots. Files are removed after the second store, or earlier if
+    /// there is no room for the first.
     pub fn run_in_both_slots(&mut self, goal: Goal, roller: Option<&Roller>) -> Result<Recorded> {
         self.owner.log.sync()?;
         self.owner.log.check_identity()?;

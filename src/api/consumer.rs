@@ -137,6 +137,9 @@ impl Consumer {
     /// with their original ids and times. Acked messages are stored for as long as
     /// [`retain_acked`](crate::Options::retain_acked) says.
     ///
+    /// Unacked messages before the target are skipped. To resend without skipping any, seek to the
+    /// earlier of your time and [`Stats::oldest`].
+    ///
     /// Attempts and waits start afresh, and settling a delivery from before the seek has no effect.
     /// After an error the seek may have taken effect without being durable; call it again.
     ///

@@ -114,7 +114,8 @@ impl Delivery {
     }
 
     /// Returns how often the message has been handed out, including this time. After a crash the
-    /// count continues from the last checkpoint.
+    /// count continues from the last checkpoint. It includes deliveries that ended in a
+    /// [`back_off`](Self::back_off), so it can be higher than the number of failures.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }

@@ -86,18 +86,19 @@ impl Queue {
 
     /// The async form of [`sync`](Self::sync).
     pub async fn sync_async(&self) -> Result<()> {
-        self.run_on_pool(maintain::sync).await
+        let (parts, runtime) = (self.parts().clone(), self.parts().context.directory.runtime());
+        runtime.run(Caller::Task, move || maintain::sync(&parts)).await
     }
 
     /// The async form of [`close`](Self::close). Once the future has been polled, the queue is
     /// closed even if the future is dropped.
     pub async fn close_async(&self) -> Result<()> {
-        self.run_on_pool(close::close).await
-    }
-
-    async fn run_on_pool(&self, call: fn(&Parts) -> Result<()>) -> Result<()> {
-        let parts = self.parts().clone();
-        self.parts().context.directory.runtime().run(Caller::Task, move || call(&parts)).await
+        let (parts, runtime) = (self.parts().clone(), self.parts().context.directory.runtime());
+        match parts.has_dead_letters() {
+            // It puts the last dead letters, and so may wait for async calls on their queue.
+            true => runtime.run_apart(move || close::close(&parts)).await,
+            false => runtime.run(Caller::Task, move || close::close(&parts)).await,
+        }
     }
 
     /// Returns the messages as a stream, which ends when [`get`](Self::get) would return

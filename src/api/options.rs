@@ -194,8 +194,9 @@ impl Options {
 
     /// Sets how a backlog is compressed. Default: [`Compression::None`].
     ///
-    /// Full segments that no consumer is reading are compressed in the background, so puts do no
-    /// extra work. Any compression turns [compaction](Self::compaction) on.
+    /// Full segments that some consumer has not yet reached are compressed in the background, so
+    /// puts do no extra work. Acked segments that `retain_acked` keeps are left as they are.
+    /// Any compression turns [compaction](Self::compaction) on.
     #[cfg(feature = "compression")]
     pub fn compression(mut self, compression: Compression) -> Self {
         self.config.compresses = compression != Compression::None;

@@ -54,8 +54,8 @@ pub(crate) fn close(parts: &Parts) -> Result<()> {
 
 pub(crate) fn delete(parts: &Parts) -> Result<()> {
     let deleted = shut_down(parts, |roller, checkpoint| {
-        // If this is interrupted, what remains is then an empty queue. A queue whose disk fails can
-        // still be deleted.
+        // The queue is cleared first, so that a crash while its files are removed leaves an empty
+        // queue. If that fails, it can still be deleted.
         if let Err(error) = maintain::clear_with(parts, roller, checkpoint) {
             let depth = parts.consumers.furthest_behind().map_or(0, |(_, depth)| depth);
             log::warn!(

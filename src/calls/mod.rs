@@ -39,6 +39,11 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
+    #[cfg(feature = "async")]
+    pub fn has_dead_letters(&self) -> bool {
+        self.consumers.all().iter().any(|consumer| consumer.lock().dead_letters.is_some())
+    }
+
     pub fn stats(&self, consumer: &ConsumerCore) -> Stats {
         // Somebody who only watches the queue also brings its background work back.
         self.context.timers.retry_thread();

@@ -1,7 +1,8 @@
 //! `open`: lock, recover, apply the stored options, and record what was found.
 //!
-//! Nothing is written until recovery is complete, and then only by ordinary checkpoints. So it is
-//! safe to crash during `open`: the next one starts again.
+//! No queue data changes until recovery is complete. After that, `open` only makes checkpoints,
+//! creates a segment for changed settings, and removes a leftover compaction file. So it is safe to
+//! crash during `open`: the next one starts again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -23,7 +23,8 @@ pub(super) struct Line<'a> {
     may_wait: bool,
     /// Its place, once it has had to wait.
     waiter: Option<Waiter>,
-    /// An empty queue is never full, even if the first in line is a task that nobody polls.
+    /// While the queue is empty, this put leaves no room for the puts ahead of it. Otherwise a task
+    /// that nobody polls could keep an empty queue full.
     is_queue_empty: bool,
 }
 

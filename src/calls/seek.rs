@@ -110,7 +110,8 @@ fn locate(parts: &Parts, target: Target) -> Result<(Summary, Remainder)> {
         messages > 0 && segment.summary.end_position().id() > target.id && last_time >= target.time
     };
     let Some(segment) = table.range(from..).find(reaches).copied() else {
-        // With no segment at all, the first one will have a higher number than this or the same.
+        // No message lies at or after the target, so the cursor goes to the end. If there is no
+        // segment, it goes to segment 0, which no future segment precedes.
         return Ok(table
             .newest()
             .map_or_else(<_>::default, |newest| (newest.summary, newest.none())));
@@ -122,10 +123,17 @@ fn locate(parts: &Parts, target: Target) -> Result<(Summary, Remainder)> {
 fn locate_in(parts: &Parts, segment: &Segment, target: Target) -> Result<Remainder> {
     let (number, summary) = (segment.number(), segment.summary);
     let index = if target.id.segment() == number { target.id.index() } else { 0 };
-    let is_whole = index == 0 && summary.first_time >= target.time;
-    let Some(file) = (!is_whole).then(|| parts.log.open_for_reading(number)).transpose()?.flatten()
-    else {
+    if index == 0 && summary.first_time >= target.time {
         return Ok(segment.all());
+    }
+    let Some(file) = parts.log.open_for_reading(number)? else {
+        // Somebody has deleted it. The reader will count its messages as lost.
+        let next = Place { index, ..segment.start() };
+        return Ok(Remainder {
+            next,
+            time: summary.first_time,
+            messages: segment.count_from(next, None)?,
+        });
     };
     let is_before =
         |frame: &Frame| frame.header.end.index <= index || frame.last_time() < target.time;
@@ -161,25 +169,30 @@ pub(crate) fn remove(parts: &Parts, consumer: &ConsumerCore, id: Id) -> Result<b
     let (_no_compaction, mut reader) = (parts.compactor.cancel(), consumer.reader.lock());
     consumer.lock().check_open()?;
     parts.log.sync()?;
-    if consumer.view(|backlog| backlog.is_unread(id)) {
-        if !is_stored(parts, id)? {
+    let is_stored_unread = consumer.view(|backlog| backlog.is_unread(id)) && is_stored(parts, id)?;
+    if is_stored_unread {
+        // The first unread message can then simply be passed. Any other has to be remembered.
+        reader.read_unread(consumer)?;
+    }
+    let was_unacked = consumer.change(|state| {
+        state.recall_offer();
+        let backlog = &mut state.backlog;
+        // A put since the first look can make any higher id look unread.
+        if backlog.is_unread(id) && !is_stored_unread {
             return Ok(false);
         }
-        // The first unread message is simply passed. Any other has to be remembered.
-        reader.read_unread(consumer)?;
-        let must_remember = consumer.view(|it| it.is_unread(id) && !it.is_first_unread(id));
-        if must_remember && consumer.view(|backlog| backlog.removed().len()) >= MAX_REMOVED {
+        if backlog.is_unread(id)
+            && !backlog.is_first_unread(id)
+            && backlog.removed().len() >= MAX_REMOVED
+        {
             return Err(Error::invalid(format!(
                 "cannot remove message {}: a consumer can have at most {MAX_REMOVED} unread \
                  messages removed; get the earlier messages first, or seek",
                 id.0
             )));
         }
-    }
-    let was_unacked = consumer.change(|state| {
-        state.recall_offer();
-        state.backlog.remove(id)
-    });
+        Ok(backlog.remove(id))
+    })?;
     if was_unacked {
         log::info!("{consumer}: message {} is removed", id.0);
     }

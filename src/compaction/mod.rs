@@ -119,7 +119,8 @@ impl Compactor {
         self.compact_one(|| lacks_room().then_some(true)) || !lacks_room()
     }
 
-    /// `is_urgent` is asked once the lock is held. It returns `None` if there is nothing to do.
+    /// Returns whether it has rewritten a segment. `is_urgent` is called under the compaction lock,
+    /// and returns `None` to skip the compaction, or else whether a put lacks room.
     fn compact_one(&self, is_urgent: impl FnOnce() -> Option<bool>) -> bool {
         let (directory, mut candidates) = (&self.context.directory, self.candidates.lock());
         let Some(is_urgent) = is_urgent().filter(|_| self.log.check_open().is_ok()) else {

@@ -63,7 +63,8 @@ struct Removable {
     checked: SegmentNumber,
     /// The segments that no consumer needs.
     acked: BTreeSet<SegmentNumber>,
-    /// Others that have lost a message since compaction last asked.
+    /// Fully read segments that unacked messages still keep, and that have changed since compaction
+    /// last asked.
     pinned: BTreeSet<SegmentNumber>,
     /// The newest segment of which unacked messages were discarded.
     discarded_in: Option<SegmentNumber>,

@@ -76,12 +76,15 @@ impl Retention {
     /// directory only if one of those is gone.
     pub fn find_deleted_segments(&self) -> Result<bool> {
         let (directory, active) = (&self.context.directory, self.log.written().segment);
-        let is_counted = |segment: &&Segment| segment.file_bytes > 0 && segment.number() != active;
+        let takes_up_space =
+            |segment: &&Segment| segment.file_bytes > 0 && segment.number() != active;
         let mut state = self.state.lock();
         let table = self.log.table();
-        let oldest = table.range(..).find(is_counted).map(Segment::number);
-        let other =
-            table.range((Excluded(state.probed), Unbounded)).find(is_counted).map(Segment::number);
+        let oldest = table.range(..).find(takes_up_space).map(Segment::number);
+        let other = table
+            .range((Excluded(state.probed), Unbounded))
+            .find(takes_up_space)
+            .map(Segment::number);
         state.probed = other.unwrap_or_default();
         drop((table, state));
 
@@ -93,7 +96,7 @@ impl Retention {
             return Ok(false);
         }
         let mut gone: Vec<_> =
-            self.log.table().range(..).filter(is_counted).map(Segment::number).collect();
+            self.log.table().range(..).filter(takes_up_space).map(Segment::number).collect();
         let files = directory.own_files(&directory.list_all()?);
         gone.retain(|&number| files.binary_search(&FileName::Segment(number)).is_err());
         gone.iter().for_each(|&number| self.log.table().set_file_bytes(number, 0));

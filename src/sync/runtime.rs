@@ -72,17 +72,49 @@ impl Runtime {
         caller: Caller,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run_by(caller, work, Self::submit).await
+    }
+
+    /// Like [`run`](Self::run) for a task, but on a thread of its own. This is for work that waits
+    /// for other async calls, which must not find the pool full of such work.
+    #[cfg(feature = "async")]
+    pub async fn run_apart<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let spawn = |runtime: &Arc<Self>, call: Call| {
+            let call = Arc::new(Mutex::new(Rank::Leaf, Some(call)));
+            let run_once = move || {
+                let call = call.lock().take();
+                call.into_iter().for_each(|call| call());
+            };
+            if runtime.host.spawn(Box::new(run_once.clone())).is_err() {
+                run_once();
+            }
+        };
+        self.run_by(Caller::Task, work, spawn).await
+    }
+
+    async fn run_by<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: Caller,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+        start: fn(&Arc<Self>, Call),
+    ) -> Result<T> {
         if caller == Caller::Thread || self.host.is_stepped() {
             return work();
         }
         let outcome =
             Arc::new(Outcome { result: Mutex::new(Rank::Leaf, None), done: <_>::default() });
         let shared = outcome.clone();
-        self.submit(Box::new(move || {
-            let result = catch_unwind(AssertUnwindSafe(work));
-            *shared.result.lock() = Some(result);
-            shared.done.open();
-        }));
+        start(
+            self,
+            Box::new(move || {
+                let result = catch_unwind(AssertUnwindSafe(work));
+                *shared.result.lock() = Some(result);
+                shared.done.open();
+            }),
+        );
         outcome.done.wait(self, caller).await;
         let result = outcome.result.lock().take();
         // A panic, in the user's logger for example, belongs to the caller as it would on a thread.

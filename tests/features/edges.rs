@@ -63,3 +63,41 @@ fn a_message_whose_panic_ends_the_process_becomes_a_dead_letter() {
     assert!(has_ended_well);
     assert_eq!(drain(&Queue::open(spool.path(), "dead").unwrap()), [0]);
 }
+
+#[test]
+fn a_seek_into_a_deleted_segment_stays_above_the_messages_that_have_expired() {
+    let (spool, queue) = fresh(small_segments().max_age(Duration::from_secs(1)).consumers(["a"]));
+    let [consumer] = consumers(&queue, ["a"]);
+    put(&queue, 0..3);
+    consumer.drain();
+    thread::sleep(Duration::from_millis(1100));
+    put(&queue, 3..30);
+    std::fs::remove_file(spool.segment(0)).unwrap();
+    consumer.seek(Seek::Oldest).unwrap();
+    queue.close().unwrap();
+    assert!(!snapshot(&spool).is_metadata_lost());
+}
+
+#[test]
+fn removing_an_id_that_was_never_put_takes_no_other_message() {
+    let (_spool, queue) = fresh(untimed());
+    let putter = spawn(&queue, |queue| {
+        for number in 0..300 {
+            queue.put(message(number)).unwrap();
+            next(&queue).ack().unwrap();
+        }
+    });
+    (0..300).for_each(|_| assert!(!default(&queue).remove(9000).unwrap()));
+    putter.join();
+}
+
+#[cfg(feature = "async")]
+#[test]
+fn close_async_moves_the_last_dead_letters() {
+    let (spool, queue) = filled(untimed(), 1);
+    let dead = untimed().open(spool.path(), "dead").unwrap();
+    default(&queue).dead_letters(&dead, 1).unwrap();
+    next(&queue).nack();
+    futures_lite::future::block_on(queue.close_async()).unwrap();
+    assert_eq!((drain(&dead), snapshot(&spool).depth), (vec![0], 0));
+}
