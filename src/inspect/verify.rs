@@ -101,14 +101,18 @@ impl Snapshot {
             let is_its = |it: &Segment| {
                 finding.path == self.directory.path_of(FileName::Segment(it.number()))
             };
-            finding.kind == FindingKind::Torn && sealed().any(|it| !it.is_described && is_its(it))
+            matches!(finding.kind, FindingKind::Torn | FindingKind::DamagedFrames)
+                && sealed().any(|it| !it.is_described && is_its(it))
         };
         let unplaced = findings.iter().position(|finding| finding.path == self.directory.path());
         if let Some(unplaced) = unplaced.filter(|_| are_all_there)
             && let Some(torn) = findings.iter().position(is_undescribed)
         {
-            (findings[torn].kind, findings[torn].lost) =
-                (FindingKind::DamagedFrames, findings[unplaced].lost);
+            // What is unread for one consumer may be among the pending messages of another.
+            let (pending, unread) = (findings[torn].lost, findings[unplaced].lost);
+            let may_overlap = self.backlog.name.is_empty() && self.consumers.len() > 1;
+            let lost = if may_overlap { pending.max(unread) } else { pending + unread };
+            (findings[torn].kind, findings[torn].lost) = (FindingKind::DamagedFrames, lost);
             findings.remove(unplaced);
         }
     }
