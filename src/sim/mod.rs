@@ -16,6 +16,7 @@ mod locks;
 mod marks;
 mod medium;
 mod model;
+pub mod race;
 mod run;
 mod scenario;
 mod storage;

@@ -8,10 +8,11 @@ use super::Rank;
 
 /// Lets one of its threads run at a time. A lock is known by its address.
 pub(crate) trait Scheduler: Send + Sync {
-    /// The calling thread is about to take a lock. Others may run first.
-    fn before_lock(&self);
+    /// The calling thread is about to take a lock or to do I/O. Others may run first.
+    fn switch_point(&self);
     /// Returns once `lock` has been released, and it is the calling thread's turn.
     fn wait_for_unlock(&self, lock: usize);
+    /// The calling thread has released `lock`. Others may run before this returns.
     fn unlocked(&self, lock: usize);
 }
 
@@ -27,7 +28,7 @@ pub(crate) fn install(scheduler: Option<Arc<dyn Scheduler>>) {
 
 /// Lets other threads run first, if the calling thread is under a scheduler.
 pub(crate) fn switch_point() {
-    current().inspect(|scheduler| scheduler.before_lock());
+    current().inspect(|scheduler| scheduler.switch_point());
 }
 
 pub(super) fn current() -> Option<Arc<dyn Scheduler>> {
@@ -51,7 +52,7 @@ pub(super) fn lock<T>(
     });
     let Some(scheduler) = current() else { return (mutex.lock(), Held { rank, scheduled: None }) };
     let address = std::ptr::from_ref(mutex).addr();
-    scheduler.before_lock();
+    scheduler.switch_point();
     loop {
         match mutex.try_lock() {
             Some(guard) => return (guard, Held { rank, scheduled: Some((scheduler, address)) }),

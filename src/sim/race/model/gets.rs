@@ -1,0 +1,200 @@
+//! What gets may hand out, and what settling a delivery does.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{Key, Model, Moment};
+use crate::sim::race::{CONSUMERS, Event};
+use crate::{Delivery, Error, Result};
+
+/// The model's side of a [`Delivery`].
+#[derive(Clone, Copy)]
+pub(in crate::sim::race) struct Handout {
+    consumer: usize,
+    key: Key,
+    /// When its get began, and when it ended.
+    asked: Moment,
+    delivered: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::sim::race) enum Settlement {
+    Ack,
+    Nack,
+    RetryAfter(Duration),
+    /// At so long from now.
+    RetryAt(Duration),
+    BackOff(Duration),
+    Reject,
+}
+
+impl Model {
+    pub fn begin_get(&mut self, consumer: usize, limit: usize) -> Moment {
+        let began = self.record(format_args!("gets up to {limit} of {}", CONSUMERS[consumer]));
+        let gets = &mut self.consumers[consumer].gets;
+        gets.values_mut().for_each(|(_, overlapped)| *overlapped += limit);
+        let overlapped = gets.values().map(|&(limit, _)| limit).sum();
+        gets.insert(began, (limit, overlapped));
+        began
+    }
+
+    /// `result` is `None` if the get was cancelled.
+    pub fn end_get(
+        &mut self,
+        consumer: usize,
+        began: Moment,
+        result: Option<Result<&[Delivery], &Error>>,
+    ) -> Vec<Handout> {
+        let (limit, overlapped) = self.consumers[consumer].gets.remove(&began).unwrap();
+        let deliveries = match result {
+            Some(Ok(deliveries)) => deliveries,
+            Some(Err(error)) => return self.fail_get(consumer, began, error),
+            None => return Vec::new(),
+        };
+        let keys = Vec::from_iter(
+            deliveries.iter().map(|it| self.identify(it.id(), it.enqueued_at(), it)),
+        );
+        let delivered = self.record(format_args!("the get returns {keys:?}"));
+        self.count(Event::Delivery, keys.len() as u64);
+        assert!(keys.len() <= limit, "P1: a batch is over its limit");
+        let ends = [self.session.close, self.consumers[consumer].removal];
+        assert!(!ends.iter().any(|end| end.ended_before(began)), "P3: a get follows the end");
+
+        let handout = |&key| Handout { consumer, key, asked: began, delivered };
+        let handouts = Vec::from_iter(keys.iter().map(handout));
+        for (&handout, delivery) in handouts.iter().zip(deliveries) {
+            self.deliver(handout, delivery.attempts());
+        }
+        self.check_order(consumer, began, deliveries.iter().map(Delivery::id).max(), overlapped);
+        handouts
+    }
+
+    fn fail_get(&mut self, consumer: usize, began: Moment, error: &Error) -> Vec<Handout> {
+        self.record(format_args!("the get fails: {error}"));
+        let Self { session, consumers, .. } = self;
+        let has_ended = session.close.has_begun || consumers[consumer].removal.has_begun;
+        if has_ended || !session.finish.has_begun || !matches!(error, Error::Closed) {
+            self.check_error(error, Some(consumer));
+        } else if self.is_steady(consumer, began) {
+            self.consumers[consumer].is_drained = true;
+            self.check_drained(consumer, self.keys());
+        }
+        Vec::new()
+    }
+
+    pub(super) fn check_drained(&mut self, consumer: usize, keys: Range<Key>) {
+        let now = self.now();
+        for key in keys.filter(|&key| self.must_be_there(consumer, key, now)) {
+            let may_wait = self.consumers[consumer].entries[key].may_be_scheduled;
+            assert!(may_wait, "P3: gets end before {}", self.describe(consumer, key));
+        }
+    }
+
+    fn deliver(&mut self, Handout { consumer, key, asked, delivered }: Handout, attempts: u32) {
+        self.learn_stored(self.messages[key].0, delivered);
+        let (entry, name) =
+            (&self.consumers[consumer].entries[key], || self.describe(consumer, key));
+        let age = asked.uptime.saturating_sub(*self.time_range(key).end());
+        let is_expired = |max_age| age > max_age + Duration::from_millis(1);
+        assert!(!self.race.max_age.is_some_and(is_expired), "P3: {} has expired", name());
+
+        // Beside a seek, it is unknown whether this delivery is from before it or after it.
+        let is_steady = self.is_steady(consumer, asked);
+        let gone = entry.gone.filter(|_| is_steady);
+        assert!(self.may_be_there(key, gone, asked), "P5: {} comes back", name());
+        if is_steady {
+            assert!(!entry.is_held, "P1: {} is handed out while it is in flight", name());
+            assert!(!entry.is_rejected, "P1: {} is handed out after its rejection", name());
+            assert!(delivered.uptime >= entry.not_before, "P1: {} comes too early", name());
+            let is_next = attempts == entry.attempts + 1;
+            let is_counted = is_next || (!entry.are_attempts_exact && attempts > entry.attempts);
+            assert!(is_counted, "P5: {} has {attempts} attempts after {}", name(), entry.attempts);
+        }
+        let entry = &mut self.consumers[consumer].entries[key];
+        (entry.ready, entry.are_attempts_exact) = (None, is_steady);
+        (entry.is_held, entry.delivered) = (entry.is_held || is_steady, delivered);
+        if is_steady {
+            entry.attempts = attempts;
+        }
+    }
+
+    /// A get passes over a message that was ready only if a get that it overlapped has taken that.
+    fn check_order(&self, consumer: usize, began: Moment, last: Option<u64>, overlapped: usize) {
+        let model = &self.consumers[consumer];
+        let may_find_nothing = self.race.max_in_flight.is_some()
+            || self.race.max_failures.is_some()
+            || model.back_offs_in_progress > 0
+            || model.paused_until > began.uptime;
+        if !self.is_steady(consumer, began) || (last.is_none() && may_find_nothing) {
+            return;
+        }
+        let is_passed_over = |&key: &Key| {
+            let ready = model.entries[key].ready;
+            ready.is_some_and(|ready| ready < began && ready.uptime <= began.uptime)
+                && self.must_be_there(consumer, key, began)
+                && (last.is_none() || self.id_of(key).is_some_and(|id| Some(id) < last))
+        };
+        let passed = Vec::from_iter(self.keys().filter(is_passed_over));
+        assert!(passed.len() <= overlapped, "P1: a get passes over the messages {passed:?}");
+    }
+
+    pub fn begin_settling(&mut self, handouts: &[Handout], how: Settlement) {
+        let keys = Vec::from_iter(handouts.iter().map(|handout| handout.key));
+        let now = self.record(format_args!("settles {keys:?}: {how:?}"));
+        for &Handout { consumer, key, asked, delivered } in handouts {
+            let is_current = self.is_steady(consumer, asked);
+            let model = &mut self.consumers[consumer];
+            model.back_offs_in_progress += u32::from(matches!(how, Settlement::BackOff(_)));
+            // Settling a delivery from before a seek has no effect.
+            if delivered < model.last_seek {
+                continue;
+            }
+            let entry = &mut model.entries[key];
+            entry.is_held &= !is_current;
+            entry.may_be_scheduled |= matches!(how, Settlement::RetryAt(_));
+            match how {
+                Settlement::Ack => {
+                    (entry.doubted, model.acks_begun) = (Some(now), model.acks_begun + 1)
+                }
+                Settlement::BackOff(_) => {}
+                Settlement::Reject => (entry.failures, entry.is_rejected) = (u32::MAX, is_current),
+                _ => entry.failures = entry.failures.saturating_add(1),
+            }
+            if is_current {
+                entry.not_before = now.uptime + how.delay();
+            }
+        }
+    }
+
+    pub fn end_settling(&mut self, handouts: &[Handout], how: Settlement, result: &Result<()>) {
+        let now = self.record(format_args!("settling returns {result:?}"));
+        if let Err(error) = result {
+            self.check_error(error, None);
+        }
+        for &Handout { consumer, key, asked, delivered } in handouts {
+            let is_current = self.is_steady(consumer, asked) && result.is_ok();
+            let (model, due) = (&mut self.consumers[consumer], now.uptime + how.delay());
+            if let Settlement::BackOff(_) = how {
+                model.back_offs_in_progress -= 1;
+                model.paused_until = model.paused_until.max(due);
+            }
+            let entry = &mut model.entries[key];
+            match how {
+                // Another get may have it by now.
+                _ if !is_current || entry.delivered != delivered => {}
+                Settlement::Ack => _ = entry.gone.get_or_insert(now),
+                Settlement::RetryAt(_) | Settlement::Reject => {}
+                _ => entry.ready = Some(Moment { uptime: due, ..now }),
+            }
+        }
+    }
+}
+
+impl Settlement {
+    fn delay(self) -> Duration {
+        match self {
+            Self::RetryAfter(delay) | Self::RetryAt(delay) | Self::BackOff(delay) => delay,
+            Self::Ack | Self::Nack | Self::Reject => Duration::ZERO,
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! The threads that use a queue. Each tells the model when its calls begin and end.
+//!
+//! A method returns `None` once its thread should end. After a crash, the calls in progress go on
+//! against a disk that refuses everything, and the model ignores what they return.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::life::{Life, SOURCE};
+use super::model::{Handout, Settlement};
+use super::{CONSUMERS, Operation, SYNC_INTERVAL};
+use crate::sync::FOREVER;
+use crate::{BatchLimits, Consumer, Delivery, Durability, Error, Result, Seek};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+pub(super) struct User {
+    pub life: Arc<Life>,
+    pub rng: Rng,
+}
+
+/// Makes a call that has a blocking and an async form. `None` if it was cancelled.
+macro_rules! either {
+    ($user:ident, $timeout:expr, $blocking:expr, $future:expr) => {
+        'call: {
+            #[cfg(feature = "async")]
+            if $user.life.world.race.has_tasks && $user.rng.bool() {
+                break 'call $user.poll($timeout, $future);
+            }
+            break 'call Some($blocking);
+        }
+    };
+}
+
+impl User {
+    pub fn one_in(&mut self, chances: u32) -> bool {
+        self.rng.u32(..chances) == 0
+    }
+
+    /// Unlike `Rng::choice`, it chooses the same whatever the width of `usize` is.
+    pub fn choose<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.u32(..choices.len() as u32) as usize]
+    }
+
+    /// These are shorter than, equal to and longer than the engine's timers.
+    fn delay(&mut self) -> Duration {
+        self.choose(&[5, 20, 20, 100, 100, 100, 300, 1200]) * MILLISECOND
+    }
+
+    /// Sleeps until a round time, so that it often wakes together with other users and with timers.
+    pub fn pause(&mut self) {
+        let (delay, world) = (self.delay(), &self.life.world);
+        let late = world.threads.now().as_micros() % delay.min(SYNC_INTERVAL).as_micros();
+        world.disk.runtime.sleep(delay - Duration::from_micros(late as u64));
+    }
+
+    fn pause_now_and_then(&mut self, chances: u32) {
+        if self.one_in(chances) {
+            self.pause();
+        }
+    }
+
+    pub fn run_putter(&mut self) -> Option<()> {
+        let haste = self.choose(&[2, 4, 16]);
+        for _ in 0..self.life.world.race.puts {
+            self.put()?;
+            if self.one_in(12) {
+                self.sync()?;
+            }
+            self.pause_now_and_then(haste);
+        }
+        Some(())
+    }
+
+    fn put(&mut self) -> Option<()> {
+        let life = self.life.clone();
+        let (queue, race) = (&life.queue, &life.world.race);
+        let count = self.choose(&[1, 1, 1, 2, 3, 4]);
+        let lens = Vec::from_iter((0..count).map(|_| self.rng.u32(..race.max_message_bytes)));
+        let mut model = life.model()?;
+        let mark = self.one_in(4).then(|| model.choose_mark(self.one_in(3)));
+        let (put, messages) = model.begin_put(&lens, mark);
+        drop(model);
+        let result = match (mark, &messages[..]) {
+            (Some(mark), _) => either!(
+                self,
+                FOREVER,
+                queue.put_from(SOURCE, mark, &messages),
+                queue.put_from_async(SOURCE, mark, &messages)
+            ),
+            (None, [one]) => either!(self, FOREVER, queue.put(one), queue.put_async(one))
+                .map(|result| result.map(|id| Some(id..id + 1))),
+            (None, all) => either!(self, FOREVER, queue.put_batch(all), queue.put_batch_async(all))
+                .map(|result| result.map(Some)),
+        };
+        let Some(result) = result else { return Some(()) };
+        life.model()?.end_put(put, &result);
+        if race.durability == Durability::Synced {
+            life.note_promise();
+        }
+        (!matches!(result, Err(Error::Closed))).then_some(())
+    }
+
+    /// Gets and settles messages until the queue has no more.
+    pub fn run_getter(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
+        let (haste, mut held) = (self.choose(&[2, 6, 24]), Vec::new());
+        loop {
+            self.pause_now_and_then(haste);
+            // Waiting without end while it holds messages could keep the putters waiting too.
+            let timeout = match self.rng.u8(..4) {
+                0 => Duration::ZERO,
+                2.. if held.is_empty() => FOREVER,
+                _ => self.delay(),
+            };
+            let count = self.get(index, consumer, timeout, &mut held);
+            let keep = if count > Some(0) { self.choose(&[0, 0, 0, 1, 3]) } else { 0 };
+            while held.len() > keep {
+                let (handout, delivery) =
+                    held.swap_remove(self.rng.u32(..held.len() as u32) as usize);
+                let how = self.choose_settlement(index);
+                self.settle(&[handout], how, |time| match how {
+                    Settlement::Ack => delivery.ack(),
+                    Settlement::Nack => Ok(delivery.nack()),
+                    Settlement::RetryAfter(delay) => Ok(delivery.retry_after(delay)),
+                    Settlement::RetryAt(delay) => Ok(delivery.retry_at(time + delay)),
+                    Settlement::BackOff(delay) => Ok(delivery.back_off(delay)),
+                    Settlement::Reject => delivery.reject(),
+                })?;
+            }
+            if count? > 0 && self.one_in(10) {
+                self.sync()?;
+                self.inspect(index)?;
+            }
+        }
+    }
+
+    /// Returns how many messages it got. Those that it has not settled are added to `held`.
+    fn get(
+        &mut self,
+        index: usize,
+        consumer: &Consumer,
+        timeout: Duration,
+        held: &mut Vec<(Handout, Delivery)>,
+    ) -> Option<usize> {
+        let (life, limit) = (self.life.clone(), self.choose(&[1, 1, 1, 2, 4, 8]));
+        let began = life.model()?.begin_get(index, limit);
+        if limit == 1 {
+            let result = either!(self, timeout, consumer.get_timeout(timeout), async {
+                consumer.get_async().await.map(Some)
+            });
+            let seen = result.as_ref().map(|result| result.as_ref().map(Option::as_slice));
+            let handouts = life.model()?.end_get(index, began, seen);
+            let count = handouts.len();
+            held.extend(handouts.into_iter().zip(result.transpose().ok()?.flatten()));
+            return Some(count);
+        }
+
+        let linger = if self.one_in(3) { self.delay() } else { Duration::ZERO };
+        let limits = BatchLimits::new(limit).linger(linger).timeout(timeout);
+        let result =
+            either!(self, FOREVER, consumer.get_batch(limits), consumer.get_batch_async(limits));
+        let handouts = life.model()?.end_get(index, began, result.as_ref().map(Result::as_deref));
+        let (count, Some(batch)) = (handouts.len(), result.transpose().ok()?) else {
+            return Some(0);
+        };
+        match self.rng.u8(..8) {
+            0..3 => self.settle(&handouts, Settlement::Ack, |_| batch.ack())?,
+            3 => self.settle(&handouts, Settlement::Nack, |_| Ok(batch.nack()))?,
+            _ => held.extend(handouts.into_iter().zip(batch)),
+        }
+        Some(count)
+    }
+
+    fn choose_settlement(&mut self, consumer: usize) -> Settlement {
+        let race = &self.life.world.race;
+        let has_dead_letters = consumer == 0 && race.max_failures.is_some();
+        match self.rng.u8(..32) {
+            0..3 => Settlement::Nack,
+            3..5 => Settlement::RetryAfter(self.delay()),
+            // It pins its segment for long enough to be compacted.
+            5..7 => Settlement::RetryAfter(2500 * MILLISECOND),
+            7 => Settlement::RetryAt(self.delay()),
+            8 => Settlement::BackOff(self.delay()),
+            9..12 if has_dead_letters => Settlement::Reject,
+            _ => Settlement::Ack,
+        }
+    }
+
+    /// `call` is given the time of the wall clock.
+    fn settle(
+        &self,
+        handouts: &[Handout],
+        how: Settlement,
+        call: impl FnOnce(std::time::SystemTime) -> Result<()>,
+    ) -> Option<()> {
+        let mut model = self.life.model()?;
+        model.begin_settling(handouts, how);
+        let time = model.wall_clock();
+        drop(model);
+        let result = call(time);
+        self.life.model()?.end_settling(handouts, how, &result);
+        Some(())
+    }
+
+    /// Gets and acks every message of a consumer that nobody else uses.
+    pub fn drain(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
+        loop {
+            let began = self.life.model()?.begin_get(index, 16);
+            let batch = consumer.get_batch(BatchLimits::new(16).timeout(2000 * MILLISECOND));
+            let handouts = self.life.model()?.end_get(index, began, Some(batch.as_deref()));
+            self.settle(&handouts, Settlement::Ack, |_| batch?.ack())?;
+            if handouts.is_empty() || consumer.depth() == 0 {
+                assert_eq!(consumer.depth(), 0, "P7: the depth counts messages that never come");
+                return self.stats(index, consumer);
+            }
+        }
+    }
+
+    pub fn run_operator(&mut self) -> Option<()> {
+        let life = self.life.clone();
+        for _ in 0..self.rng.u32(2..8) {
+            self.pause_now_and_then(2);
+            let index = self.choose(&Vec::from_iter(life.consumers.keys().copied()));
+            let consumer = &life.consumers[&index];
+            match self.choose(life.world.race.operations) {
+                Operation::Stats => self.stats(index, consumer),
+                Operation::Sync => self.sync(),
+                Operation::Inspect => self.inspect(index),
+                Operation::Clear => self.clear(),
+                Operation::Seek => self.seek(index, consumer),
+                Operation::Remove => self.remove(index, consumer),
+                Operation::RemoveConsumer => self.remove_consumer(index),
+            }?;
+        }
+        match self.rng.u8(..10) {
+            0 => self.finish(),
+            1 => self.close(),
+            _ => Some(()),
+        }
+    }
+
+    pub fn stats(&self, index: usize, consumer: &Consumer) -> Option<()> {
+        let began = self.life.model()?.record(format_args!("asks for stats"));
+        let stats = consumer.stats();
+        self.life.model()?.end_stats(index, began, &stats);
+        Some(())
+    }
+
+    pub fn inspect(&self, index: usize) -> Option<()> {
+        let began = self.life.model()?.record(format_args!("inspects {}", CONSUMERS[index]));
+        let found = self.life.world.inspect(index);
+        self.life.model()?.end_inspect(index, began, found);
+        Some(())
+    }
+
+    fn sync(&mut self) -> Option<()> {
+        let life = self.life.clone();
+        let began = life.model()?.record(format_args!("syncs"));
+        if let Some(result) = either!(self, FOREVER, life.queue.sync(), life.queue.sync_async()) {
+            life.model()?.end_sync(began, result);
+            life.note_promise();
+        }
+        Some(())
+    }
+
+    fn clear(&self) -> Option<()> {
+        let began = self.life.model()?.begin_clear();
+        let result = self.life.queue.clear();
+        self.life.model()?.end_clear(began, result);
+        self.life.note_promise();
+        Some(())
+    }
+
+    fn seek(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
+        let life = self.life.clone();
+        let mut model = life.model()?;
+        if !model.reserve(index) {
+            return Some(());
+        }
+        let to = match (self.rng.u8(..6), model.choose_id(&mut self.rng)) {
+            (0, _) => Seek::End,
+            (1, _) => Seek::Time(model.wall_clock() - self.delay()),
+            (2, _) | (_, None) => Seek::Oldest,
+            (_, Some(id)) => Seek::Id(id),
+        };
+        let began = model.begin_seek(index, to);
+        drop(model);
+        let result = consumer.seek(to);
+        life.model()?.end_seek(index, to, began, result);
+        life.note_promise();
+        Some(())
+    }
+
+    fn remove(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
+        let mut model = self.life.model()?;
+        let Some(id) = model.choose_id(&mut self.rng).filter(|_| model.reserve(index)) else {
+            return Some(());
+        };
+        let began = model.begin_remove(index, id);
+        drop(model);
+        let result = consumer.remove(id);
+        self.life.model()?.end_remove(index, id, began, result);
+        self.life.note_promise();
+        Some(())
+    }
+
+    fn remove_consumer(&self, index: usize) -> Option<()> {
+        if index > 0 && self.life.model()?.begin_remove_consumer(index) {
+            let result = self.life.queue.remove_consumer(CONSUMERS[index]);
+            self.life.model()?.end_remove_consumer(index, result);
+            self.life.note_promise();
+        }
+        Some(())
+    }
+
+    pub fn finish(&self) -> Option<()> {
+        self.life.model()?.begin_finish();
+        self.life.queue.finish();
+        self.life.model()?.end_finish();
+        Some(())
+    }
+
+    pub fn close(&mut self) -> Option<()> {
+        let life = self.life.clone();
+        life.model()?.begin_close();
+        let result = either!(self, FOREVER, life.queue.close(), life.queue.close_async())?;
+        life.model()?.end_close(result);
+        Some(())
+    }
+}
