@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::model::{Model, Reopened};
 use super::threads::{ThreadId, Threads};
 use super::user::User;
-use super::{CONSUMERS, Event, Race};
+use super::{CONSUMERS, Event, Race, SYNC_INTERVAL};
 use crate::calls::close;
 use crate::format::names::FileName;
 use crate::inspect::{self, Snapshot};
@@ -178,7 +178,12 @@ impl Life {
     fn probe(&self) -> Option<()> {
         let parts = self.queue.parts();
         self.model()?.session.is_probing = true;
-        parts.context.putters.wake_all();
+        // Acks that only make a compaction worthwhile are acted on at the next checkpoint.
+        let is_checkpointed =
+            self.model()?.session.last_call + SYNC_INTERVAL <= self.world.threads.now();
+        if is_checkpointed || !self.world.race.compacts {
+            parts.context.putters.wake_all();
+        }
         parts.consumers.all().iter().for_each(|consumer| consumer.getters.wake_all());
         self.world.threads.wait_for_idle();
         self.model()?.session.is_probing = false;

@@ -54,6 +54,8 @@ impl Model {
         let keys = Vec::from_iter(
             deliveries.iter().map(|it| self.identify(it.id(), it.enqueued_at(), it)),
         );
+        // A batch that has lost its messages to `clear` or a seek lingers on, and ends empty.
+        self.session.is_probing &= !keys.is_empty();
         let delivered = self.record(format_args!("the get returns {keys:?}"));
         self.count(Event::Delivery, keys.len() as u64);
         assert!(keys.len() <= limit, "P1: a batch is over its limit");

@@ -63,6 +63,8 @@ pub(super) struct Model {
 #[derive(Default)]
 pub(super) struct Session {
     first_put: usize,
+    /// The uptime at which a call last began or ended.
+    pub last_call: Duration,
     clears_in_progress: u32,
     finish: Change,
     close: Change,
@@ -142,6 +144,7 @@ impl Model {
     pub fn record(&mut self, event: fmt::Arguments) -> Moment {
         self.threads.note(event);
         assert!(!self.session.is_probing, "P10: a wake-up was lost, and only then: {event}");
+        self.session.last_call = self.threads.now();
         self.now()
     }
 
