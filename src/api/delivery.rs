@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::channel;
+use super::channel::Buffered;
 use crate::calls::get::Handed;
 use crate::consumer::{ConsumerCore, Location, Return, Taken};
 use crate::error::{Error, Result};
@@ -42,6 +42,7 @@ pub struct Delivery {
     offset: Option<u64>,
     /// `None` once it is settled.
     claim: Option<Claim>,
+    buffered: Option<Buffered>,
 }
 
 /// The right to settle messages.
@@ -77,14 +78,27 @@ impl Claim {
 
 impl Delivery {
     #[inline]
+    fn new(
+        consumer: &Arc<ConsumerCore>,
+        epoch: u32,
+        Taken { message, offset, attempts }: Taken,
+    ) -> Self {
+        let claim = Some(Claim { consumer: consumer.clone(), epoch });
+        Self { message, attempts, offset, claim, buffered: None }
+    }
+
+    #[inline]
+    pub(super) fn only(consumer: &Arc<ConsumerCore>, handed: &mut Handed) -> Option<Self> {
+        Some(Self::new(consumer, handed.epoch, handed.messages.pop()?))
+    }
+
     pub(super) fn all(consumer: &Arc<ConsumerCore>, handed: Handed) -> impl Iterator<Item = Self> {
-        let Handed { messages, epoch } = handed;
-        messages.into_iter().map(move |Taken { message, offset, attempts }| Self {
-            message,
-            attempts,
-            offset,
-            claim: Some(Claim { consumer: consumer.clone(), epoch }),
-        })
+        handed.messages.into_iter().map(move |taken| Self::new(consumer, handed.epoch, taken))
+    }
+
+    pub(super) fn in_buffer(mut self, place: Buffered) -> Self {
+        self.buffered = Some(place);
+        self
     }
 
     /// Returns the id that the message's put returned. Together with
@@ -193,7 +207,8 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         if self.claim.is_some() {
             let nack = Return::RetryAfter(Duration::ZERO);
-            _ = self.give_back(if channel::is_feeder_thread() { Return::Untried } else { nack });
+            let is_unreceived = self.buffered.as_ref().is_some_and(Buffered::is_unreceived);
+            _ = self.give_back(if is_unreceived { Return::Untried } else { nack });
         }
     }
 }

@@ -58,7 +58,7 @@ impl Queue {
         messages: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<put::Ids> {
         let parts = self.parts();
-        put::put_blocking(parts, put::encode(&parts.context, source, messages)?)
+        put::put_blocking(parts, &mut put::encode(&parts.context, source, messages)?)
     }
 
     /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if need be.
@@ -160,6 +160,7 @@ impl Queue {
     /// message.ack()?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[inline]
     pub fn get(&self) -> Result<Delivery> {
         self.default_consumer()?.get()
     }
