@@ -27,8 +27,8 @@ const NAME: &str = "q";
 
 /// The engine waits for less than this on purpose, as the leader of a group commit does.
 const SHORT_WAIT: Duration = Duration::from_millis(2);
-/// The same, while it may have to pass over a task that does not respond.
-const TASK_WAIT: Duration = Duration::from_millis(12);
+/// The same, while it may have to pass over a task that does not respond, or wait for a suspect.
+const LONGER_WAIT: Duration = Duration::from_millis(12);
 
 /// What outlasts a crash.
 pub(super) struct World {
@@ -259,8 +259,8 @@ impl User {
         let threads = &life.world.threads;
         loop {
             threads.wait_for_idle();
-            let has_neglected = life.neglected_futures.load(SeqCst) > 0;
-            let wait = if has_neglected { TASK_WAIT } else { SHORT_WAIT };
+            let may_poll = life.neglected_futures.load(SeqCst) > 0 || life.dead_letters.is_some();
+            let wait = if may_poll { LONGER_WAIT } else { SHORT_WAIT };
             if is_punctual && threads.time_to_next_timeout() > wait {
                 life.model()?.note_idle();
                 match self.rng.u8(..8) {

@@ -58,7 +58,7 @@ impl Model {
     ) -> BTreeSet<Key> {
         assert!(listed.is_sorted_by(|a, b| a.id() < b.id()), "P1: a backlog is out of order");
         let identify = |it: &Message| self.identify(it.id(), it.enqueued_at(), it);
-let keys = BTreeSet::from_iter(listed.iter().map(identify));
+        let keys = BTreeSet::from_iter(listed.iter().map(identify));
         self.record(format_args!("{} has {keys:?}", CONSUMERS[consumer]));
         for &key in &keys {
             let gone = self.consumers[consumer].entries[key].durably_gone;

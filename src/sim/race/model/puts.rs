@@ -92,6 +92,8 @@ impl Model {
     pub fn end_put(&mut self, number: usize, result: &Result<Option<Range<u64>>>) {
         let Put { keys, began, mark, fate, .. } = &self.puts[number];
         let (keys, began, mark, fate) = (keys.clone(), *began, *mark, *fate);
+        // A put that waits for room may have become a repeat, and finds that out in its turn.
+        self.session.is_probing &= !matches!(result, Ok(None));
         let now = self.record(format_args!("the put of {keys:?} returns {result:?}"));
         let ends = [self.session.finish, self.session.close];
         if let Ok(Some(ids)) = result {
@@ -100,7 +102,9 @@ impl Model {
             self.learn_id(number, ids.start);
             self.learn_stored(number, now);
             for consumer in 0..self.consumers.len() {
-                if self.consumers[consumer].is_drained { self.check_drained(consumer, keys.clone()); }
+                if self.consumers[consumer].is_drained {
+                    self.check_drained(consumer, keys.clone());
+                }
             }
             return;
         }
