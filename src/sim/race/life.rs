@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::model::{Model, Reopened};
 use super::threads::{ThreadId, Threads};
 use super::user::User;
-use super::{CONSUMERS, Event, Race, SYNC_INTERVAL};
+use super::{CONSUMERS, Event, Operation, Race, SYNC_INTERVAL};
 use crate::calls::close;
 use crate::format::names::FileName;
 use crate::inspect::{self, Snapshot};
@@ -216,7 +216,7 @@ impl User {
             1 => life.promises_until_crash.store(self.rng.i32(0..race.puts as i32), SeqCst),
             _ => {}
         }
-        let is_punctual = !self.one_in(3);
+        let is_punctual = self.rng.bool();
         threads.set_slow(!is_punctual);
 
         let (mut workers, mut getters) = (Vec::new(), Vec::new());
@@ -252,11 +252,11 @@ impl User {
         self.life.world.threads.spawn(name, move || _ = work(&mut user))
     }
 
-    /// Lets time pass until these threads have ended. If no time passes while threads run, then
-    /// whenever all are idle, everything that was due has to be done.
+    /// Lets time pass until these threads have ended. If none of them stalls, then whenever all
+    /// are idle, everything that was due has to be done.
     fn watch(&mut self, users: &[ThreadId], is_punctual: bool) -> Option<()> {
         let life = self.life.clone();
-        let threads = &life.world.threads;
+        let World { race, threads, .. } = &*life.world;
         loop {
             threads.wait_for_idle();
             let may_poll = life.neglected_futures.load(SeqCst) > 0 || life.dead_letters.is_some();
@@ -264,7 +264,7 @@ impl User {
             if is_punctual && threads.time_to_next_timeout() > wait {
                 life.model()?.note_idle();
                 match self.rng.u8(..8) {
-                    0 => self.inspect(0)?,
+                    0 if race.operations.contains(&Operation::Inspect) => self.inspect(0)?,
                     1 => life.count_idle_events()?,
                     2..5 => life.probe()?,
                     _ => {}

@@ -54,6 +54,10 @@ pub struct Race {
     /// How many puts each putter makes between an open and the next.
     pub puts: u32,
     pub max_message_bytes: u32,
+    /// Without retries, getters ack everything, so that the queue is often drained.
+    pub has_retries: bool,
+    /// A putter or a getter calls `sync` after about one call in so many.
+    pub calls_per_sync: u32,
     /// Whether about half of the calls are async, and some of those are cancelled.
     #[cfg(feature = "async")]
     pub has_tasks: bool,
@@ -116,6 +120,8 @@ impl Default for Race {
             max_failures: None,
             puts: 8,
             max_message_bytes: 200,
+            has_retries: true,
+            calls_per_sync: 10,
             #[cfg(feature = "async")]
             has_tasks: false,
             operations: &[Operation::Stats, Operation::Sync, Operation::Inspect],

@@ -1,7 +1,12 @@
 //! Chooses the thread that runs next. It is always the runnable one with the highest priority, so
 //! a strategy is a way of changing priorities.
 
+use std::time::Duration;
+
 use fastrand::Rng;
+
+/// At most one step in so many ends in a stall.
+const STEPS_PER_STALL: u32 = 60;
 
 pub(super) type Priority = i64;
 
@@ -41,9 +46,10 @@ impl Strategy {
     }
 
     /// Called at each step, with the priorities of all threads and whether each is the running one.
-    pub fn step<'a>(&mut self, threads: impl Iterator<Item = (&'a mut Priority, bool)>) {
+    /// Returns whether it has changed any.
+    pub fn step<'a>(&mut self, threads: impl Iterator<Item = (&'a mut Priority, bool)>) -> bool {
         if self.rng.u32(..self.period) > 0 {
-            return;
+            return false;
         }
         for (priority, is_running) in threads {
             match self.change {
@@ -55,5 +61,12 @@ impl Strategy {
                 Change::Demote => {}
             }
         }
+        true
+    }
+
+    /// For how long a thread whose priority has changed loses its processor, if it does.
+    pub fn stall(&mut self) -> Option<Duration> {
+        let is_stalled = self.rng.u32(..STEPS_PER_STALL) < self.period;
+        is_stalled.then(|| Duration::from_millis([1, 1, 5, 20, 100][usize::from(self.rng.u8(..5))]))
     }
 }

@@ -20,8 +20,6 @@ use crate::sync::{FOREVER, Host};
 // No run needs so much, so the engine is in a loop, or polls for something that never comes.
 const MAX_STEPS: u64 = 5_000_000;
 const MAX_UPTIME: Duration = Duration::from_secs(3600);
-/// While threads are slow, the clock jumps to the next timeout once in so many steps.
-const STEPS_PER_JUMP: u32 = 400;
 /// How much of the history a failure shows.
 const SHOWN_EVENTS: usize = 200;
 const NOBODY: ThreadId = usize::MAX;
@@ -61,8 +59,19 @@ enum Status {
     Runnable,
     WaitsForLock(usize),
     ParkedUntil(Duration),
+    /// It could run, but has no processor. Sleeping threads and timers overtake it.
+    StalledUntil(Duration),
     /// It runs once no other thread can.
     WaitsForIdle,
+}
+
+impl Status {
+    fn timeout(self) -> Option<Duration> {
+        match self {
+            Self::ParkedUntil(until) | Self::StalledUntil(until) if until < FOREVER => Some(until),
+            _ => None,
+        }
+    }
 }
 
 thread_local! {
@@ -138,12 +147,12 @@ impl Threads {
         self.state().now
     }
 
-    /// Whether time also passes while threads run, as it does on a loaded machine.
+    /// Whether threads stall at arbitrary points while time passes, as on a loaded machine.
     pub fn set_slow(&self, are_slow: bool) {
         self.state().are_slow = are_slow;
     }
 
-    /// Returns once every other thread is blocked. Unless threads are slow, no time passes.
+    /// Returns once every other thread is blocked. No time passes meanwhile.
     pub fn wait_for_idle(&self) {
         self.switch(self.state(), Status::WaitsForIdle);
     }
@@ -188,16 +197,16 @@ impl Threads {
     /// Gives the calling thread a new status, and returns at its next turn.
     fn switch(&self, mut state: MutexGuard<State>, status: Status) {
         let id = self.running.load(SeqCst);
-        state.threads.entry(id).and_modify(|thread| thread.status = status);
         state.steps += 1;
         if state.steps > MAX_STEPS || state.now > MAX_UPTIME {
             self.fail(&mut state, "P10: the run does not end");
         }
-        let State { threads, strategy, are_slow, .. } = &mut *state;
-        strategy.step(threads.iter_mut().map(|(&other, it)| (&mut it.priority, other == id)));
-        if *are_slow && strategy.rng.u32(..STEPS_PER_JUMP) == 0 {
-            self.advance(&mut state);
-        }
+        let State { threads, strategy, are_slow, now, .. } = &mut *state;
+        let priorities = threads.iter_mut().map(|(&other, it)| (&mut it.priority, other == id));
+        let may_stall = strategy.step(priorities) && *are_slow && status == Status::Runnable;
+        let stall = may_stall.then(|| strategy.stall()).flatten();
+        let status = stall.map_or(status, |time| Status::StalledUntil(*now + time));
+        threads.entry(id).and_modify(|thread| thread.status = status);
         self.hand_over(state);
         self.wait_for_turn(id);
     }
@@ -234,10 +243,10 @@ impl Threads {
     fn advance(&self, state: &mut State) -> bool {
         let Some(timeout) = state.next_timeout() else { return false };
         // Waking late makes threads with different timeouts run together.
-        let late = [0, 0, 10, 50][usize::from(state.strategy.rng.u8(..4))];
+        let late = [0, 0, 0, 0, 10, 50][usize::from(state.strategy.rng.u8(..6))];
         let now = timeout + Duration::from_millis(late);
         (self.pass_time)(now - std::mem::replace(&mut state.now, now));
-        state.release(|status| matches!(status, Status::ParkedUntil(until) if until <= now));
+        state.release(|status| status.timeout().is_some_and(|until| until <= now));
         true
     }
 
@@ -264,11 +273,7 @@ impl State {
     }
 
     fn next_timeout(&self) -> Option<Duration> {
-        let timeout = |thread: &Thread| match thread.status {
-            Status::ParkedUntil(until) if until < FOREVER => Some(until),
-            _ => None,
-        };
-        self.threads.values().filter_map(timeout).min()
+        self.threads.values().filter_map(|thread| thread.status.timeout()).min()
     }
 
     fn release(&mut self, is_over: impl Fn(Status) -> bool) {

@@ -66,7 +66,7 @@ impl User {
         let haste = self.choose(&[2, 4, 16]);
         for _ in 0..self.life.world.race.puts {
             self.put()?;
-            if self.one_in(12) {
+            if self.one_in(self.life.world.race.calls_per_sync) {
                 self.sync()?;
             }
             self.pause_now_and_then(haste);
@@ -129,9 +129,11 @@ impl User {
                     Settlement::Reject => delivery.reject(),
                 })?;
             }
-            if count? > 0 && self.one_in(10) {
+            if count? > 0 && self.one_in(self.life.world.race.calls_per_sync) {
                 self.sync()?;
-                self.inspect(index)?;
+                if self.life.world.race.operations.contains(&Operation::Inspect) {
+                    self.inspect(index)?;
+                }
             }
         }
     }
@@ -177,6 +179,7 @@ impl User {
         let race = &self.life.world.race;
         let has_dead_letters = consumer == 0 && race.max_failures.is_some();
         match self.rng.u8(..32) {
+            _ if !race.has_retries => Settlement::Ack,
             0..3 => Settlement::Nack,
             3..5 => Settlement::RetryAfter(self.delay()),
             // It pins its segment for long enough to be compacted.
