@@ -8,8 +8,9 @@ use super::Rank;
 
 /// Lets one of its threads run at a time. A lock is known by its address.
 pub(crate) trait Scheduler: Send + Sync {
-    /// The calling thread is about to take a lock or to do I/O. Others may run first.
-    fn switch_point(&self);
+    /// The calling thread is about to take a lock of this rank, or else to do I/O. Others may run
+    /// first.
+    fn switch_point(&self, lock: Option<Rank>);
     /// Returns once `lock` has been released, and it is the calling thread's turn.
     fn wait_for_unlock(&self, lock: usize);
     /// The calling thread has released `lock`. Others may run before this returns.
@@ -28,7 +29,7 @@ pub(crate) fn install(scheduler: Option<Arc<dyn Scheduler>>) {
 
 /// Lets other threads run first, if the calling thread is under a scheduler.
 pub(crate) fn switch_point() {
-    current().inspect(|scheduler| scheduler.switch_point());
+    current().inspect(|scheduler| scheduler.switch_point(None));
 }
 
 pub(super) fn current() -> Option<Arc<dyn Scheduler>> {
@@ -52,7 +53,7 @@ pub(super) fn lock<T>(
     });
     let Some(scheduler) = current() else { return (mutex.lock(), Held { rank, scheduled: None }) };
     let address = std::ptr::from_ref(mutex).addr();
-    scheduler.switch_point();
+    scheduler.switch_point(Some(rank));
     loop {
         match mutex.try_lock() {
             Some(guard) => return (guard, Held { rank, scheduled: Some((scheduler, address)) }),

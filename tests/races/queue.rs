@@ -58,7 +58,7 @@ fn a_drained_active_segment() {
     let race = Race {
         segment_bytes: 512 << 10,
         max_message_bytes: 40 << 10,
-        puts: 5,
+        puts: 8,
         has_retries: false,
         calls_per_sync: 2,
         operations: &[Sync],

@@ -13,9 +13,9 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 use std::{io, panic, thread};
 
-use super::strategy::{Priority, Strategy};
+use super::strategy::{Priority, Site, Strategy};
 use crate::sync::scheduler::{self, Scheduler};
-use crate::sync::{FOREVER, Host};
+use crate::sync::{FOREVER, Host, Rank};
 
 // No run needs so much, so the engine is in a loop, or polls for something that never comes.
 const MAX_STEPS: u64 = 5_000_000;
@@ -51,6 +51,7 @@ struct Thread {
     handle: thread::Thread,
     status: Status,
     priority: Priority,
+    site: Site,
     is_unparked: bool,
 }
 
@@ -128,6 +129,7 @@ impl Threads {
             handle: handle.thread().clone(),
             status: Status::Runnable,
             priority: state.strategy.new_priority(),
+            site: Site::default(),
             is_unparked: false,
         };
         state.threads.insert(id, thread);
@@ -195,7 +197,11 @@ impl Threads {
     }
 
     /// Gives the calling thread a new status, and returns at its next turn.
-    fn switch(&self, mut state: MutexGuard<State>, status: Status) {
+    fn switch(&self, state: MutexGuard<State>, status: Status) {
+        self.switch_at(None, state, status);
+    }
+
+    fn switch_at(&self, site: Option<Site>, mut state: MutexGuard<State>, status: Status) {
         let id = self.running.load(SeqCst);
         state.steps += 1;
         if state.steps > MAX_STEPS || state.now > MAX_UPTIME {
@@ -203,7 +209,7 @@ impl Threads {
         }
         let State { threads, strategy, are_slow, now, .. } = &mut *state;
         let priorities = threads.iter_mut().map(|(&other, it)| (&mut it.priority, other == id));
-        let may_stall = strategy.step(priorities) && *are_slow && status == Status::Runnable;
+        let may_stall = strategy.step(site, priorities) && *are_slow && status == Status::Runnable;
         let stall = may_stall.then(|| strategy.stall()).flatten();
         let status = stall.map_or(status, |time| Status::StalledUntil(*now + time));
         threads.entry(id).and_modify(|thread| thread.status = status);
@@ -234,7 +240,7 @@ impl Threads {
     }
 
     fn wait_for_turn(&self, id: ThreadId) {
-        while self.running.load(SeqCst) != id || id == NOBODY {
+        while self.running.load(SeqCst) != id {
             thread::park();
         }
     }
@@ -297,8 +303,13 @@ fn report_panics() {
 }
 
 impl Scheduler for Threads {
-    fn switch_point(&self) {
-        self.switch(self.state(), Status::Runnable);
+    fn switch_point(&self, lock: Option<Rank>) {
+        let mut state = self.state();
+        let site = state.threads.get_mut(&self.running.load(SeqCst)).map(|thread| {
+            thread.site = [thread.site[1], thread.site[2], lock];
+            thread.site
+        });
+        self.switch_at(site, state, Status::Runnable);
     }
 
     fn wait_for_unlock(&self, lock: usize) {
@@ -349,7 +360,7 @@ impl Wake for Unparker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::{Mutex, Rank};
+    use crate::sync::Mutex;
 
     fn run(seed: u64, main: fn(&Arc<Threads>)) -> Result<u64, String> {
         let threads = Threads::new(seed, |_| ());

@@ -63,7 +63,7 @@ impl User {
     }
 
     pub fn run_putter(&mut self) -> Option<()> {
-        let haste = self.choose(&[2, 4, 16]);
+        let haste = self.choose(&[1, 2, 4, 16]);
         for _ in 0..self.life.world.race.puts {
             self.put()?;
             if self.one_in(self.life.world.race.calls_per_sync) {
