@@ -38,11 +38,6 @@ fn explore(seeds: u64, race: Race, expected: &[Event]) {
     for seed in chosen_seeds().unwrap_or(0..seeds) {
         let durability = if seed % 2 == 0 { Durability::Flushed } else { Durability::Synced };
         let outcome = Race { durability, ..race.clone() }.run(seed);
-        if let (Err(why), Ok(dir)) = (&outcome, std::env::var("SURVEY")) {
-            let name = std::thread::current().name().unwrap().replace("::", ".");
-            std::fs::write(format!("{dir}/{name}-{:?}-{seed}", race.when_full), why).unwrap();
-            continue;
-        } // SURVEY
         let outcome = outcome.unwrap_or_else(|why| panic!("{why}\nreplay: DISKQ_SEEDS={seed}"));
         outcome.events.iter().for_each(|(&event, n)| *events.entry(event).or_default() += n);
     }

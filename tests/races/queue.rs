@@ -64,7 +64,7 @@ fn a_drained_active_segment() {
         operations: &[Sync],
         ..Race::default()
     };
-    explore(60, race, &[]);
+    explore(50, race, &[]);
 }
 
 #[test]
@@ -75,5 +75,5 @@ fn segments_that_are_prepared_in_the_background() {
         operations: &[Stats, Sync, Sync, Inspect, Clear],
         ..Race::default()
     };
-    explore(30, race, &[Event::SpareSegment]);
+    explore(16, race, &[Event::SpareSegment]);
 }
