@@ -22,6 +22,20 @@ fn puts_gets_and_syncs() {
     explore(100, Race::default(), &[]);
 }
 
+/// A later fsync hides what an earlier one has missed. With so few puts, the power goes before that.
+#[test]
+fn the_last_puts_before_a_crash() {
+    let race = Race {
+        segment_bytes: 8 << 10,
+        puts: 1,
+        has_retries: false,
+        calls_per_sync: 2,
+        operations: &[Sync, Stats],
+        ..Race::default()
+    };
+    explore(200, race, &[]);
+}
+
 #[test]
 fn clears_and_few_in_flight() {
     let operations = &[Stats, Sync, Inspect, Clear];

@@ -4,7 +4,7 @@
 //! against a disk that refuses everything, and the model ignores what they return.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
@@ -120,14 +120,7 @@ impl User {
                 let (handout, delivery) =
                     held.swap_remove(self.rng.u32(..held.len() as u32) as usize);
                 let how = self.choose_settlement(index);
-                self.settle(&[handout], how, |time| match how {
-                    Settlement::Ack => delivery.ack(),
-                    Settlement::Nack => Ok(delivery.nack()),
-                    Settlement::RetryAfter(delay) => Ok(delivery.retry_after(delay)),
-                    Settlement::RetryAt(delay) => Ok(delivery.retry_at(time + delay)),
-                    Settlement::BackOff(delay) => Ok(delivery.back_off(delay)),
-                    Settlement::Reject => delivery.reject(),
-                })?;
+                self.settle(&[handout], how, |time| apply(how, delivery, time))?;
             }
             if count? > 0 && self.one_in(self.life.world.race.calls_per_sync) {
                 self.sync()?;
@@ -169,7 +162,10 @@ impl User {
         };
         match self.rng.u8(..8) {
             0..3 => self.settle(&handouts, Settlement::Ack, |_| batch.ack())?,
-            3 => self.settle(&handouts, Settlement::Nack, |_| Ok(batch.nack()))?,
+            3 => self.settle(&handouts, Settlement::Nack, |_| {
+                batch.nack();
+                Ok(())
+            })?,
             _ => held.extend(handouts.into_iter().zip(batch)),
         }
         Some(count)
@@ -196,7 +192,7 @@ impl User {
         &self,
         handouts: &[Handout],
         how: Settlement,
-        call: impl FnOnce(std::time::SystemTime) -> Result<()>,
+        call: impl FnOnce(SystemTime) -> Result<()>,
     ) -> Option<()> {
         let mut model = self.life.model()?;
         model.begin_settling(handouts, how);
@@ -332,4 +328,16 @@ impl User {
         life.model()?.end_close(result);
         Some(())
     }
+}
+
+fn apply(how: Settlement, delivery: Delivery, now: SystemTime) -> Result<()> {
+    match how {
+        Settlement::Ack => return delivery.ack(),
+        Settlement::Reject => return delivery.reject(),
+        Settlement::Nack => delivery.nack(),
+        Settlement::RetryAfter(delay) => delivery.retry_after(delay),
+        Settlement::RetryAt(delay) => delivery.retry_at(now + delay),
+        Settlement::BackOff(delay) => delivery.back_off(delay),
+    }
+    Ok(())
 }

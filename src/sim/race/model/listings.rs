@@ -146,7 +146,8 @@ impl Model {
             .filter(is_confirmed)
             .map(|put| put.mark)
             .max();
-        assert!(mark >= least_mark.flatten(), "P2: the mark {least_mark:?} is lost");
+        let least_mark = least_mark.flatten();
+        assert!(mark >= least_mark, "P2: the mark {least_mark:?} is lost");
 
         let dead = BTreeSet::from_iter(dead_letters.iter().map(|message| self.key_of(message)));
         for &key in &dead {
