@@ -31,8 +31,8 @@ fn chosen_seeds() -> Option<Range<u64>> {
     })
 }
 
-/// Runs `race` under so many seeds, the odd ones with `Synced`, and checks that the runs have reached
-/// each of `expected`.
+/// Runs `race` under so many seeds, the odd ones with `Synced`, and checks that the runs have
+/// reached each of `expected`.
 fn explore(seeds: u64, race: Race, expected: &[Event]) {
     let mut events = BTreeMap::<Event, u64>::new();
     for seed in chosen_seeds().unwrap_or(0..seeds) {

@@ -22,7 +22,7 @@ fn puts_gets_and_syncs() {
     explore(100, Race::default(), &[]);
 }
 
-/// A later fsync hides what an earlier one has missed. With so few puts, the power goes before that.
+/// A later fsync hides what an earlier one has missed. With so few puts, the crash comes first.
 #[test]
 fn the_last_puts_before_a_crash() {
     let race = Race {

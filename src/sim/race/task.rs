@@ -20,7 +20,7 @@ enum Farewell {
 }
 
 impl User {
-    /// Runs `call`, and returns `None` if it has cancelled it. It does so after `timeout` at the latest.
+    /// Runs `call`. Returns `None` if it has cancelled it, at random or after `timeout`.
     pub fn poll<T>(&mut self, timeout: Duration, call: impl Future<Output = T>) -> Option<T> {
         let (life, mut call) = (self.life.clone(), pin!(call));
         let runtime = &life.world.disk.runtime;

@@ -1,8 +1,8 @@
 //! The promises of `docs/durability.md`, for calls that overlap.
 //!
 //! A call takes effect at some instant between its beginning and its end. So the model notes what
-//! may be true when a call begins, and what must be true when it ends. A result is held only against
-//! what was certain before its call began, and has not been in doubt since.
+//! may be true when a call begins, and what must be true when it ends. A result is held only
+//! against what was certain before its call began, and has not been in doubt since.
 
 mod changes;
 mod gets;
@@ -185,7 +185,7 @@ impl Model {
         consumer == 0 && self.race.max_failures.is_some_and(|max| entry.failures >= max)
     }
 
-    /// Whether a message was stored before `since`, and only the dead-letter queue may have taken it.
+    /// Whether a message was stored before `since`, and can have left only as a dead letter.
     fn is_owed(&self, consumer: usize, key: Key, since: Moment) -> bool {
         let (put, consumer) = (self.put_of(key), &self.consumers[consumer]);
         consumer.entries[key].doubted.is_none()
