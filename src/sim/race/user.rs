@@ -22,15 +22,21 @@ pub(super) struct User {
 }
 
 /// Makes a call that has a blocking and an async form. `None` if it was cancelled.
+#[cfg(feature = "async")]
 macro_rules! either {
     ($user:ident, $timeout:expr, $blocking:expr, $future:expr) => {
-        'call: {
-            #[cfg(feature = "async")]
-            if $user.life.world.race.has_tasks && $user.rng.bool() {
-                break 'call $user.poll($timeout, $future);
-            }
-            break 'call Some($blocking);
+        if $user.life.world.race.has_tasks && $user.rng.bool() {
+            $user.poll($timeout, $future)
+        } else {
+            Some($blocking)
         }
+    };
+}
+
+#[cfg(not(feature = "async"))]
+macro_rules! either {
+    ($user:ident, $timeout:expr, $blocking:expr, $future:expr) => {
+        Some($blocking)
     };
 }
 
