@@ -78,7 +78,8 @@ fn a_drained_active_segment() {
         operations: &[Sync],
         ..Race::default()
     };
-    explore(50, race, &[]);
+    // Some of its races show in only one seed in 150.
+    explore(600, race, &[]);
 }
 
 #[test]
