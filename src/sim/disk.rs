@@ -44,6 +44,7 @@ pub(super) struct Machine {
     pub wall_clock: SystemTime,
 
     pub calls: u64,
+    pub mapped_writes: u64,
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
     /// Calls are neither counted nor struck while a test looks at the files.
@@ -77,6 +78,7 @@ impl Disk {
             uptime: Duration::ZERO,
             wall_clock: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
             calls: 0,
+            mapped_writes: 0,
             planned: Vec::new(),
             is_observed: false,
             crashed: None,
@@ -163,6 +165,11 @@ impl Disk {
     /// The number of I/O calls so far.
     pub fn calls(&self) -> u64 {
         self.machine().calls
+    }
+
+    /// How many of those calls were writes through a mapping.
+    pub fn mapped_writes(&self) -> u64 {
+        self.machine().mapped_writes
     }
 
     /// Plans a fault for the first call that it can strike, after `calls` more.

@@ -34,6 +34,8 @@ pub(super) enum Call {
     Create,
     Read,
     Write,
+    /// A copy into a mapping, which is no system call.
+    MappedWrite,
     Sync,
     Other,
 }
@@ -47,7 +49,8 @@ impl Fault {
             Self::Short => matches!(call, Call::Read | Call::Write),
             Self::NoSpace => matches!(call, Call::Create | Call::Write | Call::Sync),
             Self::NoDescriptors => matches!(call, Call::Open | Call::Create),
-            Self::Interrupted | Self::Io | Self::Crash(_) => true,
+            Self::Interrupted | Self::Io => call != Call::MappedWrite,
+            Self::Crash(_) => true,
         }
     }
 

@@ -13,6 +13,7 @@ pub(super) struct Inode {
     pending: Vec<Change>,
     /// While it is open, a removed file still takes its space.
     pub descriptors: usize,
+    pub mappings: usize,
 }
 
 enum Change {

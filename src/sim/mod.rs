@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod delivery;
+mod descriptor;
 mod disk;
 mod fault;
 mod forgery;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use super::descriptor::Descriptor;
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
-use super::layout::METADATA_BYTES;
 use super::medium::{DirPath, Folder};
 use crate::storage::{
     Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Stat, Storage,
@@ -20,7 +20,7 @@ const MAX_CALLS: u64 = 20_000_000;
 
 impl Machine {
     /// Counts a call, and returns the fault that strikes it. After a crash nothing happens at all.
-    fn draw(&mut self, call: Call) -> io::Result<Option<Fault>> {
+    pub(super) fn draw(&mut self, call: Call) -> io::Result<Option<Fault>> {
         if self.is_observed {
             return Ok(None);
         }
@@ -34,7 +34,7 @@ impl Machine {
         Ok(self.planned.iter().position(strikes).map(|nth| self.planned.remove(nth).1))
     }
 
-    fn fail<T>(&mut self, fault: Fault) -> io::Result<T> {
+    pub(super) fn fail<T>(&mut self, fault: Fault) -> io::Result<T> {
         self.events.has_failed |= fault.is_error();
         if let Fault::Crash(crash) = fault {
             self.crashed = Some(crash);
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// Counts a call that either happens whole or fails.
-    fn begin(&mut self, call: Call) -> io::Result<()> {
+    pub(super) fn begin(&mut self, call: Call) -> io::Result<()> {
         self.draw(call)?.map_or(Ok(()), |fault| self.fail(fault))
     }
 
@@ -91,23 +91,12 @@ fn name_of(path: &Path) -> &str {
 
 impl Disk {
     /// Stands for the time in which a thread waits for the device.
-    fn take_time(&self, call: Call) {
+    pub(super) fn take_time(&self, call: Call) {
         if let Some(sync_time) = self.sync_time {
             self.machine().waiters.insert(thread::current().id());
             let read_time = sync_time.min(Duration::from_millis(5));
             thread::sleep(if call == Call::Sync { sync_time } else { read_time });
         }
-    }
-
-    fn descriptor(
-        &self,
-        machine: &mut Machine,
-        inode: usize,
-        name: &str,
-        access: Access,
-    ) -> Descriptor {
-        machine.medium.inodes[inode].descriptors += 1;
-        Descriptor { disk: self.clone(), inode, access, is_metadata: name.ends_with(".meta") }
     }
 }
 
@@ -138,7 +127,7 @@ impl Storage for Disk {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, access)?;
         let (_, inode) = machine.find(&dir.path.join(name))?;
-        Ok(Box::new(self.descriptor(&mut machine, inode, name, access)))
+        Ok(Box::new(Descriptor::new(self, &mut machine, inode, name, access)))
     }
 
     fn create(&self, dir: Dir, name: &str, _: Permissions) -> io::Result<Box<dyn RawFile>> {
@@ -148,7 +137,7 @@ impl Storage for Disk {
             return Err(ErrorKind::AlreadyExists.into());
         }
         let inode = machine.create(&path)?;
-        Ok(Box::new(self.descriptor(&mut machine, inode, name, Access::Write)))
+        Ok(Box::new(Descriptor::new(self, &mut machine, inode, name, Access::Write)))
     }
 
     fn rename(&self, dir: Dir, from: &str, to: &str) -> io::Result<()> {
@@ -187,8 +176,8 @@ impl Storage for Disk {
             return Ok(None);
         }
         let inode = machine.find(path).ok().map(|(_, inode)| inode);
-        let file =
-            inode.map(|inode| self.descriptor(&mut machine, inode, name_of(path), Access::Write));
+        let file = inode
+            .map(|inode| Descriptor::new(self, &mut machine, inode, name_of(path), Access::Write));
         Ok(Some(Box::new(HeldLock { disk: self.clone(), id, file })))
     }
 
@@ -230,117 +219,5 @@ impl RawLock for HeldLock {
 impl Drop for HeldLock {
     fn drop(&mut self) {
         self.disk.machine().locks.release(self.id);
-    }
-}
-
-struct Descriptor {
-    disk: Disk,
-    inode: usize,
-    access: Access,
-    is_metadata: bool,
-}
-
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        self.disk.machine().medium.inodes[self.inode].descriptors -= 1;
-    }
-}
-
-impl RawFile for Descriptor {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.disk.take_time(Call::Read);
-        let mut machine = self.disk.machine();
-        let wanted = match machine.draw(Call::Read)? {
-            None => buffer.len(),
-            Some(Fault::Short) => machine.rng.usize(1..=buffer.len()),
-            Some(fault) => return machine.fail(fault),
-        };
-        let rest = machine.medium.inodes[self.inode].cached.get(offset as usize..).unwrap_or(&[]);
-        let len = wanted.min(rest.len());
-        buffer[..len].copy_from_slice(&rest[..len]);
-        Ok(len)
-    }
-
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        assert_ne!(self.access, Access::Read);
-        let (machine, offset) = (&mut *self.disk.machine(), offset as usize);
-        let mut len = match machine.draw(Call::Write)? {
-            None => bytes.len(),
-            Some(Fault::Short) => machine.rng.usize(1..=bytes.len()),
-            // Part of the bytes first, and the fault at the call for the rest.
-            Some(fault) if bytes.len() > 1 && machine.rng.bool() => {
-                machine.planned.insert(0, (0, fault));
-                machine.rng.usize(1..bytes.len())
-            }
-            Some(fault) => {
-                machine.events.has_refused_metadata |= fault == Fault::NoSpace && self.is_metadata;
-                return machine.fail(fault);
-            }
-        };
-        let file_len = machine.medium.inodes[self.inode].cached.len();
-        if let Some(capacity) = machine.capacity {
-            let free = capacity.saturating_sub(machine.medium.used_bytes());
-            len = len.min((file_len + free).saturating_sub(offset));
-        }
-        if len == 0 {
-            return machine.fail(Fault::NoSpace);
-        }
-        machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
-        // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
-        let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
-        if offset + len > file_len && !is_exempt {
-            let peak_bytes = &mut machine.events.peak_bytes;
-            *peak_bytes = (machine.medium.named_bytes() as u64).max(*peak_bytes);
-        }
-        Ok(len)
-    }
-
-    fn len(&self) -> io::Result<u64> {
-        let mut machine = self.disk.machine();
-        machine.begin(Call::Other)?;
-        Ok(machine.medium.inodes[self.inode].cached.len() as u64)
-    }
-
-    fn set_len(&self, len: u64) -> io::Result<()> {
-        assert_ne!(self.access, Access::Read);
-        let mut machine = self.disk.machine();
-        machine.begin(Call::Other)?;
-        machine.medium.inodes[self.inode].set_len(len as usize);
-        Ok(())
-    }
-
-    /// It covers only what was written before it began.
-    fn sync(&self) -> io::Result<()> {
-        let covered = self.disk.machine().medium.inodes[self.inode].pending();
-        self.disk.take_time(Call::Sync);
-        let machine = &mut *self.disk.machine();
-        let fault = machine.draw(Call::Sync)?;
-        let inode = &mut machine.medium.inodes[self.inode];
-        match fault {
-            None => inode.sync(covered),
-            Some(Fault::Io | Fault::NoSpace) => {
-                inode.drop_pending(&mut machine.rng);
-                if machine.rng.bool() {
-                    inode.drop_cache(0);
-                }
-                machine.events.has_dropped_segment_pages |= !self.is_metadata;
-                machine.events.has_refused_metadata |=
-                    fault == Some(Fault::NoSpace) && self.is_metadata;
-            }
-            Some(_) => {}
-        }
-        fault.map_or(Ok(()), |fault| machine.fail(fault))
-    }
-
-    fn drop_cache(&self, offset: u64) -> io::Result<()> {
-        let mut machine = self.disk.machine();
-        machine.begin(Call::Other)?;
-        machine.medium.inodes[self.inode].drop_cache(offset as usize);
-        Ok(())
-    }
-
-    /// Like `stat`, it is not counted.
-    fn is_deleted(&self) -> io::Result<bool> {
-        Ok(!self.disk.machine().medium.named_inodes().any(|inode| inode == self.inode))
     }
 }

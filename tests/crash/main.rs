@@ -5,6 +5,8 @@
 mod directories;
 mod errors;
 mod go;
+#[cfg(feature = "mmap")]
+mod mapped;
 mod properties;
 mod reading;
 mod recovery;

@@ -1,0 +1,181 @@
+//! An open file of the simulated machine, and a mapping of one.
+
+use std::io;
+use std::ops::Range;
+
+use super::disk::{Disk, Machine};
+use super::fault::{Call, Fault};
+use super::layout::METADATA_BYTES;
+use crate::storage::{Access, Mapping, RawFile};
+
+pub(super) struct Descriptor {
+    disk: Disk,
+    inode: usize,
+    access: Access,
+    is_metadata: bool,
+}
+
+impl Descriptor {
+    pub fn new(
+        disk: &Disk,
+        machine: &mut Machine,
+        inode: usize,
+        name: &str,
+        access: Access,
+    ) -> Self {
+        machine.medium.inodes[inode].descriptors += 1;
+        Self { disk: disk.clone(), inode, access, is_metadata: name.ends_with(".meta") }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.disk.machine().medium.inodes[self.inode].descriptors -= 1;
+    }
+}
+
+impl RawFile for Descriptor {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.disk.take_time(Call::Read);
+        let mut machine = self.disk.machine();
+        let wanted = match machine.draw(Call::Read)? {
+            None => buffer.len(),
+            Some(Fault::Short) => machine.rng.usize(1..=buffer.len()),
+            Some(fault) => return machine.fail(fault),
+        };
+        let rest = machine.medium.inodes[self.inode].cached.get(offset as usize..).unwrap_or(&[]);
+        let len = wanted.min(rest.len());
+        buffer[..len].copy_from_slice(&rest[..len]);
+        Ok(len)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        assert_ne!(self.access, Access::Read);
+        let (machine, offset) = (&mut *self.disk.machine(), offset as usize);
+        let mut len = match machine.draw(Call::Write)? {
+            None => bytes.len(),
+            Some(Fault::Short) => machine.rng.usize(1..=bytes.len()),
+            // Part of the bytes first, and the fault at the call for the rest.
+            Some(fault) if bytes.len() > 1 && machine.rng.bool() => {
+                machine.planned.insert(0, (0, fault));
+                machine.rng.usize(1..bytes.len())
+            }
+            Some(fault) => {
+                machine.events.has_refused_metadata |= fault == Fault::NoSpace && self.is_metadata;
+                return machine.fail(fault);
+            }
+        };
+        let file_len = machine.medium.inodes[self.inode].cached.len();
+        if let Some(capacity) = machine.capacity {
+            let free = capacity.saturating_sub(machine.medium.used_bytes());
+            len = len.min((file_len + free).saturating_sub(offset));
+        }
+        if len == 0 {
+            return machine.fail(Fault::NoSpace);
+        }
+        machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
+        // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
+        let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
+        if offset + len > file_len && !is_exempt {
+            let peak_bytes = &mut machine.events.peak_bytes;
+            *peak_bytes = (machine.medium.named_bytes() as u64).max(*peak_bytes);
+        }
+        Ok(len)
+    }
+
+    fn len(&self) -> io::Result<u64> {
+        let mut machine = self.disk.machine();
+        machine.begin(Call::Other)?;
+        Ok(machine.medium.inodes[self.inode].cached.len() as u64)
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        assert_ne!(self.access, Access::Read);
+        let mut machine = self.disk.machine();
+        machine.begin(Call::Other)?;
+        let inode = &mut machine.medium.inodes[self.inode];
+        assert!(
+            inode.mappings == 0 || len >= inode.cached.len() as u64,
+            "a file is truncated while it is mapped"
+        );
+        inode.set_len(len as usize);
+        Ok(())
+    }
+
+    /// It covers only what was written before it began.
+    fn sync(&self) -> io::Result<()> {
+        let covered = self.disk.machine().medium.inodes[self.inode].pending();
+        self.disk.take_time(Call::Sync);
+        let machine = &mut *self.disk.machine();
+        let fault = machine.draw(Call::Sync)?;
+        let inode = &mut machine.medium.inodes[self.inode];
+        match fault {
+            None => inode.sync(covered),
+            Some(Fault::Io | Fault::NoSpace) => {
+                inode.drop_pending(&mut machine.rng);
+                if machine.rng.bool() {
+                    inode.drop_cache(0);
+                }
+                machine.events.has_dropped_segment_pages |= !self.is_metadata;
+                machine.events.has_refused_metadata |=
+                    fault == Some(Fault::NoSpace) && self.is_metadata;
+            }
+            Some(_) => {}
+        }
+        fault.map_or(Ok(()), |fault| machine.fail(fault))
+    }
+
+    fn drop_cache(&self, offset: u64) -> io::Result<()> {
+        let mut machine = self.disk.machine();
+        machine.begin(Call::Other)?;
+        machine.medium.inodes[self.inode].drop_cache(offset as usize);
+        Ok(())
+    }
+
+    /// Like `stat`, it is not counted.
+    fn is_deleted(&self) -> io::Result<bool> {
+        Ok(!self.disk.machine().medium.named_inodes().any(|inode| inode == self.inode))
+    }
+
+    fn map(&self, bytes: Range<u64>) -> io::Result<Box<dyn Mapping>> {
+        assert_ne!(self.access, Access::Read);
+        let mut machine = self.disk.machine();
+        machine.begin(Call::Other)?;
+        let inode = &mut machine.medium.inodes[self.inode];
+        assert!(
+            bytes.end <= inode.cached.len() as u64,
+            "a mapping reaches past the end of its file"
+        );
+        inode.descriptors += 1;
+        inode.mappings += 1;
+        Ok(Box::new(Pages { file: Self { disk: self.disk.clone(), ..*self }, bytes }))
+    }
+}
+
+/// A mapped part of a file. Like a descriptor, it keeps a removed file's space in use.
+struct Pages {
+    file: Descriptor,
+    bytes: Range<u64>,
+}
+
+impl Mapping for Pages {
+    /// Only a crash can strike it. The answer is then `false`, so that the dead process goes on to
+    /// a system call and fails there, instead of reporting a put that it never finished.
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> bool {
+        if offset < self.bytes.start || offset + bytes.len() as u64 > self.bytes.end {
+            return false;
+        }
+        let machine = &mut *self.file.disk.machine();
+        let Ok(crash) = machine.draw(Call::MappedWrite) else { return false };
+        let len = if crash.is_some() { machine.rng.usize(..=bytes.len()) } else { bytes.len() };
+        machine.medium.inodes[self.file.inode].write(offset as usize, &bytes[..len]);
+        machine.mapped_writes += 1;
+        crash.map_or(Ok(()), |crash| machine.fail(crash)).is_ok()
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.file.disk.machine().medium.inodes[self.file.inode].mappings -= 1;
+    }
+}
