@@ -37,14 +37,20 @@ impl Drop for Descriptor {
 impl RawFile for Descriptor {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         self.disk.take_time(Call::Read);
-        let mut machine = self.disk.machine();
+        let machine = &mut *self.disk.machine();
         let wanted = match machine.draw(Call::Read)? {
             None => buffer.len(),
             Some(Fault::Short) => machine.rng.usize(1..=buffer.len()),
             Some(fault) => return machine.fail(fault),
         };
-        let rest = machine.medium.inodes[self.inode].cached.get(offset as usize..).unwrap_or(&[]);
-        let len = wanted.min(rest.len());
+        let (inode, offset) = (&machine.medium.inodes[self.inode], offset as usize);
+        let rest = inode.cached.get(offset..).unwrap_or(&[]);
+        let wanted = wanted.min(rest.len());
+        let len = inode.bad_blocks.readable_len(offset..offset + wanted);
+        // Linux returns the bytes before a bad block, and other systems fail the whole read.
+        if len < wanted && (len == 0 || machine.rng.bool()) {
+            return machine.fail_at_bad_block();
+        }
         buffer[..len].copy_from_slice(&rest[..len]);
         Ok(len)
     }
@@ -73,6 +79,10 @@ impl RawFile for Descriptor {
         if len == 0 {
             return machine.fail(Fault::NoSpace);
         }
+        len = machine.medium.inodes[self.inode].bad_blocks.writable_len(offset..offset + len);
+        if len == 0 {
+            return machine.fail_at_bad_block();
+        }
         machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
         // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
         let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
@@ -98,6 +108,9 @@ impl RawFile for Descriptor {
             inode.mappings == 0 || len >= inode.cached.len() as u64,
             "a file is truncated while it is mapped"
         );
+        if !inode.bad_blocks.can_truncate(len as usize) {
+            return machine.fail_at_bad_block();
+        }
         inode.set_len(len as usize);
         Ok(())
     }
@@ -107,34 +120,36 @@ impl RawFile for Descriptor {
         let covered = self.disk.machine().medium.inodes[self.inode].pending();
         self.disk.take_time(Call::Sync);
         let machine = &mut *self.disk.machine();
-        let fault = machine.draw(Call::Sync)?;
+        let drawn = machine.draw(Call::Sync);
         let inode = &mut machine.medium.inodes[self.inode];
-        match fault {
-            None => inode.sync(covered),
-            Some(Fault::Io | Fault::NoSpace) => {
+        match drawn {
+            Ok(None) => inode.sync(covered),
+            Ok(Some(Fault::Io | Fault::NoSpace)) | Err(_) if machine.crashed.is_none() => {
                 inode.drop_pending(&mut machine.rng);
                 if machine.rng.bool() {
                     inode.drop_cache(0);
                 }
                 machine.events.has_dropped_segment_pages |= !self.is_metadata;
                 machine.events.has_refused_metadata |=
-                    fault == Some(Fault::NoSpace) && self.is_metadata;
+                    matches!(drawn, Ok(Some(Fault::NoSpace))) && self.is_metadata;
             }
-            Some(_) => {}
+            _ => {}
         }
-        fault.map_or(Ok(()), |fault| machine.fail(fault))
+        drawn?.map_or(Ok(()), |fault| machine.fail(fault))
     }
 
     fn drop_cache(&self, offset: u64) -> io::Result<()> {
         let mut machine = self.disk.machine();
-        machine.begin(Call::Other)?;
+        machine.begin(Call::Advise)?;
         machine.medium.inodes[self.inode].drop_cache(offset as usize);
         Ok(())
     }
 
     /// Like `stat`, it is not counted.
     fn is_deleted(&self) -> io::Result<bool> {
-        Ok(!self.disk.machine().medium.named_inodes().any(|inode| inode == self.inode))
+        let mut machine = self.disk.machine();
+        machine.check_conditions(Call::Other)?;
+        Ok(!machine.medium.named_inodes().any(|inode| inode == self.inode))
     }
 
     fn map(&self, bytes: Range<u64>) -> io::Result<Box<dyn Mapping>> {

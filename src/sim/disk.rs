@@ -9,13 +9,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 
 use super::fault::{Crash, Fault};
-use super::host::SteppedHost;
+use super::host::{SteppedHost, ThreadedHost};
+use super::lasting::Period;
 use super::locks::Locks;
 use super::medium::{DirPath, Medium};
 use crate::calls::close;
 use crate::go::{self, Exported};
 use crate::inspect::{self, Snapshot};
-use crate::storage::{Directory, LockMode, Os, Storage};
+use crate::storage::{Directory, LockMode};
 use crate::sync::Runtime;
 use crate::{Options, Queue, Result};
 
@@ -30,7 +31,7 @@ pub(super) const QUEUE: &str = "q";
 pub struct Disk {
     pub(super) machine: Arc<Mutex<Machine>>,
     pub(super) runtime: Arc<Runtime>,
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     /// With this, time is real, the worker is a thread, and every sync takes so long.
     pub(super) sync_time: Option<Duration>,
 }
@@ -47,12 +48,21 @@ pub(super) struct Machine {
     pub mapped_writes: u64,
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
+    pub periods: Vec<Period>,
+    pub during_fsync: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Calls are neither counted nor struck while a test looks at the files.
     pub is_observed: bool,
     pub crashed: Option<Crash>,
     pub events: Events,
     /// The threads that have read or synced.
     pub waiters: HashSet<ThreadId>,
+}
+
+impl Machine {
+    pub fn advance(&mut self, time: Duration) {
+        self.uptime += time;
+        self.wall_clock += time;
+    }
 }
 
 /// What has happened since a test last asked.
@@ -80,6 +90,8 @@ impl Disk {
             calls: 0,
             mapped_writes: 0,
             planned: Vec::new(),
+            periods: Vec::new(),
+            during_fsync: None,
             is_observed: false,
             crashed: None,
             events: Events::default(),
@@ -91,7 +103,8 @@ impl Disk {
 
     /// For tests with threads or tasks: time is real, and the worker runs by itself.
     pub fn with_threads(seed: u64, sync_time: Duration) -> Self {
-        Self { sync_time: Some(sync_time), runtime: Os.runtime(), ..Self::new(seed) }
+        let disk = Self::new(seed);
+        Self { sync_time: Some(sync_time), runtime: ThreadedHost::runtime(&disk.machine), ..disk }
     }
 
     /// A handle to another directory of the same machine. The directory need not exist.
@@ -160,6 +173,33 @@ impl Disk {
         self.runtime.step();
         self.runtime.sleep(time);
         self.runtime.step();
+    }
+
+    /// Lets stepped time pass, and leaves the background work undone.
+    pub fn advance(&self, time: Duration) {
+        self.machine().advance(time);
+    }
+
+    /// The time of the monotonic clock.
+    pub fn uptime(&self) -> Duration {
+        self.runtime.uptime()
+    }
+
+    /// Runs `meanwhile` in every fsync, on the thread that makes it, until the result is dropped.
+    /// The fsync does not cover what is written by then.
+    pub fn during_fsync<F: Fn() + Send + Sync + 'static>(
+        &self,
+        meanwhile: F,
+    ) -> impl Sized + use<F> {
+        struct Uninstall(Disk);
+        impl Drop for Uninstall {
+            fn drop(&mut self) {
+                // It may hold files of this machine, so it is dropped without the machine's lock.
+                let _meanwhile = self.0.machine().during_fsync.take();
+            }
+        }
+        self.machine().during_fsync = Some(Arc::new(meanwhile));
+        Uninstall(self.clone())
     }
 
     /// The number of I/O calls so far.

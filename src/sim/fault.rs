@@ -37,7 +37,17 @@ pub(super) enum Call {
     /// A copy into a mapping, which is no system call.
     MappedWrite,
     Sync,
+    /// A rename or a removal.
+    Link,
+    /// Advice about the cache.
+    Advise,
     Other,
+
+    // These are not counted, and only a lasting condition strikes them.
+    Stat,
+    /// The fsync that follows the open of a directory.
+    SyncDirectory,
+    Spawn,
 }
 
 impl Fault {

@@ -1,12 +1,14 @@
-//! The clock and the threads of a machine that a test steps from one thread.
+//! The clock and the threads of a simulated machine: stepped by a test, or real.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use super::disk::Machine;
+use super::fault::Call;
+use crate::storage::{Os, Storage};
 use crate::sync::{Host, Runtime};
 
 /// Time passes, and background work is done, only while the test's thread waits.
@@ -38,11 +40,11 @@ impl SteppedHost {
 
 impl Host for SteppedHost {
     fn uptime(&self) -> Duration {
-        self.machine.lock().unwrap_or_else(PoisonError::into_inner).uptime
+        lock(&self.machine).uptime
     }
 
     fn spawn(&self, _: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-        Ok(())
+        lock(&self.machine).check_conditions(Call::Spawn)
     }
 
     fn park(&self, timeout: Duration) {
@@ -52,9 +54,7 @@ impl Host for SteppedHost {
         }
         let pause = due.map_or(timeout, |due| timeout.min(due.saturating_sub(self.uptime())));
         super::watchdog::note_wait(pause);
-        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
-        machine.uptime += pause;
-        machine.wall_clock += pause;
+        lock(&self.machine).advance(pause);
     }
 
     fn unparker(&self) -> Waker {
@@ -64,4 +64,39 @@ impl Host for SteppedHost {
     fn is_stepped(&self) -> bool {
         true
     }
+}
+
+/// The operating system's clock and threads, except that the machine may refuse a new thread.
+pub(super) struct ThreadedHost {
+    machine: Arc<Mutex<Machine>>,
+    os: Arc<Runtime>,
+}
+
+impl ThreadedHost {
+    pub fn runtime(machine: &Arc<Mutex<Machine>>) -> Arc<Runtime> {
+        Runtime::new(Self { machine: machine.clone(), os: Os.runtime() })
+    }
+}
+
+impl Host for ThreadedHost {
+    fn uptime(&self) -> Duration {
+        self.os.uptime()
+    }
+
+    fn spawn(&self, work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        lock(&self.machine).check_conditions(Call::Spawn)?;
+        self.os.host().spawn(work)
+    }
+
+    fn park(&self, timeout: Duration) {
+        self.os.host().park(timeout);
+    }
+
+    fn unparker(&self) -> Waker {
+        self.os.host().unparker()
+    }
+}
+
+fn lock(machine: &Mutex<Machine>) -> MutexGuard<'_, Machine> {
+    machine.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,6 +5,8 @@ use std::path::{Component, Path};
 
 use fastrand::Rng;
 
+use super::lasting::BadBlocks;
+
 /// A file's content.
 #[derive(Default)]
 pub(super) struct Inode {
@@ -14,6 +16,8 @@ pub(super) struct Inode {
     /// While it is open, a removed file still takes its space.
     pub descriptors: usize,
     pub mappings: usize,
+    pub bad_blocks: BadBlocks,
+    pub is_immutable: bool,
 }
 
 enum Change {
@@ -33,11 +37,13 @@ impl Change {
 impl Inode {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         overwrite(&mut self.cached, offset, bytes);
+        self.bad_blocks.overwrite(offset..offset + bytes.len());
         self.pending.push(Change::Write { offset, bytes: bytes.to_vec() });
     }
 
     pub fn set_len(&mut self, len: usize) {
         self.cached.resize(len, 0);
+        self.bad_blocks.truncate(len);
         self.pending.push(Change::SetLen(len));
     }
 

@@ -27,9 +27,10 @@ impl Machine {
         if let Some(crash) = self.crashed {
             return Err(Fault::Crash(crash).error());
         }
-        let number = self.calls;
+        let (number, is_possible) = (self.calls, self.check_conditions(call));
         self.calls += 1;
         assert!(number < MAX_CALLS, "the engine does I/O without end");
+        is_possible?;
         let strikes = |&(from, fault): &(u64, Fault)| from <= number && fault.can_strike(call);
         Ok(self.planned.iter().position(strikes).map(|nth| self.planned.remove(nth).1))
     }
@@ -54,6 +55,12 @@ impl Machine {
     /// Returns a file's stored name and its inode.
     fn find(&mut self, path: &Path) -> io::Result<(String, usize)> {
         self.folder(dir_of(path))?.find(name_of(path)).ok_or(ErrorKind::NotFound.into())
+    }
+
+    /// Fails if there is a file at `path` that must not be changed.
+    fn check_mutable(&mut self, path: &Path) -> io::Result<()> {
+        let is_immutable = self.find(path).is_ok_and(|(_, it)| self.medium.inodes[it].is_immutable);
+        if is_immutable { Err(ErrorKind::PermissionDenied.into()) } else { Ok(()) }
     }
 
     fn id_at(&mut self, path: &Path) -> io::Result<FileId> {
@@ -92,6 +99,10 @@ fn name_of(path: &Path) -> &str {
 impl Disk {
     /// Stands for the time in which a thread waits for the device.
     pub(super) fn take_time(&self, call: Call) {
+        if call == Call::Sync {
+            let meanwhile = self.machine().during_fsync.clone();
+            meanwhile.inspect(|meanwhile| meanwhile());
+        }
         if let Some(sync_time) = self.sync_time {
             self.machine().waiters.insert(thread::current().id());
             let read_time = sync_time.min(Duration::from_millis(5));
@@ -119,6 +130,7 @@ impl Storage for Disk {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, Access::Write)?;
         machine.folder(dir.path)?;
+        machine.check_conditions(Call::SyncDirectory)?;
         machine.medium.sync_dir(&DirPath::new(dir.path));
         Ok(())
     }
@@ -127,6 +139,9 @@ impl Storage for Disk {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, access)?;
         let (_, inode) = machine.find(&dir.path.join(name))?;
+        if access == Access::Write {
+            machine.check_mutable(&dir.path.join(name))?;
+        }
         Ok(Box::new(Descriptor::new(self, &mut machine, inode, name, access)))
     }
 
@@ -142,7 +157,8 @@ impl Storage for Disk {
 
     fn rename(&self, dir: Dir, from: &str, to: &str) -> io::Result<()> {
         let mut machine = self.machine();
-        machine.begin_in(Call::Other, dir, Access::Write)?;
+        machine.begin_in(Call::Link, dir, Access::Write)?;
+        [from, to].into_iter().try_for_each(|name| machine.check_mutable(&dir.path.join(name)))?;
         let (name, inode) = machine.find(&dir.path.join(from))?;
         machine.folder(dir.path)?.link(vec![(name, None), (to.to_owned(), Some(inode))]);
         Ok(())
@@ -150,15 +166,17 @@ impl Storage for Disk {
 
     fn remove(&self, dir: Dir, name: &str) -> io::Result<()> {
         let mut machine = self.machine();
-        machine.begin_in(Call::Other, dir, Access::Write)?;
+        machine.begin_in(Call::Link, dir, Access::Write)?;
+        machine.check_mutable(&dir.path.join(name))?;
         let (name, _) = machine.find(&dir.path.join(name))?;
         machine.folder(dir.path)?.link(vec![(name, None)]);
         Ok(())
     }
 
-    /// It is answered from the kernel's caches, so it is not counted and no fault strikes it.
+    /// It is answered from the kernel's caches, so it is not counted and no planned fault strikes it.
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let mut machine = self.machine();
+        machine.check_conditions(Call::Stat)?;
         let id = machine.id_at(path)?;
         let len =
             machine.find(path).map_or(0, |(_, inode)| machine.medium.inodes[inode].cached.len());
