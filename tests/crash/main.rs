@@ -5,12 +5,14 @@
 mod directories;
 mod errors;
 mod go;
+mod lasting;
 #[cfg(feature = "mmap")]
 mod mapped;
 mod properties;
 mod reading;
 mod recovery;
 mod regressions;
+mod stalls;
 mod sweep;
 #[cfg(feature = "async")]
 mod tasks;
