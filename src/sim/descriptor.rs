@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
+use super::lasting::media_error;
 use super::layout::METADATA_BYTES;
 use crate::storage::{Access, Mapping, RawFile};
 
@@ -13,6 +14,7 @@ pub(super) struct Descriptor {
     inode: usize,
     access: Access,
     is_metadata: bool,
+    is_lock: bool,
 }
 
 impl Descriptor {
@@ -24,7 +26,8 @@ impl Descriptor {
         access: Access,
     ) -> Self {
         machine.medium.inodes[inode].descriptors += 1;
-        Self { disk: disk.clone(), inode, access, is_metadata: name.ends_with(".meta") }
+        let [is_metadata, is_lock] = [".meta", ".lock"].map(|suffix| name.ends_with(suffix));
+        Self { disk: disk.clone(), inode, access, is_metadata, is_lock }
     }
 }
 
@@ -49,7 +52,7 @@ impl RawFile for Descriptor {
         let len = inode.bad_blocks.readable_len(offset..offset + wanted);
         // Linux returns the bytes before a bad block, and other systems fail the whole read.
         if len < wanted && (len == 0 || machine.rng.bool()) {
-            return machine.fail_at_bad_block();
+            return Err(media_error());
         }
         buffer[..len].copy_from_slice(&rest[..len]);
         Ok(len)
@@ -129,7 +132,7 @@ impl RawFile for Descriptor {
                 if machine.rng.bool() {
                     inode.drop_cache(0);
                 }
-                machine.events.has_dropped_segment_pages |= !self.is_metadata;
+                machine.events.has_dropped_segment_pages |= !self.is_metadata && !self.is_lock;
                 machine.events.has_refused_metadata |=
                     matches!(drawn, Ok(Some(Fault::NoSpace))) && self.is_metadata;
             }
@@ -140,9 +143,9 @@ impl RawFile for Descriptor {
 
     fn drop_cache(&self, offset: u64) -> io::Result<()> {
         let mut machine = self.disk.machine();
-        machine.begin(Call::Advise)?;
+        machine.begin(Call::Other)?;
         machine.medium.inodes[self.inode].drop_cache(offset as usize);
-        Ok(())
+        machine.check_conditions(Call::Advise)
     }
 
     /// Like `stat`, it is not counted.

@@ -21,6 +21,8 @@ use crate::sync::Runtime;
 use crate::{Options, Queue, Result};
 
 const DIR: &str = "/simulated";
+/// Since the epoch.
+pub(super) const BOOT_TIME: Duration = Duration::from_secs(1_800_000_000);
 pub(super) const QUEUE: &str = "q";
 
 /// A file system, two clocks and a source of randomness, all from a seed.
@@ -49,6 +51,8 @@ pub(super) struct Machine {
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
     pub periods: Vec<Period>,
+    /// The last attempt to start a stepped thread has failed, so no background work is done.
+    pub lacks_thread: bool,
     pub during_fsync: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Calls are neither counted nor struck while a test looks at the files.
     pub is_observed: bool,
@@ -86,11 +90,12 @@ impl Disk {
             locks: Locks::default(),
             capacity: None,
             uptime: Duration::ZERO,
-            wall_clock: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+            wall_clock: UNIX_EPOCH + BOOT_TIME,
             calls: 0,
             mapped_writes: 0,
             planned: Vec::new(),
             periods: Vec::new(),
+            lacks_thread: false,
             during_fsync: None,
             is_observed: false,
             crashed: None,
@@ -219,10 +224,13 @@ impl Disk {
         machine.planned.push((call, fault));
     }
 
-    /// Cancels the planned faults, and makes room on the disk.
+    /// Ends every fault but the bad blocks, and makes room on the disk.
     pub fn heal(&self) {
-        self.machine().planned.clear();
-        self.set_free_bytes(None);
+        let mut machine = self.machine();
+        machine.planned.clear();
+        machine.periods.clear();
+        machine.medium.make_all_mutable();
+        machine.capacity = None;
     }
 
     /// Leaves only this many bytes free; `None` for no limit.

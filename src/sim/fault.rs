@@ -39,14 +39,14 @@ pub(super) enum Call {
     Sync,
     /// A rename or a removal.
     Link,
-    /// Advice about the cache.
-    Advise,
     Other,
 
     // These are not counted, and only a lasting condition strikes them.
     Stat,
-    /// The fsync that follows the open of a directory.
+    /// The answer to the fsync of a directory.
     SyncDirectory,
+    /// The answer to advice about the cache.
+    Advise,
     Spawn,
 }
 

@@ -44,7 +44,10 @@ impl Host for SteppedHost {
     }
 
     fn spawn(&self, _: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-        lock(&self.machine).check_conditions(Call::Spawn)
+        let mut machine = lock(&self.machine);
+        let started = machine.check_conditions(Call::Spawn);
+        machine.lacks_thread = started.is_err();
+        started
     }
 
     fn park(&self, timeout: Duration) {

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arbitrary::Arbitrary;
 
-use super::disk::{Disk, Machine};
+use super::disk::{BOOT_TIME, Disk, Machine};
 use super::fault::Call;
 use super::medium::{DirPath, Inode};
 
@@ -25,9 +25,9 @@ pub enum Condition {
     NoDescriptors,
     /// EACCES for every call that takes a path.
     NoPermission,
-    /// EINVAL from the fsync of a directory, which then makes nothing durable.
+    /// EINVAL from the fsync of a directory, on a file system that has no need of one.
     NoDirectorySync,
-    /// ENOSYS from `fadvise`.
+    /// ENOSYS from `fadvise`, on a file system that keeps no stale pages.
     NoCacheAdvice,
     /// EAGAIN for every new thread.
     NoThreads,
@@ -41,7 +41,7 @@ impl Condition {
     fn strikes(self, call: Call) -> bool {
         match self {
             Self::Unavailable => !matches!(call, Call::MappedWrite | Call::Spawn),
-            Self::NoDevice => matches!(call, Call::Read | Call::Sync | Call::SyncDirectory),
+            Self::NoDevice => matches!(call, Call::Read | Call::Sync),
             Self::NoDescriptors => matches!(call, Call::Open | Call::Create),
             Self::NoPermission => {
                 matches!(call, Call::Open | Call::Create | Call::Link | Call::Stat)
@@ -65,7 +65,7 @@ impl Condition {
 }
 
 /// EIO, or ERROR_IO_DEVICE on Windows.
-fn media_error() -> io::Error {
+pub(super) fn media_error() -> io::Error {
     io::Error::from_raw_os_error(if cfg!(windows) { 1117 } else { 5 })
 }
 
@@ -93,8 +93,9 @@ impl Machine {
         Err(condition.error())
     }
 
+    /// Refuses to change a bad block. A failed read is no such event: the queue has to skip it.
     pub(super) fn fail_at_bad_block<T>(&mut self) -> io::Result<T> {
-        self.events.has_failed |= !self.is_observed;
+        self.events.has_failed = true;
         Err(media_error())
     }
 }
@@ -118,6 +119,10 @@ impl BadBlocks {
         let blocks =
             self.0.iter().map(|(nth, &kind)| (nth * BLOCK_BYTES..(nth + 1) * BLOCK_BYTES, kind));
         blocks.filter(move |(block, _)| block.start.max(bytes.start) < block.end.min(bytes.end))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// How many of these bytes come before the first bad block.
@@ -185,6 +190,10 @@ impl Disk {
         self.change_inode(name, |inode| inode.is_immutable = is_immutable);
     }
 
+    pub(super) fn has_file(&self, test: impl Fn(&str, &Inode) -> bool) -> bool {
+        self.machine().medium.files(&DirPath::new(&self.dir)).any(|(name, file)| test(name, file))
+    }
+
     fn change_inode(&self, name: &str, change: impl FnOnce(&mut Inode)) {
         let medium = &mut self.machine().medium;
         let found = medium.folders[&DirPath::new(&self.dir)].find(name);
@@ -208,6 +217,11 @@ impl Disk {
     /// The time of the stepped wall clock.
     pub fn clock(&self) -> SystemTime {
         self.machine().wall_clock
+    }
+
+    /// What it would show if it had never been set.
+    pub fn true_time(&self) -> SystemTime {
+        UNIX_EPOCH + BOOT_TIME + self.machine().uptime
     }
 
     /// Sets the stepped wall clock. The monotonic clock goes on as it was.

@@ -253,6 +253,14 @@ impl Medium {
         names.map(|(name, &index)| (name, &self.inodes[index]))
     }
 
+    pub fn make_all_mutable(&mut self) {
+        self.inodes.iter_mut().for_each(|inode| inode.is_immutable = false);
+    }
+
+    pub fn repair_all_blocks(&mut self) {
+        self.inodes.iter_mut().for_each(|inode| inode.bad_blocks = BadBlocks::default());
+    }
+
     pub fn named_inodes(&self) -> impl Iterator<Item = usize> {
         self.folders.values().flat_map(|folder| folder.names.values().copied())
     }

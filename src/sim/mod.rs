@@ -27,7 +27,7 @@ pub use self::disk::Disk;
 pub use self::fault::{Crash, Fault};
 pub use self::forgery::{Forgery, Mutation, Number, Offset, Width};
 pub use self::lasting::{BLOCK_BYTES, BadBlock, Condition};
-pub use self::run::Trace;
+pub use self::run::{ClockJump, DirectoryChange, Lasting, Trace};
 pub use self::scenario::{
     AtCap, Damage, DeadLetters, Extras, Owner, Scenario, Setup, Step, Target,
 };

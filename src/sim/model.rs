@@ -24,6 +24,11 @@ pub(super) type Serial = usize;
 /// A payload this long holds its number, and is unlike any other bytes in the files.
 pub(super) const MIN_PAYLOAD_BYTES: usize = 12;
 
+/// Whether a time is before 2020, and so comes from a clock that was not yet set.
+pub(super) fn is_unset(time: SystemTime) -> bool {
+    time < SystemTime::UNIX_EPOCH + Duration::from_secs(1_577_836_800)
+}
+
 /// What a fault has done to a message's frame. The queue delivers such a message from its cache, or
 /// counts it as damaged. Until then it is part of the depth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,9 +91,12 @@ impl Entry {
 
     /// The most that the queue may have taken its age for.
     fn age(&self, moment: &Moment) -> Duration {
-        match self.may_age_by_uptime {
-            true => moment.uptime - self.uptime,
-            false => moment.wall_clock.duration_since(self.time).unwrap_or_default(),
+        let by_uptime = moment.uptime - self.uptime;
+        let by_wall_clock = moment.wall_clock.duration_since(self.time).unwrap_or_default();
+        match (is_unset(self.time), self.may_age_by_uptime) {
+            (true, _) => by_uptime,
+            (false, true) => by_uptime.max(by_wall_clock),
+            (false, false) => by_wall_clock,
         }
     }
 

@@ -6,6 +6,7 @@ use arbitrary::Arbitrary;
 
 use super::fault::{Crash, Fault};
 use super::model::{NAMES, Name};
+use super::run::Lasting;
 use crate::{Durability, Options, WhenFull};
 
 pub(super) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -171,6 +172,7 @@ impl Setup {
             .durability(if self.is_synced { Durability::Synced } else { Durability::Flushed })
             .segment_bytes(self.segment_bytes())
             .sync_interval(SYNC_INTERVAL)
+            .skip_unreadable_after(Duration::ZERO)
             .max_in_flight(self.max_in_flight());
         match self.at_cap {
             AtCap::Block => {}
@@ -262,6 +264,7 @@ pub enum Step {
         size: Option<u8>,
     },
     Damage(Damage),
+    Lasting(Lasting),
 }
 
 /// Where a seek goes.

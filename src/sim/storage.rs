@@ -130,9 +130,9 @@ impl Storage for Disk {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, Access::Write)?;
         machine.folder(dir.path)?;
-        machine.check_conditions(Call::SyncDirectory)?;
+        machine.check_conditions(Call::Sync)?;
         machine.medium.sync_dir(&DirPath::new(dir.path));
-        Ok(())
+        machine.check_conditions(Call::SyncDirectory)
     }
 
     fn open(&self, dir: Dir, name: &str, access: Access) -> io::Result<Box<dyn RawFile>> {
@@ -140,7 +140,10 @@ impl Storage for Disk {
         machine.begin_in(Call::Open, dir, access)?;
         let (_, inode) = machine.find(&dir.path.join(name))?;
         if access == Access::Write {
-            machine.check_mutable(&dir.path.join(name))?;
+            let is_mutable = machine.check_mutable(&dir.path.join(name));
+            // A removal that is refused is only housekeeping, but this may fail a call.
+            machine.events.has_failed |= is_mutable.is_err();
+            is_mutable?;
         }
         Ok(Box::new(Descriptor::new(self, &mut machine, inode, name, access)))
     }

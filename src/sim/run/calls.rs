@@ -94,7 +94,7 @@ impl Run {
             self.model.of(name).states(|_, _| true).for_each(DeliveryState::leave);
         }
         // Format 1 has no floor to keep a file that could not be removed from being replayed.
-        if self.is_format_2 || !self.life().has_failed {
+        if self.is_format_2 || !(self.life().has_failed || self.has_protected_file()) {
             self.model.entries.iter_mut().for_each(|entry| entry.stored.leave());
         }
         self.synced();

@@ -121,10 +121,12 @@ impl Run {
             stats.housekeeping_errors == last.housekeeping_errors
                 || has_failed
                 || self.may_outgrow_metadata()
+                || self.has_protected_file()
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
-        let may_fail_checkpoint = || has_failed || self.may_outgrow_metadata();
+        let may_fail_checkpoint =
+            || has_failed || self.may_outgrow_metadata() || self.has_protected_file();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
             "P5: a checkpoint failed with no fault"

@@ -14,8 +14,8 @@ use crate::sim::scenario::{Damage, Owner, inspect_options};
 /// The segments in which `verify` may find damage.
 #[derive(Default)]
 pub(super) struct DamagedFiles {
-    headers: BTreeSet<Segment>,
-    frames: BTreeSet<Segment>,
+    pub headers: BTreeSet<Segment>,
+    pub frames: BTreeSet<Segment>,
     /// The highest segment that was removed while it was the newest.
     removed_newest: Option<Segment>,
 }
@@ -41,7 +41,7 @@ impl Run {
     }
 
     /// Learns the ids of the stored messages whose puts never returned.
-    fn learn_ids(&mut self) {
+    pub(super) fn learn_ids(&mut self) {
         if self.model.count(|entry| entry.id.is_none()).end > 0 {
             let read = |it: crate::inspect::Snapshot| it.messages().collect::<Result<Vec<_>>>();
             let messages = self.disk.observe_with(&inspect_options(), read);
@@ -49,7 +49,7 @@ impl Run {
         }
     }
 
-    fn serials_in(&self, frame: &StoredFrame) -> Vec<Serial> {
+    pub(super) fn serials_in(&self, frame: &StoredFrame) -> Vec<Serial> {
         frame.ids.iter().filter_map(|id| self.model.ids.get(id).copied()).collect()
     }
 
@@ -89,7 +89,7 @@ impl Run {
     }
 
     /// The settings that a later header held may be gone.
-    fn lose_header(&mut self) {
+    pub(super) fn lose_header(&mut self) {
         self.stored_settings.lose_header();
         self.is_format_2 &= !self.may_lack_metadata;
     }
@@ -133,7 +133,7 @@ impl Run {
         self.life.iter_mut().for_each(|life| life.may_overcount_bytes = true);
     }
 
-    fn damage_tail(&mut self) {
+    pub(super) fn damage_tail(&mut self) {
         self.model.damage_tail();
         self.sources.iter_mut().for_each(Source::damage_tail);
     }
@@ -194,7 +194,8 @@ impl Run {
                 // The checkpoint of an open mends these two.
                 FindingKind::DamagedMetadata => self.may_lack_metadata && !is_recorded,
                 FindingKind::MissingSegment => !is_recorded,
-                FindingKind::ForeignSegment | FindingKind::Unreadable => false,
+                FindingKind::Unreadable => self.has_bad_block(&finding.path),
+                FindingKind::ForeignSegment => false,
             };
             assert!(is_explained, "P3: a crash passes for damage: {finding:?}");
         }

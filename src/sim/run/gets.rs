@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::checks::Request;
 use super::{Held, Run};
-use crate::sim::model::{Name, Return, Serial};
+use crate::sim::model::{Name, Return, Serial, is_unset};
 use crate::sim::watchdog::without_waiting;
 use crate::{BatchLimits, Delivery, Error, Result};
 
@@ -39,7 +39,8 @@ impl Run {
         let Some(deliveries) = self.outcome_of_get(result) else { return 0 };
         let (name, count, mut last) = (self.life().current, deliveries.len(), None);
         for delivery in deliveries {
-            assert!(delivery.enqueued_at() >= self.cutoff(), "an expired message was delivered");
+            let time = delivery.enqueued_at();
+            assert!(time >= self.cutoff() || is_unset(time), "an expired message was delivered");
             let serial = self.model.identify(delivery.id(), delivery.enqueued_at(), &delivery);
             self.check_next(name, serial);
             let (moment, is_at_limit) = (self.moment(name), self.is_at_limit(name));

@@ -8,6 +8,7 @@ mod consumers;
 mod damage;
 mod dead_letters;
 mod gets;
+mod lasting;
 mod open;
 mod secrecy;
 
@@ -18,6 +19,8 @@ use std::time::{Duration, SystemTime};
 use self::checks::Request;
 use self::damage::DamagedFiles;
 use self::dead_letters::{DeadLetterQueue, Route};
+use self::lasting::Imposed;
+pub use self::lasting::{ClockJump, DirectoryChange, Lasting};
 use super::delivery::DeliveryState;
 use super::disk::Disk;
 use super::fault::{Crash, Fault};
@@ -66,6 +69,7 @@ impl Scenario {
     pub(super) fn leavings(&self) -> Disk {
         let mut run = Run::play(self, &[]);
         run.disk.heal();
+        run.disk.machine().medium.repair_all_blocks();
         run.restart(Crash::Kill);
         run.disk
     }
@@ -81,6 +85,7 @@ struct Run {
     /// That of the ids in the model.
     uid: Option<u128>,
     damaged_files: DamagedFiles,
+    imposed: Imposed,
     /// No checkpoint is known to be stored: the queue is new, deleted, or has lost its metadata.
     may_lack_metadata: bool,
     stored_settings: StoredSettings,
@@ -140,6 +145,7 @@ impl Run {
             life: None,
             uid: None,
             damaged_files: DamagedFiles::default(),
+            imposed: Imposed::default(),
             may_lack_metadata: true,
             stored_settings: StoredSettings::default(),
             is_format_2: false,
@@ -162,6 +168,7 @@ impl Run {
         let last_due = due_times.max().flatten().unwrap_or(SystemTime::UNIX_EPOCH);
         let wall_clock = self.wall_clock().max(last_due);
         self.disk.machine().wall_clock = wall_clock;
+        self.put_past_bad_blocks();
         self.step(Step::PutBatch { messages: 3, size: 0 });
         (0..7).for_each(|_| self.step(Step::Put { size: 0 }));
         for name in self.model.settings.consumers.clone() {
@@ -180,6 +187,7 @@ impl Run {
     }
 
     fn step(&mut self, step: Step) {
+        self.end_faults_before(step);
         match step {
             Step::Inject { calls, fault } => self.disk.inject((calls % 64).into(), fault),
             Step::FillDisk { size } => self.disk.set_free_bytes(size.map(len_of)),
@@ -189,6 +197,7 @@ impl Run {
             }
             Step::Crash(crash) => self.restart(crash),
             Step::Damage(damage) => self.damage(damage),
+            Step::Lasting(fault) => self.bring(fault),
             Step::Reopen(setup) => {
                 self.close();
                 self.setup = setup.unwrap_or(self.setup);
@@ -295,15 +304,17 @@ impl Run {
         let before = self.queue().stats().checkpoint_errors;
         let (moved_before, had_failed) = (self.moved(), self.life().has_failed);
         self.life().has_failed = false;
+        // Without a thread no timer runs, so the wait promises nothing.
+        let has_timer = time >= SYNC_INTERVAL && !self.disk.machine().lacks_thread;
         self.disk.wait(time);
         let has_returned = self.outcome(Request::Other, Ok(())).is_some();
-        if has_returned && time >= SYNC_INTERVAL && !self.life().has_failed {
+        if has_returned && has_timer && !self.life().has_failed {
             self.check_dead_letters_have_moved();
         }
         self.life().has_failed |= had_failed;
         let Stats { checkpoint_errors, sync_failed, .. } = self.queue().stats();
         // What the mover has done during the wait may have come after the checkpoint.
-        let is_covered = time >= SYNC_INTERVAL && self.moved() == moved_before;
+        let is_covered = has_timer && self.moved() == moved_before;
         if has_returned && is_covered && checkpoint_errors == before && !sync_failed {
             self.synced_with_retries();
         }
@@ -314,16 +325,21 @@ impl Run {
         self.model.states(|_| true).for_each(DeliveryState::doubt);
         if self.outcome(Request::Other, deleted).is_some() {
             assert_eq!(self.disk.files().len(), 0, "delete left files");
-            self.model.refuse(0..self.model.entries.len());
-            self.model.ids.clear();
-            (self.sources, self.damaged_files, self.stored_settings) = Default::default();
-            (self.is_format_2, self.may_be_format_2) = (false, false);
-            self.may_lack_metadata = true;
+            self.forget_queue();
         } else {
             self.note_early_removals();
             self.stored_settings.lose_header();
             self.lose_metadata();
         }
         self.restart(self.disk.crashed().unwrap_or(Crash::Kill));
+    }
+
+    /// Its files are gone.
+    fn forget_queue(&mut self) {
+        self.model.refuse(0..self.model.entries.len());
+        self.model.ids.clear();
+        (self.sources, self.damaged_files, self.stored_settings) = Default::default();
+        (self.is_format_2, self.may_be_format_2) = (false, false);
+        self.may_lack_metadata = true;
     }
 }

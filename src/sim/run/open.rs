@@ -116,7 +116,7 @@ impl Run {
         let at_open = queue.stats();
         let is_recorded = at_open.checkpoint_errors == 0;
         assert!(
-            is_recorded || has_failed || self.may_outgrow_metadata(),
+            is_recorded || has_failed || self.may_outgrow_metadata() || self.has_protected_file(),
             "P5: a checkpoint failed with no fault"
         );
         let verified =
