@@ -89,7 +89,8 @@ impl RawFile for Descriptor {
         machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
         // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
         let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
-        if offset + len > file_len && !is_exempt {
+        assert!(!self.is_lock || offset + len == 1, "a lock file grows past one byte");
+        if offset + len > file_len && !is_exempt && !self.is_lock {
             let peak_bytes = &mut machine.events.peak_bytes;
             *peak_bytes = (machine.medium.named_bytes() as u64).max(*peak_bytes);
         }

@@ -275,10 +275,9 @@ impl Disk {
         files.any(|(found, file)| found == name && test(&file.cached) && test(&file.durable))
     }
 
-    /// The lengths of the files, added up.
+    /// The lengths of the files other than the lock, added up.
     pub fn bytes(&self) -> u64 {
-        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
-        machine.medium.files(&dir).map(|(_, file)| file.cached.len() as u64).sum()
+        self.machine().medium.bytes_in(&DirPath::new(&self.dir)) as u64
     }
 
     /// Changes a file behind the queue's back. Creates the file and its directory if need be.

@@ -265,9 +265,16 @@ impl Medium {
         self.folders.values().flat_map(|folder| folder.names.values().copied())
     }
 
-    /// The lengths of all files, added up.
+    /// The lengths of the files in `dir`, added up. Lock files are left out: they are empty but for
+    /// the one byte with which a queue tests the disk, and the cap does not count that.
+    pub fn bytes_in(&self, dir: &DirPath) -> usize {
+        let counted = self.files(dir).filter(|(name, _)| !name.ends_with(".lock"));
+        counted.map(|(_, file)| file.cached.len()).sum()
+    }
+
+    /// The same for all directories.
     pub fn named_bytes(&self) -> usize {
-        self.named_inodes().map(|index| self.inodes[index].cached.len()).sum()
+        self.folders.keys().map(|dir| self.bytes_in(dir)).sum()
     }
 
     pub fn used_bytes(&self) -> usize {

@@ -123,6 +123,7 @@ impl Run {
                 || has_failed
                 || self.may_outgrow_metadata()
                 || self.has_protected_file()
+                || (self.setup.compacts() && self.has_bad_segment())
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
