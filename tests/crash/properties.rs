@@ -93,10 +93,14 @@ const PUT: Step = Step::Put { size: 0 };
 impl Arbitrary for Story {
     fn arbitrary(random: &mut Gen) -> Self {
         let (setup, crash) = (draw::<Setup>(random), Step::Crash(draw(random)));
-        match draw::<u8>(random) % 8 {
+        match draw::<u8>(random) % 9 {
             0 | 1 => Self::compacting(random),
             2 => Self::failing(random),
             3 => Self::replaying(random),
+            4 => {
+                let lasting = Step::Lasting(draw(random));
+                Self::with(random, setup, &[PUT, Step::Get, Step::Wait(0), lasting], 8)
+            }
             _ if setup.extras.is_some() => {
                 Self::with(random, setup, &[PUT, Step::Get, crash, Step::Switch(0)], 16)
             }

@@ -225,5 +225,8 @@ impl Run {
             ClockJump::ToTrueTime => true_time,
         });
         self.model.turn_clock_back(self.wall_clock());
+        if self.life.is_some() {
+            self.outcome(Request::Other, Ok(()));
+        }
     }
 }
