@@ -52,6 +52,7 @@ impl RawFile for Descriptor {
         let len = inode.bad_blocks.readable_len(offset..offset + wanted);
         // Linux returns the bytes before a bad block, and other systems fail the whole read.
         if len < wanted && (len == 0 || machine.rng.bool()) {
+            machine.events.has_read_bad_block |= !machine.is_observed;
             return Err(media_error());
         }
         buffer[..len].copy_from_slice(&rest[..len]);

@@ -75,6 +75,7 @@ pub(super) struct Events {
     /// A call has failed in a way that the engine may pass on.
     pub has_failed: bool,
     pub has_dropped_segment_pages: bool,
+    pub has_read_bad_block: bool,
     /// There was no space even to overwrite the metadata, as on a copy-on-write file system.
     pub has_refused_metadata: bool,
     /// The most that the files together have grown to.

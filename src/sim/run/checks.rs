@@ -104,6 +104,8 @@ impl Run {
 
     /// Checks that an error has a reason. `None` for an error, or if the process died in the call.
     pub(super) fn outcome<T>(&mut self, request: Request, result: Result<T>) -> Option<T> {
+        let may_fail_compaction =
+            self.setup.compacts() && self.disk.machine().events.has_read_bad_block;
         let has_failed = self.take_events();
         for name in self.model.settings.consumers.clone() {
             self.take_losses(name, request);
@@ -123,7 +125,7 @@ impl Run {
                 || has_failed
                 || self.may_outgrow_metadata()
                 || self.has_protected_file()
-                || (self.setup.compacts() && self.has_bad_segment())
+                || may_fail_compaction
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );

@@ -58,6 +58,8 @@ impl Run {
         self.make_stale(name);
         let has_failed = self.life().has_failed;
         self.release(has_failed);
+        // It may have found messages that are too old already, if the clock has just been set.
+        self.take_events();
     }
 
     fn make_stale(&mut self, name: Name) {

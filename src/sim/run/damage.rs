@@ -40,9 +40,9 @@ impl Run {
         }
     }
 
-    /// Learns the ids of the stored messages whose puts never returned.
+    /// Learns the ids of the stored messages whose puts never returned, or whose uid was lost.
     pub(super) fn learn_ids(&mut self) {
-        if self.model.count(|entry| entry.id.is_none()).end > 0 {
+        if self.model.ids.is_empty() || self.model.count(|entry| entry.id.is_none()).end > 0 {
             let read = |it: crate::inspect::Snapshot| it.messages().collect::<Result<Vec<_>>>();
             let messages = self.disk.observe_with(&inspect_options(), read);
             self.model.identify_all(&messages.unwrap_or_default());

@@ -143,15 +143,9 @@ impl Run {
         self.disk.has_file(|name, file| path.ends_with(name) && !file.bad_blocks.is_empty())
     }
 
-    pub(super) fn has_bad_segment(&self) -> bool {
-        self.disk.has_file(|name, file| {
-            layout::segment_named(name).is_some() && !file.bad_blocks.is_empty()
-        })
-    }
-
     /// A put that meets a bad block fails, and the next one starts a new segment.
     pub(super) fn put_past_bad_blocks(&mut self) {
-        if self.has_bad_segment() {
+        if self.disk.has_file(|_, file| !file.bad_blocks.is_empty()) {
             self.step(Step::Put { size: u8::MAX });
         }
     }

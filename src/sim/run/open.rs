@@ -82,6 +82,7 @@ impl Run {
                 names.any(|name| self.disk.is_file_sound(&name, layout::has_sound_header));
             assert!(self.may_lack_metadata && !has_header, "P6: the uid is lost");
             self.model.ids.clear();
+            self.uid = None;
         }
         assert!(format == 1 || self.may_be_format_2, "the queue has entered format 2 for nothing");
         assert!(format == 2 || !self.is_format_2, "the queue has left format 2");
@@ -111,7 +112,7 @@ impl Run {
     }
 
     fn begin_life(&mut self, queue: Queue, has_failed: bool) {
-        let is_same = self.uid.replace(queue.uid()) == Some(queue.uid());
+        let is_same = self.uid.replace(queue.uid()).is_none_or(|uid| uid == queue.uid());
         assert!(is_same || self.model.ids.is_empty(), "P6: the uid has changed");
         let at_open = queue.stats();
         let is_recorded = at_open.checkpoint_errors == 0;

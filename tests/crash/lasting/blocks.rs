@@ -325,6 +325,22 @@ fn a_block_is_skipped_on_a_full_disk_too() {
 }
 
 #[test]
+fn a_drained_newest_segment_with_a_bad_header_block_gives_its_space_back() {
+    let options = options().max_disk_bytes(CAP).when_full(diskq::WhenFull::Reject);
+    let disk = Disk::new(1);
+    let queue = disk.open(&options).unwrap();
+    let first = queue.put(vec![1; 150 << 10]).unwrap();
+    queue.get().unwrap().ack().unwrap();
+    disk.break_block(&segment(0), 0, BadBlock::Checksum);
+    queue.sync().unwrap();
+    assert_eq!(stored_segments(&disk), [""; 0]);
+
+    disk.restart(Some(queue), Crash::PowerCut);
+    disk.remove(METADATA);
+    assert!(disk.open(&options).unwrap().put(vec![2; 150 << 10]).unwrap() > first);
+}
+
+#[test]
 fn clear_and_delete_need_no_block() {
     for (name, block) in blocks(&backlog(&options(), 40)) {
         let disk = backlog(&options(), 40);
