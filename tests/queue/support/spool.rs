@@ -75,6 +75,10 @@ impl Spool {
         self.path().join("q.diskq.meta")
     }
 
+    pub fn lock(&self) -> PathBuf {
+        self.path().join("q.diskq.lock")
+    }
+
     pub fn segment(&self, number: u64) -> PathBuf {
         self.path().join(format!("q.diskq.{number:06}.dat"))
     }
@@ -154,6 +158,13 @@ pub fn filled(options: Options, count: u64) -> (Spool, Queue) {
 /// Zero for a file that is gone.
 pub fn len(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |metadata| metadata.len())
+}
+
+/// A segment that may be active, without the zeros that a [mapped run](is_mapped_run) preallocates.
+pub fn written_bytes(path: &Path) -> Vec<u8> {
+    let mut bytes = fs::read(path).unwrap();
+    while is_mapped_run() && bytes.pop_if(|last| *last == 0).is_some() {}
+    bytes
 }
 
 pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
