@@ -146,9 +146,14 @@ const USES: [fn(&Disk, &Queue); 9] = [
     },
     |_, queue| _ = queue.consumer("default").unwrap().seek(Seek::Oldest),
     |_, queue| _ = (queue.put_from("source", 1, [payload(300)]), queue.forget_source("source")),
-    |disk, _| disk.wait(3600 * SECOND),
+    |disk, _| {
+        disk.advance(3600 * SECOND);
+        idle(disk, 2);
+    },
     |_, queue| _ = queue.clear(),
 ];
+
+const PUTTING_USES: [usize; 2] = [0, 6];
 
 fn setups() -> Vec<Options> {
     Vec::from([
@@ -222,7 +227,8 @@ fn a_directory_that_takes_the_path_during_any_fsync_keeps_its_backlog() {
 #[test]
 fn a_queue_that_has_lost_its_lock_leaves_the_files_to_the_next_owner() {
     for options in setups() {
-        for first in 1..=USES.len() {
+        // Until a checkpoint has noticed, a `Flushed` put still appends to the file that it has open.
+        for first in (0..=USES.len()).filter(|first| !PUTTING_USES.contains(first)) {
             let (disk, queue) = open_beside_other(&options);
             disk.remove(LOCK);
             let successor = disk.open(&options).unwrap();
@@ -231,7 +237,7 @@ fn a_queue_that_has_lost_its_lock_leaves_the_files_to_the_next_owner() {
             disk.restart(Some(successor), Crash::Kill);
             let files = disk.files();
             explained((&options, first), || {
-                USES[first..].iter().filter(|_| first != 6).for_each(|call| call(&disk, &queue));
+                USES[first..].iter().for_each(|call| call(&disk, &queue));
                 queue.close().unwrap_err();
                 assert_unchanged(&disk, &files);
             });

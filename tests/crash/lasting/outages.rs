@@ -156,6 +156,19 @@ fn puts_that_need_a_new_file_fail_and_resume_without_another_open() {
 }
 
 #[test]
+fn a_consumer_that_a_failed_call_has_removed_is_stored_as_removed_after_the_outage() {
+    let disk = backlog(&options().consumers(["default", "other"]), 5);
+    let queue = disk.open(&options()).unwrap();
+    disk.impose(Condition::NoDescriptors);
+    queue.remove_consumer("other").unwrap_err();
+    disk.lift(Condition::NoDescriptors);
+    idle(&disk, 2);
+    let consumers = queue.consumers();
+    disk.restart(Some(queue), Crash::PowerCut);
+    assert_eq!(disk.open(&options()).unwrap().consumers(), consumers);
+}
+
+#[test]
 fn puts_that_fail_in_an_outage_do_not_drop_the_backlog() {
     let options = options().max_disk_bytes(CAP).when_full(WhenFull::DropOldest);
     for condition in Condition::OUTAGES {

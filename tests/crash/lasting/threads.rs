@@ -99,7 +99,7 @@ fn a_channel_reports_that_it_has_no_thread_and_a_later_one_works() {
 #[test]
 fn async_calls_do_their_own_io_or_return_an_error() {
     let (disk, queue) = without_threads();
-    let timed = diskq::BatchLimits::new(10).timeout(SECOND / 100);
+    let timed = |timeout| queue.get_batch_async(diskq::BatchLimits::new(10).timeout(timeout));
     futures_lite::future::block_on(async {
         for nth in 0..20 {
             queue.put_async(payload(nth)).await.unwrap();
@@ -108,10 +108,10 @@ fn async_calls_do_their_own_io_or_return_an_error() {
             assert_eq!(number(&queue.get_async().await.unwrap().ack_into_vec().unwrap()), nth);
         }
         queue.sync_async().await.unwrap();
-        assert_names_the_thread(queue.get_batch_async(timed).await.unwrap_err());
+        assert_names_the_thread(timed(3600 * SECOND).await.unwrap_err());
 
         disk.lift(Condition::NoThreads);
-        assert!(queue.get_batch_async(timed).await.unwrap().is_empty());
+        assert!(timed(SECOND / 100).await.unwrap().is_empty());
         queue.close_async().await.unwrap();
     });
 }
