@@ -14,7 +14,7 @@ use crate::sim::scenario::{Damage, Owner, inspect_options};
 /// The segments in which `verify` may find damage.
 #[derive(Default)]
 pub(super) struct DamagedFiles {
-    pub headers: BTreeSet<Segment>,
+    headers: BTreeSet<Segment>,
     pub frames: BTreeSet<Segment>,
     /// The highest segment that was removed while it was the newest.
     removed_newest: Option<Segment>,
@@ -84,12 +84,24 @@ impl Run {
         let (segment, header_bytes) = sound[nth];
         let bit = bit % (8 * header_bytes);
         self.disk.corrupt(&layout::segment_name(segment), |bytes| flip(bytes, bit));
+        self.note_damaged_header(segment, header_bytes);
+    }
+
+    /// Without its header, an emptied segment of format 2 looks like a truncated one. If the acks
+    /// are lost too, the messages that a later header gives it count as damaged.
+    pub(super) fn note_damaged_header(&mut self, segment: Segment, header_bytes: usize) {
+        let len = self.segments()[&segment];
+        if len == header_bytes as u64 && len > SEGMENT_HEADER_BYTES {
+            let ids = self.model.ids.range(segment << 24..(segment + 1) << 24);
+            self.model.harm(Vec::from_iter(ids.map(|(_, &serial)| serial)), Harm::Corrupt);
+            self.damaged_files.frames.insert(segment);
+        }
         self.damaged_files.headers.insert(segment);
         self.lose_header();
     }
 
     /// The settings that a later header held may be gone.
-    pub(super) fn lose_header(&mut self) {
+    fn lose_header(&mut self) {
         self.stored_settings.lose_header();
         self.is_format_2 &= !self.may_lack_metadata;
     }

@@ -124,8 +124,7 @@ impl Run {
         }
         self.damaged_files.frames.insert(segment);
         if block == 0 {
-            self.damaged_files.headers.insert(segment);
-            self.lose_header();
+            self.note_damaged_header(segment, layout::header_bytes(&before).unwrap_or(0));
         }
     }
 
