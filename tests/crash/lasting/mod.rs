@@ -107,7 +107,8 @@ fn compacted(options: &Options) -> (Disk, Vec<usize>) {
     let queue = disk.open(&options.clone().compaction(true).segment_bytes(64 << 10)).unwrap();
     put(&queue, 0..70);
     let mut held = Vec::from_iter((0..63).map(|_| queue.get().unwrap()));
-    held.extract_if(.., |message| number(message) % 4 != 0).for_each(|it| it.ack().unwrap());
+    held.extract_if(.., |message| !number(message).is_multiple_of(4))
+        .for_each(|it| it.ack().unwrap());
     idle(&disk, 5);
     assert_eq!(queue.stats().compactions, 1);
     (disk, held.iter().map(|message| number(message)).collect())

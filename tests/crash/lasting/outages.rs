@@ -32,7 +32,7 @@ impl Service<'_> {
         assert_eq!((queue.stats().damaged, queue.recovery().metadata_rebuilt), (0, false));
         while let Some(message) = queue.try_get()? {
             let nth = number(&message);
-            if nth % 8 == 0 && message.attempts() == 1 {
+            if nth.is_multiple_of(8) && message.attempts() == 1 {
                 message.retry_after(3 * SECOND);
             } else {
                 message.ack()?;
