@@ -9,17 +9,20 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 
 use super::fault::{Crash, Fault};
-use super::host::SteppedHost;
+use super::host::{SteppedHost, ThreadedHost};
+use super::lasting::Period;
 use super::locks::Locks;
 use super::medium::{DirPath, Medium};
 use crate::calls::close;
 use crate::go::{self, Exported};
 use crate::inspect::{self, Snapshot};
-use crate::storage::{Directory, LockMode, Os, Storage};
+use crate::storage::{Directory, LockMode};
 use crate::sync::Runtime;
 use crate::{Options, Queue, Result};
 
 const DIR: &str = "/simulated";
+/// Since the epoch.
+pub(super) const BOOT_TIME: Duration = Duration::from_secs(1_800_000_000);
 pub(super) const QUEUE: &str = "q";
 
 /// A file system, two clocks and a source of randomness, all from a seed.
@@ -30,7 +33,7 @@ pub(super) const QUEUE: &str = "q";
 pub struct Disk {
     pub(super) machine: Arc<Mutex<Machine>>,
     pub(super) runtime: Arc<Runtime>,
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     /// With this, time is real, the worker is a thread, and every sync takes so long.
     pub(super) sync_time: Option<Duration>,
 }
@@ -44,8 +47,13 @@ pub(super) struct Machine {
     pub wall_clock: SystemTime,
 
     pub calls: u64,
+    pub mapped_writes: u64,
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
+    pub periods: Vec<Period>,
+    /// The last attempt to start a stepped thread has failed, so no background work is done.
+    pub lacks_thread: bool,
+    pub during_fsync: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Calls are neither counted nor struck while a test looks at the files.
     pub is_observed: bool,
     pub crashed: Option<Crash>,
@@ -54,12 +62,20 @@ pub(super) struct Machine {
     pub waiters: HashSet<ThreadId>,
 }
 
+impl Machine {
+    pub fn advance(&mut self, time: Duration) {
+        self.uptime += time;
+        self.wall_clock += time;
+    }
+}
+
 /// What has happened since a test last asked.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Events {
     /// A call has failed in a way that the engine may pass on.
     pub has_failed: bool,
     pub has_dropped_segment_pages: bool,
+    pub has_read_bad_block: bool,
     /// There was no space even to overwrite the metadata, as on a copy-on-write file system.
     pub has_refused_metadata: bool,
     /// The most that the files together have grown to.
@@ -75,9 +91,13 @@ impl Disk {
             locks: Locks::default(),
             capacity: None,
             uptime: Duration::ZERO,
-            wall_clock: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+            wall_clock: UNIX_EPOCH + BOOT_TIME,
             calls: 0,
+            mapped_writes: 0,
             planned: Vec::new(),
+            periods: Vec::new(),
+            lacks_thread: false,
+            during_fsync: None,
             is_observed: false,
             crashed: None,
             events: Events::default(),
@@ -89,7 +109,8 @@ impl Disk {
 
     /// For tests with threads or tasks: time is real, and the worker runs by itself.
     pub fn with_threads(seed: u64, sync_time: Duration) -> Self {
-        Self { sync_time: Some(sync_time), runtime: Os.runtime(), ..Self::new(seed) }
+        let disk = Self::new(seed);
+        Self { sync_time: Some(sync_time), runtime: ThreadedHost::runtime(&disk.machine), ..disk }
     }
 
     /// A handle to another directory of the same machine. The directory need not exist.
@@ -160,9 +181,41 @@ impl Disk {
         self.runtime.step();
     }
 
+    /// Lets stepped time pass, and leaves the background work undone.
+    pub fn advance(&self, time: Duration) {
+        self.machine().advance(time);
+    }
+
+    /// The time of the monotonic clock.
+    pub fn uptime(&self) -> Duration {
+        self.runtime.uptime()
+    }
+
+    /// Runs `meanwhile` in every fsync, on the thread that makes it, until the result is dropped.
+    /// The fsync does not cover what is written by then.
+    pub fn during_fsync<F: Fn() + Send + Sync + 'static>(
+        &self,
+        meanwhile: F,
+    ) -> impl Sized + use<F> {
+        struct Uninstall(Disk);
+        impl Drop for Uninstall {
+            fn drop(&mut self) {
+                // It may hold files of this machine, so it is dropped without the machine's lock.
+                let _meanwhile = self.0.machine().during_fsync.take();
+            }
+        }
+        self.machine().during_fsync = Some(Arc::new(meanwhile));
+        Uninstall(self.clone())
+    }
+
     /// The number of I/O calls so far.
     pub fn calls(&self) -> u64 {
         self.machine().calls
+    }
+
+    /// How many of those calls were writes through a mapping.
+    pub fn mapped_writes(&self) -> u64 {
+        self.machine().mapped_writes
     }
 
     /// Plans a fault for the first call that it can strike, after `calls` more.
@@ -172,10 +225,13 @@ impl Disk {
         machine.planned.push((call, fault));
     }
 
-    /// Cancels the planned faults, and makes room on the disk.
+    /// Ends every fault but the bad blocks, and makes room on the disk.
     pub fn heal(&self) {
-        self.machine().planned.clear();
-        self.set_free_bytes(None);
+        let mut machine = self.machine();
+        machine.planned.clear();
+        machine.periods.clear();
+        machine.medium.make_all_mutable();
+        machine.capacity = None;
     }
 
     /// Leaves only this many bytes free; `None` for no limit.
@@ -220,10 +276,9 @@ impl Disk {
         files.any(|(found, file)| found == name && test(&file.cached) && test(&file.durable))
     }
 
-    /// The lengths of the files, added up.
+    /// The lengths of the files other than the lock, added up.
     pub fn bytes(&self) -> u64 {
-        let (machine, dir) = (self.machine(), DirPath::new(&self.dir));
-        machine.medium.files(&dir).map(|(_, file)| file.cached.len() as u64).sum()
+        self.machine().medium.bytes_in(&DirPath::new(&self.dir)) as u64
     }
 
     /// Changes a file behind the queue's back. Creates the file and its directory if need be.

@@ -34,8 +34,20 @@ pub(super) enum Call {
     Create,
     Read,
     Write,
+    /// A copy into a mapping, which is no system call.
+    MappedWrite,
     Sync,
+    /// A rename or a removal.
+    Link,
     Other,
+
+    // These are not counted, and only a lasting condition strikes them.
+    Stat,
+    /// The answer to the fsync of a directory.
+    SyncDirectory,
+    /// The answer to advice about the cache.
+    Advise,
+    Spawn,
 }
 
 impl Fault {
@@ -47,7 +59,8 @@ impl Fault {
             Self::Short => matches!(call, Call::Read | Call::Write),
             Self::NoSpace => matches!(call, Call::Create | Call::Write | Call::Sync),
             Self::NoDescriptors => matches!(call, Call::Open | Call::Create),
-            Self::Interrupted | Self::Io | Self::Crash(_) => true,
+            Self::Interrupted | Self::Io => call != Call::MappedWrite,
+            Self::Crash(_) => true,
         }
     }
 

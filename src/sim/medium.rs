@@ -5,6 +5,8 @@ use std::path::{Component, Path};
 
 use fastrand::Rng;
 
+use super::lasting::BadBlocks;
+
 /// A file's content.
 #[derive(Default)]
 pub(super) struct Inode {
@@ -13,6 +15,9 @@ pub(super) struct Inode {
     pending: Vec<Change>,
     /// While it is open, a removed file still takes its space.
     pub descriptors: usize,
+    pub mappings: usize,
+    pub bad_blocks: BadBlocks,
+    pub is_immutable: bool,
 }
 
 enum Change {
@@ -32,11 +37,13 @@ impl Change {
 impl Inode {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         overwrite(&mut self.cached, offset, bytes);
+        self.bad_blocks.overwrite(offset..offset + bytes.len());
         self.pending.push(Change::Write { offset, bytes: bytes.to_vec() });
     }
 
     pub fn set_len(&mut self, len: usize) {
         self.cached.resize(len, 0);
+        self.bad_blocks.truncate(len);
         self.pending.push(Change::SetLen(len));
     }
 
@@ -246,13 +253,28 @@ impl Medium {
         names.map(|(name, &index)| (name, &self.inodes[index]))
     }
 
+    pub fn make_all_mutable(&mut self) {
+        self.inodes.iter_mut().for_each(|inode| inode.is_immutable = false);
+    }
+
+    pub fn repair_all_blocks(&mut self) {
+        self.inodes.iter_mut().for_each(|inode| inode.bad_blocks = BadBlocks::default());
+    }
+
     pub fn named_inodes(&self) -> impl Iterator<Item = usize> {
         self.folders.values().flat_map(|folder| folder.names.values().copied())
     }
 
-    /// The lengths of all files, added up.
+    /// The lengths of the files in `dir`, added up. Lock files are left out: they are empty but for
+    /// the one byte with which a queue tests the disk, and the cap does not count that.
+    pub fn bytes_in(&self, dir: &DirPath) -> usize {
+        let counted = self.files(dir).filter(|(name, _)| !name.ends_with(".lock"));
+        counted.map(|(_, file)| file.cached.len()).sum()
+    }
+
+    /// The same for all directories.
     pub fn named_bytes(&self) -> usize {
-        self.named_inodes().map(|index| self.inodes[index].cached.len()).sum()
+        self.folders.keys().map(|dir| self.bytes_in(dir)).sum()
     }
 
     pub fn used_bytes(&self) -> usize {

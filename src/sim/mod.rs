@@ -7,10 +7,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod delivery;
+mod descriptor;
 mod disk;
 mod fault;
 mod forgery;
 mod host;
+mod lasting;
 mod layout;
 mod locks;
 mod marks;
@@ -25,7 +27,8 @@ mod watchdog;
 pub use self::disk::Disk;
 pub use self::fault::{Crash, Fault};
 pub use self::forgery::{Forgery, Mutation, Number, Offset, Width};
-pub use self::run::Trace;
+pub use self::lasting::{BLOCK_BYTES, BadBlock, Condition};
+pub use self::run::{ClockJump, DirectoryChange, Lasting, Trace};
 pub use self::scenario::{
     AtCap, Damage, DeadLetters, Extras, Owner, Scenario, Setup, Step, Target,
 };

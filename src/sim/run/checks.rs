@@ -104,6 +104,8 @@ impl Run {
 
     /// Checks that an error has a reason. `None` for an error, or if the process died in the call.
     pub(super) fn outcome<T>(&mut self, request: Request, result: Result<T>) -> Option<T> {
+        let may_fail_compaction =
+            self.setup.compacts() && self.disk.machine().events.has_read_bad_block;
         let has_failed = self.take_events();
         for name in self.model.settings.consumers.clone() {
             self.take_losses(name, request);
@@ -123,10 +125,13 @@ impl Run {
             stats.housekeeping_errors == last.housekeeping_errors
                 || has_failed
                 || self.may_outgrow_metadata()
+                || self.has_protected_file()
+                || may_fail_compaction
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
-        let may_fail_checkpoint = || has_failed || self.may_outgrow_metadata();
+        let may_fail_checkpoint =
+            || has_failed || self.may_outgrow_metadata() || self.has_protected_file();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
             "P5: a checkpoint failed with no fault"

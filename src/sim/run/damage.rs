@@ -15,7 +15,7 @@ use crate::sim::scenario::{Damage, Owner, inspect_options};
 #[derive(Default)]
 pub(super) struct DamagedFiles {
     headers: BTreeSet<Segment>,
-    frames: BTreeSet<Segment>,
+    pub frames: BTreeSet<Segment>,
     /// The highest segment that was removed while it was the newest.
     removed_newest: Option<Segment>,
 }
@@ -40,16 +40,16 @@ impl Run {
         }
     }
 
-    /// Learns the ids of the stored messages whose puts never returned.
-    fn learn_ids(&mut self) {
-        if self.model.count(|entry| entry.id.is_none()).end > 0 {
+    /// Learns the ids of the stored messages whose puts never returned, or whose uid was lost.
+    pub(super) fn learn_ids(&mut self) {
+        if self.model.ids.is_empty() || self.model.count(|entry| entry.id.is_none()).end > 0 {
             let read = |it: crate::inspect::Snapshot| it.messages().collect::<Result<Vec<_>>>();
             let messages = self.disk.observe_with(&inspect_options(), read);
             self.model.identify_all(&messages.unwrap_or_default());
         }
     }
 
-    fn serials_in(&self, frame: &StoredFrame) -> Vec<Serial> {
+    pub(super) fn serials_in(&self, frame: &StoredFrame) -> Vec<Serial> {
         frame.ids.iter().filter_map(|id| self.model.ids.get(id).copied()).collect()
     }
 
@@ -84,6 +84,18 @@ impl Run {
         let (segment, header_bytes) = sound[nth];
         let bit = bit % (8 * header_bytes);
         self.disk.corrupt(&layout::segment_name(segment), |bytes| flip(bytes, bit));
+        self.note_damaged_header(segment, header_bytes);
+    }
+
+    /// Without its header, an emptied segment of format 2 looks like a truncated one. If the acks
+    /// are lost too, the messages that a later header gives it count as damaged.
+    pub(super) fn note_damaged_header(&mut self, segment: Segment, header_bytes: usize) {
+        let len = self.segments()[&segment];
+        if len == header_bytes as u64 && len > SEGMENT_HEADER_BYTES {
+            let ids = self.model.ids.range(segment << 24..(segment + 1) << 24);
+            self.model.harm(Vec::from_iter(ids.map(|(_, &serial)| serial)), Harm::Corrupt);
+            self.damaged_files.frames.insert(segment);
+        }
         self.damaged_files.headers.insert(segment);
         self.lose_header();
     }
@@ -135,7 +147,7 @@ impl Run {
         self.life.iter_mut().for_each(|life| life.may_overcount_bytes = true);
     }
 
-    fn damage_tail(&mut self) {
+    pub(super) fn damage_tail(&mut self) {
         self.model.damage_tail();
         self.sources.iter_mut().for_each(Source::damage_tail);
     }
@@ -198,7 +210,8 @@ impl Run {
                 // The checkpoint of an open mends these two.
                 FindingKind::DamagedMetadata => self.may_lack_metadata && !is_recorded,
                 FindingKind::MissingSegment => !is_recorded,
-                FindingKind::ForeignSegment | FindingKind::Unreadable => false,
+                FindingKind::Unreadable => self.has_bad_block(&finding.path),
+                FindingKind::ForeignSegment => false,
             };
             assert!(is_explained, "P3: a crash passes for damage: {finding:?}");
         }
