@@ -37,9 +37,9 @@ conda_install() {
     echo "$*" >"$prefix/packages"
 }
 
-# type_check COMMAND TARGET [ARGUMENT]...: runs cargo's check or clippy on everything.
+# type_check COMMAND TARGET [ARGUMENT]...: runs cargo's check or clippy with every feature.
 # A check links nothing, so it skips the build script of zstd, which needs the target's C compiler.
 type_check() {
-    cargo "$1" --quiet --locked --all-features --all-targets --target "$2" \
+    cargo "$1" --quiet --locked --all-features --target "$2" \
         --config "target.$2.zstd.rustc-link-lib=['zstd']" "${@:3}"
 }

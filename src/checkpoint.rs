@@ -102,10 +102,10 @@ impl Checkpointer {
     /// Returns once a checkpoint that began after this call is stored. Many callers can share one.
     pub fn sync(&self) -> Result<()> {
         let too_early = self.begun.load(SeqCst);
-        let mut session = self.lock();
-        let recorded = match session.state.completed > too_early {
+        let mut guard = self.lock();
+        let recorded = match guard.state.completed > too_early {
             true => Ok(()),
-            false => session.run(Goal::Routine, None).and_then(Recorded::into_result),
+            false => guard.run(Goal::Routine, None).and_then(Recorded::into_result),
         };
         // Acks are recorded even after a failed fsync, but that failure is the answer.
         self.log.check().and(recorded)

@@ -289,6 +289,8 @@ fn metadata_that_contradicts_itself_is_unsound() {
                 PendingList::from_iter([Pending { id: m.consumers[0].read.id(), ..<_>::default() }])
         },
         |m| {
+            // Only format 2 stores a list without decoding it first.
+            m.settings = Some(<_>::default());
             m.consumers[0].pending =
                 PendingList::from_iter([Pending { offset: MAX_OFFSET + 1, ..Pending::default() }])
         },
