@@ -153,6 +153,14 @@ impl RawFile for fs::File {
     }
 
     fn is_deleted(&self) -> io::Result<bool> {
+        // Once a file's times have been asked for, Linux dirties its inode at the next write. That
+        // would slow every `Synced` put by a third.
+        #[cfg(target_os = "linux")]
+        if let Ok(stat) =
+            rustix::fs::statx(self, "", AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK)
+        {
+            return Ok(stat.stx_nlink == 0);
+        }
         Ok(self.metadata()?.nlink() == 0)
     }
 
