@@ -1,7 +1,7 @@
 //! `open`: lock, recover, apply the stored options, and record what was found.
 //!
 //! No queue data changes until recovery is complete. After that, `open` only makes checkpoints,
-//! creates a segment for changed settings, and removes a leftover compaction file. So it is safe to
+//! may create a segment, and removes a leftover compaction file. So it is safe to
 //! crash during `open`: the next one starts again.
 
 use std::collections::BTreeMap;
@@ -248,6 +248,9 @@ fn record_findings(parts: &Parts, found: &Recovered, must_store_settings: bool) 
     let (mut roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
     let recorded = match found.settings.clone().filter(|_| must_store_settings) {
         Some(settings) => maintain::store_settings(settings, goal, &mut roller, &mut checkpoint),
+        None if found.is_rotated => {
+            roller.roll_if_undescribed().and_then(|()| checkpoint.run(goal, Some(&roller)))
+        }
         None => checkpoint.run(goal, Some(&roller)),
     };
     match recorded.and_then(Recorded::into_result) {

@@ -76,6 +76,17 @@ impl Roller<'_> {
         }
     }
 
+    /// The metadata holds the summary of only the newest sealed segment. After a crash the one before
+    /// it may have no other record, and every open would have to scan it. A new header then takes it.
+    pub fn roll_if_undescribed(&mut self) -> Result<()> {
+        let active = self.log.written().segment;
+        let older = self.log.table().predecessors(active).nth(1).copied();
+        match older {
+            Some(older) if !older.is_described => self.try_roll().map(drop),
+            _ => Ok(()),
+        }
+    }
+
     /// Makes sure that no part of a failed write is ever delivered, and returns its error.
     pub fn undo_write(&mut self, error: Error) -> Error {
         if let Some(active) = &mut self.log.writer.lock().active {

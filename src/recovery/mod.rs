@@ -102,6 +102,10 @@ pub(crate) fn recover(
 
     let mut salvage = Salvage::run(directory, &files, access)?;
 
+    if is_rotated {
+        salvage.discount_unused_headers(&files);
+    }
+
     let consumers = backlog::of_each_consumer(directory, &files, &mut salvage, active)?;
     Ok(Recovered {
         uid: files.uid,

@@ -1,7 +1,7 @@
 //! The third step of recovery: reads what lies past the recorded write position, and finds a
 //! summary for every segment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::stat::Files;
 use crate::error::Result;
@@ -78,6 +78,14 @@ impl Salvage {
             salvage.segments.push(segment);
         }
         Ok(salvage)
+    }
+
+    /// A spare segment that a crash left unused will be removed, and the summary in its header too.
+    pub fn discount_unused_headers(&mut self, files: &Files) {
+        let used = files.heads.values().filter(|head| head.has_frames());
+        let described = used.filter_map(|head| Some(head.header.as_ref()?.predecessor?.segment));
+        let described: BTreeSet<_> = described.collect();
+        self.segments.iter_mut().for_each(|it| it.is_described = described.contains(&it.number()));
     }
 
     /// A compacted segment lies past the write position only if the metadata is lost or outdated.

@@ -29,6 +29,31 @@ fn a_reopen_reads_only_headers_and_the_unsynced_tail() {
 }
 
 #[test]
+fn a_crash_among_segments_that_were_prepared_ahead_leaves_none_to_be_scanned() {
+    alone(|| {
+        // The kill comes before the last segment has a successor, and after.
+        for count in [515, 570] {
+            let spool = Spool::fast(untimed().segment_bytes(MIB));
+            let queue = spool.open();
+            for number in 0..count {
+                put_sized(&queue, number..number + 1, 8 * KIB);
+                if number % 127 == 30 {
+                    wait_until("a spare segment", || spool.segment(number / 127 + 1).exists());
+                }
+            }
+            queue.sync().unwrap();
+            let left = spool.killed();
+            put(&left.open(), count..count + 1);
+
+            let start = Usage::now();
+            assert_eq!(left.open().depth(), count + 1);
+            let read = start.growth().bytes_read;
+            assert!(read < 32 * KIB, "{count} messages: {read} bytes");
+        }
+    });
+}
+
+#[test]
 fn a_drained_queue_keeps_under_1_mib_once_it_is_idle_or_closed() {
     for durability in [Durability::Flushed, Durability::Synced] {
         let spool = Spool::fast(Options::new().durability(durability));
