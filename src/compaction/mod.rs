@@ -3,6 +3,7 @@
 //! The new file is written under a temporary name, synced, and renamed over the old one. Ids and
 //! times stay. Corruption or any error abandons the work, and leaves the segment as it was.
 
+mod backoff;
 mod rewrite;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use self::backoff::Backoff;
 use self::rewrite::{Outcome, Rewrite};
 use crate::checkpoint::Checkpointer;
 use crate::consumer::Consumers;
@@ -57,7 +59,7 @@ pub(crate) struct Candidates {
     uncompressed: BTreeSet<SegmentNumber>,
     /// The segments before this one have been considered for compression.
     considered: SegmentNumber,
-    is_failing: bool,
+    backoff: Backoff,
 }
 
 /// One segment to rewrite.
@@ -109,8 +111,8 @@ impl Compactor {
         if self.compact_one(|| Some(!self.context.putters.is_empty())) {
             return Some(Duration::ZERO);
         }
-        let Candidates { recent, retained, is_failing, .. } = &*self.candidates.lock();
-        (!recent.is_empty() || !retained.is_empty() || *is_failing).then_some(INTERVAL)
+        let Candidates { recent, retained, backoff, .. } = &*self.candidates.lock();
+        (!recent.is_empty() || !retained.is_empty() || !backoff.is_empty()).then_some(INTERVAL)
     }
 
     /// Compacts one segment for a put that lacks room. `true` if there may be room now.
@@ -131,7 +133,6 @@ impl Compactor {
             if !matches!(outcome, Ok(Outcome::Written(_))) {
                 self.remove_output();
             }
-            let was_failing = std::mem::replace(&mut candidates.is_failing, outcome.is_err());
             match outcome {
                 Ok(Outcome::Written(_)) => {
                     self.compactions.fetch_add(1, SeqCst);
@@ -150,8 +151,12 @@ impl Compactor {
                 }
                 Ok(Outcome::Cancelled) => {}
                 Err(error) => {
-                    let level = if was_failing { log::Level::Debug } else { log::Level::Warn };
+                    let is_first = candidates.backoff.is_empty();
+                    let level = if is_first { log::Level::Warn } else { log::Level::Debug };
                     directory.housekeeping_failed(&error, level);
+                    candidates
+                        .backoff
+                        .failed(choice.segment.number(), directory.runtime().uptime());
                 }
             }
             let Candidates { recent, uncompressed, .. } = &mut *candidates;
@@ -159,7 +164,6 @@ impl Compactor {
                 .insert(choice.segment.number());
             return false;
         }
-        candidates.is_failing = false;
         false
     }
 
@@ -172,9 +176,11 @@ impl Compactor {
             aged_at,
             uncompressed,
             considered,
-            ..
+            backoff,
         } = candidates;
         let now = self.context.now();
+        backoff.retain(|it| [&*pinned, recent, uncompressed].iter().any(|set| set.contains(&it)));
+        let is_delayed = |number| backoff.is_delayed(number, now.uptime, is_urgent);
         if now.uptime >= *aged_at + INTERVAL {
             pinned.append(recent);
             pinned.append(too_large);
@@ -202,6 +208,8 @@ impl Compactor {
             pinned.remove(&number);
             if must_keep_acked(number) {
                 retained.insert(number);
+            } else if is_delayed(number) {
+                recent.insert(number);
             } else if let Some(choice) = self.sparse(number).filter(|_| number < first_unread) {
                 return Some(choice);
             }
@@ -222,7 +230,8 @@ impl Compactor {
         let consumers = self.consumers.all();
         let is_being_read =
             |number| consumers.iter().any(|one| one.view(|backlog| backlog.is_inside(number)));
-        let number = uncompressed.iter().copied().find(|&number| !is_being_read(number))?;
+        let number =
+            uncompressed.iter().copied().find(|&it| !is_delayed(it) && !is_being_read(it))?;
         uncompressed.remove(&number);
         Some(Choice { segment: *self.log.table().get(number)?, keep: None })
     }

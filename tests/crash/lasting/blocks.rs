@@ -306,6 +306,35 @@ fn a_compaction_leaves_a_segment_with_a_bad_block_as_it_is() {
 }
 
 #[test]
+fn a_compaction_that_keeps_failing_is_tried_less_often_and_holds_up_no_other() {
+    let (disk, options) = (Disk::new(1), options().compaction(true));
+    let queue = disk.open(&options).unwrap();
+    put(&queue, 0..50);
+    let mut held = Vec::from_iter((0..50).map(|_| queue.get().unwrap()));
+    held.extract_if(.., |it| number(it) % 15 != 9).for_each(|it| it.ack().unwrap());
+    assert_backs_off_from_the_first_of_three_segments(&disk, &queue);
+}
+
+#[cfg(feature = "compression")]
+#[test]
+fn a_compression_that_keeps_failing_is_tried_less_often_and_holds_up_no_other() {
+    let disk = backlog(&options(), 45);
+    let queue = disk.open(&options().compression(diskq::Compression::Zstd)).unwrap();
+    assert_backs_off_from_the_first_of_three_segments(&disk, &queue);
+}
+
+fn assert_backs_off_from_the_first_of_three_segments(disk: &Disk, queue: &Queue) {
+    disk.break_block(&segment(0), 2, BadBlock::Checksum);
+    idle(disk, 200);
+    let stats = queue.stats();
+    assert!(stats.compactions == 2 && (2..=10).contains(&stats.housekeeping_errors), "{stats:?}");
+
+    disk.repair_blocks(&segment(0));
+    idle(disk, 200);
+    assert_eq!(queue.stats().compactions, 3);
+}
+
+#[test]
 fn a_bad_block_in_a_bad_file_stops_nothing() {
     let (disk, bad_file) = (backlog(&options(), 40), segment(0) + ".bad");
     disk.corrupt(&bad_file, |file| file.resize(100, 1));
