@@ -238,24 +238,23 @@ impl CheckpointGuard<'_> {
             }
             let set_aside = context.quota.lock().fixed_slot_bytes();
             let list_bytes = bytes.len() - metadata.bytes_before_lists();
-            let (mut abridged, mut recorded) = (None, Recorded::Everything);
+            let mut abridged = None;
             if let Err(error) = self.grow(metadata_file::len_for(set_aside + list_bytes)) {
                 let room = self.file()?.slot_bytes().checked_sub(set_aside);
                 let Some(room) = room.filter(|_| error.is_no_space()) else { return Err(error) };
                 let stored =
                     |name| self.state.stored_progress.get(&name).cloned().unwrap_or_default();
                 let stored: Vec<_> = consumers.names().into_iter().map(stored).collect();
-                abridged.insert(metadata.clone()).abridge(room, &stored);
-                recorded = Recorded::Abridged(error);
+                abridged.insert((metadata.clone(), error)).0.abridge(room, &stored);
             }
-            let metadata = abridged.as_ref().unwrap_or(metadata);
+            let metadata = abridged.as_ref().map_or(metadata, |(abridged, _)| abridged);
             self.file()?.store(directory, metadata)?;
             self.state.stored_progress = metadata.progress_by_name();
             if !metadata.clean {
                 log.marked_unclean();
             }
-            if abridged.is_some() {
-                return Ok(recorded);
+            if let Some((_, error)) = abridged {
+                return Ok(Recorded::Abridged(error));
             }
         }
         self.state.stored_bytes = bytes;

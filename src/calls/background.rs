@@ -62,12 +62,12 @@ impl Jobs {
 
 /// Schedules what a queue that has just been opened has to do even if it gets no call.
 pub(super) fn start(parts: &Parts) {
-    let retention = &parts.retention;
-    parts
-        .context
-        .timers
-        .arm(retention.retains_acked().then_some(Duration::ZERO).or(retention.time_to_next()));
-    if parts.context.config.compacts() {
+    let Parts { context, retention, .. } = parts;
+    match retention.retains_acked() {
+        true => context.timers.arm(Some(Duration::ZERO)),
+        false => context.timers.arm(retention.time_to_next()),
+    }
+    if context.config.compacts() {
         parts.jobs.compact_within(Duration::ZERO);
     }
 }
