@@ -267,7 +267,15 @@ impl Directory {
 
     /// Removes the lock file, and makes that durable. Nothing can be changed afterwards.
     pub fn remove_lock(&self) -> Result<()> {
-        self.remove(FileName::Lock)?;
+        if let Some(pinned) = self.ownership().filter(|ownership| ownership.is_pinned) {
+            pinned.release();
+            // It fails if the next owner has been quicker, and the file is then theirs.
+            if let Err(error) = self.remove(FileName::Lock) {
+                self.housekeeping_failed(&error, log::Level::Info);
+            }
+        } else {
+            self.remove(FileName::Lock)?;
+        }
         Self {
             bad_blocks: BadBlocks { ownership: None, ..self.bad_blocks.clone() },
             ..self.clone()

@@ -22,13 +22,15 @@ pub(crate) enum Whereabouts {
 pub(super) struct Ownership {
     pub owner: Owner,
     pub lock_path: PathBuf,
+    pub is_pinned: bool,
     /// `None` once the queue is closed.
     lock: Mutex<Option<Arc<Lock>>>,
 }
 
 impl Ownership {
     pub fn new(owner: Owner, lock_path: PathBuf, lock: Lock) -> Self {
-        Self { owner, lock_path, lock: Mutex::new(Rank::Leaf, Some(Arc::new(lock))) }
+        let is_pinned = lock.is_pinned();
+        Self { owner, lock_path, is_pinned, lock: Mutex::new(Rank::Leaf, Some(Arc::new(lock))) }
     }
 
     pub fn release(&self) {
@@ -47,7 +49,7 @@ impl Ownership {
             stat => stat.map(|stat| Some(stat.id)),
         };
         with_context("stat", &self.lock_path, || {
-            if id_at(&self.lock_path)? == Some(self.owner.lock_id) {
+            if self.is_pinned || id_at(&self.lock_path)? == Some(self.owner.lock_id) {
                 return Ok(Whereabouts::InPlace);
             }
             Ok(match id_at(dir)? {

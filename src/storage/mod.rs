@@ -76,6 +76,7 @@ pub(crate) trait Mapping: Send {
 pub(crate) struct Dir<'a> {
     pub path: &'a Path,
     /// If this is set, a call does nothing unless [`Owner::admit`] accepts the directory.
+    #[cfg_attr(windows, allow(dead_code, reason = "its lock file is pinned"))]
     pub owner: Option<&'a Owner>,
 }
 
@@ -86,6 +87,7 @@ pub(crate) struct Owner {
     pub lock_id: FileId,
 }
 
+#[cfg_attr(windows, allow(dead_code, reason = "its lock file is pinned"))]
 impl Owner {
     /// Checks the directory and the lock file that are at the path now, if any. Without its lock
     /// file a queue may still read, but change nothing: there may soon be another owner.
@@ -147,6 +149,10 @@ pub(crate) type Lock = Box<dyn RawLock>;
 
 pub(crate) trait RawLock: Send + Sync {
     fn id(&self) -> FileId;
+    /// Whether the system refuses to delete or move an owner's lock file while it is held.
+    fn is_pinned(&self) -> bool {
+        false
+    }
     /// The locked file. It can be written under [`LockMode::Owner`].
     fn file(&self) -> &dyn RawFile;
 }

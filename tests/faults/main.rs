@@ -12,4 +12,4 @@ mod reports;
 #[allow(dead_code, unused_imports, unused_macros, reason = "tests/queue uses the rest")]
 mod support;
 #[cfg(windows)]
-mod windows_names;
+mod windows;

@@ -1,5 +1,6 @@
 //! A few stuck messages no longer keep many segments on the disk.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use crate::common::*;
@@ -27,7 +28,12 @@ fn leave_some_stuck(consumer: &Consumer, remainder: u64) -> Vec<Record> {
 #[track_caller]
 fn await_compaction(spool: &Spool) {
     wait_until("every sealed segment is compacted", || {
-        spool.segments().iter().rev().skip(1).all(|path| len(path) < 4 * KIB)
+        // From the listing, since Windows may refuse to replace a file that is open.
+        let entries = fs::read_dir(spool.path()).unwrap().map(Result::unwrap);
+        let lens = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.len())));
+        let segments: BTreeMap<_, _> =
+            lens.filter(|(path, _)| path.extension() == Some("dat".as_ref())).collect();
+        segments.values().rev().skip(1).all(|&len| len < 4 * KIB)
     });
 }
 

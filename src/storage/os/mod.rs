@@ -126,6 +126,10 @@ impl RawLock for FileLock {
         self.id
     }
 
+    fn is_pinned(&self) -> bool {
+        cfg!(windows)
+    }
+
     fn file(&self) -> &dyn RawFile {
         &self.file
     }

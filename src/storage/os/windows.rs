@@ -1,10 +1,11 @@
 //! Files on Windows.
 //!
-//! Stable Rust gives no file identity here, so all files have the same one. Windows refuses to
-//! rename a directory that holds an open file, which rules out most of what identity guards against.
+//! Stable Rust gives no file identity here, so all files have the same one. Instead an owner does
+//! not share the right to delete its lock file. Windows then refuses to delete or move that file
+//! and its directory, so neither needs to be checked.
 
 use std::os::windows::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::not_a_regular_file;
@@ -13,11 +14,7 @@ use crate::storage::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
 pub(super) struct Handle<'a>(&'a Path);
 
 impl<'a> Handle<'a> {
-    pub fn open(dir: Dir<'a>, access: Access) -> io::Result<Self> {
-        if let Some(owner) = dir.owner {
-            let id_at = |path: &Path| path.try_exists().map(|is| is.then(FileId::default));
-            owner.admit(id_at(dir.path)?, id_at(&dir.path.join(&owner.lock_name))?, access)?;
-        }
+    pub fn open(dir: Dir<'a>, _: Access) -> io::Result<Self> {
         Ok(Self(dir.path))
     }
 
@@ -60,11 +57,18 @@ pub(super) fn can_lock(path: &Path) -> bool {
 }
 
 pub(super) fn open_to_lock(path: &Path, mode: LockMode) -> io::Result<fs::File> {
+    const FILE_SHARE_READ: u32 = 1;
+    const FILE_SHARE_WRITE: u32 = 2;
     /// Lets a directory be opened too.
     const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
-    let is_owner = matches!(mode, LockMode::Owner(_));
-    let flags = if is_owner { 0 } else { FILE_FLAG_BACKUP_SEMANTICS };
-    fs::File::options().read(true).write(is_owner).create(is_owner).custom_flags(flags).open(path)
+    let mut options = fs::File::options();
+    match mode {
+        LockMode::Owner(_) => {
+            options.write(true).create(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE)
+        }
+        LockMode::Exclusive | LockMode::Shared => options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS),
+    };
+    options.read(true).open(path)
 }
 
 impl RawFile for fs::File {
@@ -102,12 +106,14 @@ impl RawFile for fs::File {
 struct Writable {
     file: fs::File,
     for_sync: fs::File,
+    path: PathBuf,
 }
 
 impl Writable {
     fn open(path: &Path, is_new: bool) -> io::Result<Box<dyn RawFile>> {
         let file = fs::File::options().read(true).write(true).create_new(is_new).open(path)?;
-        Ok(Box::new(Self { file, for_sync: fs::File::options().write(true).open(path)? }))
+        let for_sync = fs::File::options().write(true).open(path)?;
+        Ok(Box::new(Self { file, for_sync, path: path.into() }))
     }
 }
 
@@ -137,6 +143,6 @@ impl RawFile for Writable {
     }
 
     fn is_deleted(&self) -> io::Result<bool> {
-        Ok(false)
+        Ok(!self.path.try_exists()?)
     }
 }
