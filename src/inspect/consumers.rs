@@ -58,7 +58,8 @@ pub struct History {
 
 impl Snapshot {
     /// Returns the history of the unacked message with this id. In a snapshot of several consumers,
-    /// it is that of the consumer with the most attempts.
+    /// it is that of the consumer with the most attempts. It is all zeros for a message that was
+    /// never handed out, and for any other id.
     pub fn history(&self, id: u64) -> History {
         let consumers = self.found.consumers.iter().filter(|it| self.covers(it));
         let tried = consumers.filter_map(|consumer| consumer.find_pending(Id(id)));

@@ -21,8 +21,8 @@ mod messages;
 mod options;
 mod verify;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, btree_map};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
@@ -59,15 +59,27 @@ pub fn snapshot(dir: impl AsRef<Path>, name: &str) -> Result<Snapshot> {
 
 /// Takes a [`snapshot`] of each queue in `dir`, in the order of their names. It lists the directory
 /// only once, so its time grows in proportion to the number of queues.
-pub fn snapshots(
-    dir: impl AsRef<Path>,
-) -> Result<impl Iterator<Item = (String, Result<Snapshot>)>> {
+pub fn snapshots(dir: impl AsRef<Path>) -> Result<Snapshots> {
     let dir = dir.as_ref().to_owned();
-    Ok(files_by_queue(&dir)?.into_iter().map(move |(name, mut files)| {
+    Ok(Snapshots { queues: files_by_queue(&dir)?.into_iter(), dir })
+}
+
+/// The iterator that [`snapshots`] returns. It yields each queue's name and snapshot.
+#[derive(Debug)]
+pub struct Snapshots {
+    dir: PathBuf,
+    queues: btree_map::IntoIter<String, Vec<FileName>>,
+}
+
+impl Iterator for Snapshots {
+    type Item = (String, Result<Snapshot>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (name, mut files) = self.queues.next()?;
         files.sort_unstable();
-        let directory = Directory::new(Arc::new(Os), &dir, &name);
-        (name, directory.and_then(|it| Snapshot::take(&it, &Options::new(), Some(files))))
-    }))
+        let directory = Directory::new(Arc::new(Os), &self.dir, &name);
+        Some((name, directory.and_then(|it| Snapshot::take(&it, &Options::new(), Some(files)))))
+    }
 }
 
 fn files_by_queue(dir: &Path) -> Result<BTreeMap<String, Vec<FileName>>> {
@@ -116,7 +128,7 @@ pub struct Snapshot {
     /// The stored value of [`retain_acked`](crate::Options::retain_acked).
     pub retain_acked: Duration,
     /// Whether opening the queue needs a key.
-    pub is_encrypted: bool,
+    pub encrypted: bool,
     /// The total size of the segments that are compressed.
     pub compressed_bytes: u64,
     /// The total size of the payloads in those segments, before compression.
@@ -219,7 +231,7 @@ impl Snapshot {
             consumers: found.consumers.iter().map(ConsumerState::of).collect(),
             format: if found.settings.is_some() { 2 } else { 1 },
             retain_acked: settings.retain_acked,
-            is_encrypted: settings.key.is_some() || found.segments.iter().any(has_key),
+            encrypted: settings.key.is_some() || found.segments.iter().any(has_key),
             compressed_bytes: compressed
                 .clone()
                 .map(|it| it.summary.end.offset)

@@ -45,6 +45,8 @@ impl Options {
 
     /// Adds a key with which encrypted messages can be read. Default: none. It can be called any
     /// number of times.
+    ///
+    /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
     pub fn decryption_key(mut self, key: [u8; 32]) -> Self {
         self.keys.add(key);

@@ -137,7 +137,7 @@ fn a_plain_backlog_stays_readable_when_encryption_is_turned_on_and_off() {
     let queue = spool.open_with(small_segments().decryption_key(key(1)));
     assert_eq!(ack_all(take(&queue, 30)), range(0..30));
     drop(queue);
-    assert!(!snapshot(&spool).is_encrypted);
+    assert!(!snapshot(&spool).encrypted);
     assert_drains(&spool.open(), 30..45);
 }
 
@@ -165,10 +165,7 @@ fn a_frame_that_fails_authentication_is_damage() {
 fn a_snapshot_and_verify_need_no_key_but_the_messages_do() {
     let (spool, queue) = filled(encrypted(1), 25);
     let live = snapshot(&spool);
-    assert_eq!(
-        (live.depth, live.is_encrypted, live.verify(|_, _| ()).unwrap()),
-        (25, true, vec![])
-    );
+    assert_eq!((live.depth, live.encrypted, live.verify(|_, _| ()).unwrap()), (25, true, vec![]));
     drop(queue);
     for options in [inspect::Options::new(), inspect::Options::new().decryption_key(key(2))] {
         let snapshot = options.snapshot(spool.path(), "q").unwrap();
@@ -224,7 +221,7 @@ fn keep_encryption_leaves_the_stored_key_as_it_is() {
         let (spool, queue) = fresh(options);
         drop(queue);
         put(&spool.open_with(tool()), 0..3);
-        assert_eq!(snapshot(&spool).is_encrypted, is_encrypted);
+        assert_eq!(snapshot(&spool).encrypted, is_encrypted);
         assert_eq!(snapshot(&spool).messages().next().unwrap().is_err(), is_encrypted);
         assert_drains(&spool.open(), 0..3);
     }

@@ -106,7 +106,7 @@ impl Stat {
 
 fn row(name: String, snapshot: &Snapshot) -> Row {
     let notes = [
-        snapshot.is_encrypted.then(|| "encrypted".to_owned()),
+        snapshot.encrypted.then(|| "encrypted".to_owned()),
         compression_ratio(snapshot).map(|ratio| format!("compressed {ratio:.1} times")),
         scheduled_note(snapshot.scheduled),
     ];
@@ -171,7 +171,7 @@ fn details(name: &str, snapshot: &Snapshot) -> Vec<String> {
         ("scheduled", human::count(snapshot.scheduled, "message")),
         ("next due", next_due(snapshot).map_or("-".into(), human::time)),
         ("format", snapshot.format.to_string()),
-        ("encrypted", if snapshot.is_encrypted { "yes" } else { "no" }.into()),
+        ("encrypted", if snapshot.encrypted { "yes" } else { "no" }.into()),
         ("compressed", compression),
         ("retain acked", humantime::format_duration(snapshot.retain_acked).to_string()),
     ];
@@ -220,7 +220,7 @@ fn object(name: &str, snapshot: &Snapshot) -> Value {
         "scheduled": snapshot.scheduled,
         "next_due": next_due(snapshot).map(human::time),
         "format": snapshot.format,
-        "encrypted": snapshot.is_encrypted,
+        "encrypted": snapshot.encrypted,
         "compressed_bytes": snapshot.compressed_bytes,
         "uncompressed_bytes": snapshot.uncompressed_bytes,
         "compression_ratio": compression_ratio(snapshot),
