@@ -35,7 +35,8 @@ pub enum Error {
         path: PathBuf,
     },
 
-    /// An option, a name or another argument is outside its limits.
+    /// An option, a name or another argument is outside its limits. It is also returned for a call
+    /// that the queue's configuration does not allow, such as `reject` without a dead-letter queue.
     #[error("{reason}")]
     #[non_exhaustive]
     InvalidOptions {
@@ -68,7 +69,7 @@ pub enum Error {
     Full,
 
     /// The queue is closed, or the consumer was removed. After [`finish`](crate::Queue::finish),
-    /// puts return this, and so do gets once no message is left.
+    /// puts return this, and so do gets once every message is acked or scheduled for later.
     #[error("the queue is closed")]
     Closed,
 

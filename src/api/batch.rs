@@ -18,7 +18,8 @@ use crate::sync::FOREVER;
 pub struct BatchLimits(Limits);
 
 impl BatchLimits {
-    /// Limits a batch to this many messages. Minimum: 1.
+    /// Limits a batch to this many messages. Minimum: 1. A number above
+    /// [`max_in_flight`](crate::Options::max_in_flight) is lowered to that.
     ///
     /// With no other limit, a get waits for the first message, and then takes only those that are
     /// ready.

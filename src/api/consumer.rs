@@ -140,8 +140,9 @@ impl Consumer {
     /// Unacked messages before the target are skipped. To resend without skipping any, seek to the
     /// earlier of your time and [`Stats::oldest`].
     ///
-    /// Attempts and waits start afresh, and settling a delivery from before the seek has no effect.
-    /// After an error the seek may have taken effect without being durable; call it again.
+    /// Attempt counts and retry delays are reset. Acking or retrying a delivery from before the seek
+    /// has no effect. After an error the seek may have taken effect without being durable; call it
+    /// again.
     ///
     /// ```
     /// use std::time::{Duration, SystemTime};
@@ -166,7 +167,8 @@ impl Consumer {
     /// waiting. Returns `false` if the consumer has no unacked message with this id.
     ///
     /// At most 1,024 removed messages can lie ahead of the consumer's read position. Beyond that it
-    /// fails with [`InvalidOptions`](Error::InvalidOptions).
+    /// fails with [`InvalidOptions`](Error::InvalidOptions). Removing an unread message other than
+    /// the first moves the queue to [format 2](crate#upgrading-and-rolling-back).
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -180,17 +182,19 @@ impl Consumer {
         seek::remove(self.parts(), &self.core, Id(id))
     }
 
-    /// Moves each message to `queue` once it has failed `max_failures` times. This lasts, and keeps
-    /// `queue` open, until this queue is closed. Call it after each open, before the first get.
+    /// Moves each message to `queue` once it has failed `max_failures` times. The setting is not
+    /// stored, so call this after every open, before the first get. `queue` stays open until this
+    /// queue is closed. It moves this queue to [format 2](crate#upgrading-and-rolling-back).
     ///
     /// A failure is a nack, a drop, a `retry_after` or a `retry_at`. The move happens in the
     /// background: the payload is put and synced in `queue`, and only then acked here. While `queue`
-    /// is full, the message waits and later ones flow. If `queue` is closed or can never take it,
-    /// the message is handed out again and an error is logged.
+    /// is full, the message waits and later ones are still delivered. If `queue` is closed or can
+    /// never take it, the message is handed out again and an error is logged.
     ///
     /// A message that kills the process is moved too. After a crash, the messages that were in
-    /// flight are handed out one at a time. Each crash while one is alone in flight is a failure of
-    /// that message, and it takes at least three.
+    /// flight are handed out one at a time. Each further crash counts as a failure of the message
+    /// that was in flight. It is moved once it has reached `max_failures` and has caused at least
+    /// three crashes.
     ///
     /// It fails with [`InvalidOptions`](Error::InvalidOptions) if `max_failures` is zero, if the
     /// dead letters would come back to this queue, or if this queue is encrypted and `queue` is not.

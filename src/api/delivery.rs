@@ -124,7 +124,7 @@ impl Delivery {
     ///
     /// It never waits for the disk, so a crash before the next checkpoint brings the message back.
     /// It fails only with [`Closed`](Error::Closed), and returns `Ok` for a message that `clear`,
-    /// a seek or retention has removed meanwhile.
+    /// `remove`, a seek, `max_age` or `DropOldest` has removed meanwhile.
     #[inline]
     pub fn ack(mut self) -> Result<()> {
         self.ack_in_place()

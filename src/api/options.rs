@@ -165,6 +165,9 @@ impl Options {
     /// only `default` and these names leave it out, they take over its backlog and replace it. Any
     /// other stored consumer that is left out keeps its messages until
     /// [`remove_consumer`](Queue::remove_consumer), and `open` logs a warning.
+    ///
+    /// Any name other than `default` moves the queue to
+    /// [format 2](crate#upgrading-and-rolling-back).
     pub fn consumers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         // One more than the limit is enough for `open` to refuse them.
         let names = names.into_iter().take(MAX_CONSUMERS + 1).map(|name| name.as_ref().to_owned());
@@ -177,16 +180,19 @@ impl Options {
     /// turns it off. Any duration is allowed.
     ///
     /// They are removed earlier when a put needs their space, and by `clear` and `max_age`.
+    /// Turning it on moves the queue to [format 2](crate#upgrading-and-rolling-back).
     pub fn retain_acked(mut self, time: Duration) -> Self {
         self.config.retain_acked = Some(time);
         self
     }
 
-    /// Turns compaction on or off. Default: off, unless compression is on.
+    /// Turns compaction on or off. Default: off. With compression it is always on.
     ///
     /// Compaction rewrites a segment in the background once acked messages take up at least half of
     /// it, so that a few stuck messages do not keep many segments on the disk. At the cap it is
     /// tried before a put waits, drops or fails.
+    ///
+    /// Turning it on moves the queue to [format 2](crate#upgrading-and-rolling-back).
     pub fn compaction(mut self, is_on: bool) -> Self {
         self.config.compaction = is_on;
         self
@@ -196,7 +202,10 @@ impl Options {
     ///
     /// Full segments that some consumer has not yet reached are compressed in the background, so
     /// puts do no extra work. Acked segments that `retain_acked` keeps are left as they are.
-    /// Any compression turns [compaction](Self::compaction) on.
+    /// Any compression turns [compaction](Self::compaction) on, and moves the queue to
+    /// [format 2](crate#upgrading-and-rolling-back).
+    ///
+    /// It needs the Cargo feature `compression`.
     #[cfg(feature = "compression")]
     pub fn compression(mut self, compression: Compression) -> Self {
         self.config.compresses = compression != Compression::None;
@@ -207,7 +216,10 @@ impl Options {
     /// encryption.
     ///
     /// From then on `open` fails with [`Error::Key`](crate::Error::Key) unless it is given the key,
-    /// here or as a [`decryption_key`](Self::decryption_key).
+    /// here or as a [`decryption_key`](Self::decryption_key). It also moves the queue to
+    /// [format 2](crate#upgrading-and-rolling-back).
+    ///
+    /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
     pub fn encryption_key(mut self, key: [u8; 32]) -> Self {
         self.config.encryption_key = Some(self.config.keys.add(key));
@@ -218,6 +230,8 @@ impl Options {
     /// any number of times.
     ///
     /// Without an [`encryption_key`](Self::encryption_key), new messages are not encrypted.
+    ///
+    /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
     pub fn decryption_key(mut self, key: [u8; 32]) -> Self {
         self.config.keys.add(key);
@@ -228,6 +242,8 @@ impl Options {
     ///
     /// New messages are then encrypted if the queue has a stored key, which must be among those
     /// given. This is for tools that work on another program's queue.
+    ///
+    /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
     pub fn keep_encryption(mut self, is_on: bool) -> Self {
         self.config.keeps_encryption = is_on;
@@ -242,6 +258,8 @@ impl Options {
     ///
     /// It works on Linux with ext4, XFS or tmpfs. Elsewhere the queue logs one line and uses
     /// `write`; [`Stats::mapped_appends`](crate::Stats::mapped_appends) tells which.
+    ///
+    /// It needs the Cargo feature `mmap`.
     #[cfg(feature = "mmap")]
     pub fn mapped_appends(mut self, is_on: bool) -> Self {
         self.config.mapped_appends = is_on;

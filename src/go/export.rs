@@ -30,7 +30,7 @@ const FIRST_FILE: u64 = 1;
 /// It fails with [`Locked`](crate::Error::Locked) while the queue is open, or while nsqd runs in
 /// `go_dir`. If `go_dir` already has a file of that Go queue, it fails with
 /// [`Io`](crate::Error::Io), of the kind `AlreadyExists`. An export that was interrupted can be run
-/// again.
+/// again. On Windows nsqd takes no lock and cannot be detected, so stop it first.
 ///
 /// `progress` is called after each message, with the number of messages done and their total.
 pub fn export(

@@ -16,7 +16,8 @@ use crate::api::Queue;
 use crate::error::Result;
 use crate::storage::{Directory, Lock, LockMode, Os, Storage};
 
-/// A go-diskqueue queue to import from. Until this is dropped, nsqd cannot start in its directory.
+/// A go-diskqueue queue to import from. On Unix, nsqd cannot start in its directory until this is
+/// dropped.
 pub struct Source {
     directory: Directory,
     source_name: String,
@@ -27,7 +28,8 @@ impl Source {
     /// Opens the Go queue `name` in `dir`. Nothing is ever written to that directory.
     ///
     /// It fails with [`Locked`](crate::Error::Locked) while nsqd runs in `dir`. go-diskqueue itself
-    /// takes no lock, so any other program that uses it must be stopped first.
+    /// takes no lock, so any other program that uses it must be stopped first. So must nsqd on
+    /// Windows, where it takes no lock either.
     ///
     /// If there is no such queue, it fails with [`Io`](crate::Error::Io), of the kind `NotFound`.
     /// For the files of an interrupted [`export`](super::export()), the kind is `InvalidData`.

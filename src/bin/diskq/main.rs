@@ -34,11 +34,14 @@ Examples:
   diskq verify spool events              Check for corruption
   diskq put spool events < lines.txt     Queue each line of a file as a message
   diskq get spool events > lines.txt     Move the backlog to a file
-  diskq seek spool events '10m ago'      Replay the last ten minutes
+  diskq seek spool events '10m ago'      Replay the last ten minutes, and skip anything older
   producer | diskq pipe spool events | consumer
 
 stat, dump and verify take no lock and write nothing, so they are safe while a service is running.
-Only put, pipe and import-go create a queue. `diskq COMMAND --help` has more examples.
+Only put, pipe and import-go create a queue. They also store the key of --key-file, so that the
+queue needs it from then on. Named consumers, --retain-acked, compaction, compression and
+encryption move a queue to format 2, which diskq 0.1 cannot open.
+`diskq COMMAND --help` has more examples.
 
 Exit status: 0 for success, 1 if verify found damage, 2 for an error.";
 

@@ -10,7 +10,8 @@ use crate::streams::Output;
 use crate::target::Target;
 
 const EXAMPLES: &str = "\
-The message may be unread, or waiting for a retry. Other consumers still get it.
+The message may be unread, or waiting for a retry. Other consumers still get it. Removing an unread
+message other than the first moves the queue to format 2, which diskq 0.1 cannot open.
 `diskq dump --format json` shows the ids.
 
 Examples:

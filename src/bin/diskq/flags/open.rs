@@ -17,7 +17,8 @@ pub struct OpenFlags {
     /// Skip a block that has failed to read for this long, or "never". Default: 10s
     #[arg(long, value_name = "TIME", value_parser = time_or_never)]
     skip_unreadable_after: Option<Duration>,
-    /// The Unix permissions of new files, in octal. Default: those of the queue's files, or 600
+    /// The Unix permissions of new files, in octal. Default: those of the queue's files, or 600.
+    /// Must include 600. Maximum: 777
     #[arg(long, value_name = "MODE", value_parser = octal)]
     file_mode: Option<u32>,
 }

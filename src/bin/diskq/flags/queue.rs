@@ -15,16 +15,16 @@ pub struct QueueFlags {
     /// What a queued message survives. Default: flushed
     #[arg(long, value_enum, default_value = "flushed", hide_default_value = true)]
     durability: DurabilityFlag,
-    /// How often puts are synced and acks are recorded. Default: 1s
+    /// How often puts are synced and acks are recorded. Default: 1s. Must be above zero
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     sync_interval: Option<Duration>,
-    /// Also sync whenever this many messages are unsynced. Default: off
+    /// Also sync whenever this many messages are unsynced. Default: off. Minimum: 1
     #[arg(long, value_name = "N")]
     sync_every: Option<u64>,
     /// Start a new segment at this size. Default: 64MiB. Minimum: 1KiB
     #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
     segment_bytes: Option<u64>,
-    /// Refuse a message that is shorter than this. Default: 0
+    /// Refuse a message that is shorter than this. Default: 0. Maximum: --max-message-bytes
     #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
     #[arg(default_value = "0", hide_default_value = true)]
     min_message_bytes: usize,
@@ -32,7 +32,7 @@ pub struct QueueFlags {
     #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
     #[arg(default_value = "16MiB", hide_default_value = true)]
     max_message_bytes: usize,
-    /// How many messages may be handed out and not yet acked. Default: 16384
+    /// How many messages may be handed out and not yet acked. Default: 16384. Minimum: 1
     #[arg(long, value_name = "N")]
     max_in_flight: Option<usize>,
     /// Cap the total size of the queue's files, such as 50mb. Default: no cap. Minimum: 16KiB
@@ -41,10 +41,10 @@ pub struct QueueFlags {
     /// What to do at the cap: block, reject, drop-oldest, or a time to block for. Default: block
     #[arg(long, value_name = "ACTION", value_parser = when_full, requires = "max_disk_bytes")]
     when_full: Option<WhenFull>,
-    /// Remove messages at this age, such as 7d, even if they are unacked. Default: no limit
+    /// Remove even unacked messages at this age, such as 7d. Default: no limit. Must be above zero
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
-    /// The consumers, separated by commas. Default: the stored names, or else "default"
+    /// Name 1 to 32 consumers, separated by commas. Default: the stored names, or else "default"
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = trimmed)]
     consumers: Vec<String>,
     /// Keep acked messages this long after their put, for seek. Default: the stored time, or 0s
