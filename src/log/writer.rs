@@ -134,9 +134,11 @@ impl Writer {
         self.synced.sequence == self.written.sequence && self.unsynced_previous.is_none()
     }
 
-    /// Whether every message that there will ever be has been published.
+    /// Whether every message that there will ever be has been published. A close does not count,
+    /// or a lingering batch could be handed out just before its ack becomes impossible.
     pub fn is_complete(&self) -> bool {
-        self.phase != Phase::Open && (self.unpublished_since.is_none() || self.failure.is_some())
+        self.phase == Phase::Finished
+            && (self.unpublished_since.is_none() || self.failure.is_some())
     }
 
     /// The active segment, if `frame` belongs in it.
@@ -210,5 +212,19 @@ impl Writer {
         self.unsynced_previous.take_if(|(_, previous)| previous.segment < covered.summary.segment);
         self.synced = covered;
         self.syncs += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_finish_tells_the_consumers_that_the_log_is_complete() {
+        let mut writer = Writer::new(Summary::default(), None, Marks::new(&[].into()), None);
+        for phase in [Phase::Open, Phase::Finished, Phase::Closed] {
+            writer.phase = phase;
+            assert_eq!(writer.is_complete(), phase == Phase::Finished);
+        }
     }
 }
