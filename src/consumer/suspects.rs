@@ -183,10 +183,12 @@ impl Suspects {
     /// How often the process has died with this message alone in flight. `None` if it is no suspect.
     fn crashes_of(&mut self, id: Id, backlog: &Backlog) -> Option<u32> {
         let first_unread = backlog.cursor.first_unread().map(|(first, _)| first.id());
+        let alone = self.alone;
         self.update(|note| {
             note.ranges.retain(|range| {
-                let has_unread = first_unread.is_some_and(|first| first <= *range.end());
-                has_unread || backlog.unacked.ready().range(range.clone()).next().is_some()
+                first_unread.is_some_and(|first| first <= *range.end())
+                    || alone.is_some_and(|alone| range.contains(&alone))
+                    || backlog.unacked.ready().range(range.clone()).next().is_some()
             });
         });
         let crashes = self.note.crashes.get(&id).copied().unwrap_or(0);

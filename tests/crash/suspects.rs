@@ -1,0 +1,123 @@
+//! After a crash, the messages that were in flight are suspects, and are handed out one at a time.
+
+use std::time::Duration;
+
+use diskq::sim::{Crash, Disk};
+use diskq::{BatchLimits, Consumer, Delivery, Options, Queue};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A queue with two consumers, both with dead letters. No timer records their acks.
+struct Service {
+    queue: Queue,
+    dead: Queue,
+    first: Consumer,
+    second: Consumer,
+}
+
+impl Service {
+    fn start(disk: &Disk) -> Self {
+        let options = Options::new().consumers(["first", "second"]).sync_interval(Duration::MAX);
+        let queue = disk.open(&options).unwrap();
+        let dead = Disk::new(2).open(&Options::new()).unwrap();
+        let [first, second] = ["first", "second"].map(|name| queue.consumer(name).unwrap());
+        [&first, &second].iter().for_each(|it| it.dead_letters(&dead, 2).unwrap());
+        Self { queue, dead, first, second }
+    }
+
+    /// Five messages, after a kill while each consumer had so many in flight.
+    fn after_a_kill(disk: &Disk, in_flight: [usize; 2]) -> Self {
+        let service = Self::start(disk);
+        service.queue.put_batch(["a", "b", "c", "d", "e"]).unwrap();
+        let consumers = [&service.first, &service.second].into_iter().zip(in_flight);
+        let held = consumers.flat_map(|(consumer, count)| (0..count).map(|_| ready(consumer)));
+        let _held = Vec::from_iter(held);
+        service.restart(disk)
+    }
+
+    fn restart(self, disk: &Disk) -> Self {
+        assert_eq!(self.dead.depth(), 0);
+        disk.restart(Some(self.queue), Crash::Kill);
+        Self::start(disk)
+    }
+}
+
+#[track_caller]
+fn ready(consumer: &Consumer) -> Delivery {
+    consumer.try_get().unwrap().expect("no message is ready")
+}
+
+fn is_held_up(consumer: &Consumer) -> bool {
+    consumer.try_get().unwrap().is_none()
+}
+
+/// Acks every batch, and returns their sizes.
+fn batches(consumer: &Consumer) -> Vec<usize> {
+    let limits = BatchLimits::new(10).timeout(Duration::ZERO);
+    let batches = std::iter::repeat_with(|| consumer.get_batch(limits).unwrap());
+    let sizes = batches.map(|batch| (batch.len(), batch.ack().unwrap()).0);
+    sizes.take_while(|&size| size > 0).collect()
+}
+
+#[test]
+fn each_consumer_has_its_own_suspects() {
+    let service = Service::after_a_kill(&Disk::new(1), [1, 3]);
+    assert_eq!(batches(&service.first), [1, 4]);
+    assert_eq!(batches(&service.second), [1, 1, 1, 2]);
+}
+
+#[test]
+fn a_suspect_waits_until_no_other_consumer_has_a_message_in_flight() {
+    let service = Service::after_a_kill(&Disk::new(1), [1, 0]);
+    let other = ready(&service.second);
+    assert!(is_held_up(&service.first) && is_held_up(&service.second));
+    other.ack().unwrap();
+    assert_eq!(&ready(&service.first)[..], b"a");
+}
+
+#[test]
+fn a_suspect_waits_for_a_minute_at_most() {
+    let disk = Disk::new(1);
+    let service = Service::after_a_kill(&disk, [1, 0]);
+    let _other = ready(&service.second);
+    disk.wait(100 * SECOND);
+    assert!(is_held_up(&service.first));
+    disk.wait(59 * SECOND);
+    assert!(is_held_up(&service.first));
+    disk.wait(SECOND);
+    assert_eq!(&ready(&service.first)[..], b"a");
+}
+
+#[test]
+fn other_gets_wait_for_a_suspect_for_a_minute_at_most() {
+    let disk = Disk::new(1);
+    let service = Service::after_a_kill(&disk, [1, 0]);
+    let _suspect = ready(&service.first);
+    disk.wait(59 * SECOND);
+    assert!(is_held_up(&service.first) && is_held_up(&service.second));
+    disk.wait(SECOND);
+    assert_eq!(batches(&service.second), [5]);
+}
+
+#[test]
+fn removing_the_consumer_of_a_suspect_ends_the_wait() {
+    let service = Service::after_a_kill(&Disk::new(1), [1, 1]);
+    let _suspect = ready(&service.first);
+    assert!(is_held_up(&service.second));
+    service.queue.remove_consumer("first").unwrap();
+    assert_eq!(batches(&service.second), [1, 4]);
+}
+
+#[test]
+fn a_crash_after_the_ack_of_a_suspect_does_not_count_against_it() {
+    let disk = Disk::new(1);
+    let mut service = Service::after_a_kill(&disk, [1, 0]);
+    for _ in 0..10 {
+        let message = ready(&service.first);
+        // A second worker asks for a message meanwhile.
+        service.first.try_get().unwrap().into_iter().for_each(|it| it.back_off(Duration::ZERO));
+        // The kill comes before any checkpoint has this ack.
+        assert_eq!(message.ack_into_vec().unwrap(), b"a");
+        service = service.restart(&disk);
+    }
+}
