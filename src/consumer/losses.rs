@@ -91,3 +91,29 @@ impl LossLog {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_loss_adds_to_the_total() {
+        assert_eq!(Losses { dropped: 1, expired: 10, damaged: 100, cleared: 1000 }.total(), 1111);
+    }
+
+    #[test]
+    fn new_losses_are_logged_at_most_every_ten_seconds_and_at_the_end() {
+        let mut log = LossLog::default();
+        let mut take = |dropped, expired, second, is_last| {
+            let losses = Losses { dropped, expired, ..Losses::default() };
+            log.take(losses, is_last, || Duration::from_secs(second))
+        };
+        let counts = |removals: Removals| (removals.dropped, removals.expired);
+        let first = take(1, 0, 0, false).unwrap().to_string();
+        assert_eq!(first, "1 unacked messages dropped to stay within max_disk_bytes");
+        assert_eq!(take(2, 5, 9, false).map(counts), None);
+        assert_eq!(take(3, 5, 10, false).map(counts), Some((2, 5)));
+        assert_eq!(take(4, 8, 11, true).map(counts), Some((1, 3)));
+        assert_eq!(take(4, 8, 99, true).map(counts), None);
+    }
+}

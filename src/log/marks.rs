@@ -90,4 +90,11 @@ mod tests {
         marks.end_sync();
         assert_eq!((marks.all_synced(), marks.written("old")), (vec![mark("old", 2)], Some(3)));
     }
+
+    #[test]
+    fn a_forgotten_source_gives_back_its_bytes() {
+        let mut marks = Marks::new(&[("kept".into(), 1), ("forgotten".into(), 1)].into());
+        ["forgotten", "unknown"].iter().for_each(|source| marks.forget(source));
+        assert_eq!(marks.encoded_bytes(), SourceMark::encoded_len("kept"));
+    }
 }

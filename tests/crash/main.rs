@@ -2,6 +2,8 @@
 
 #![cfg(feature = "sim")]
 
+mod checkpoints;
+mod compaction;
 mod directories;
 mod errors;
 mod go;
@@ -12,7 +14,9 @@ mod properties;
 mod reading;
 mod recovery;
 mod regressions;
+mod spare;
 mod stalls;
+mod suspects;
 mod sweep;
 #[cfg(feature = "async")]
 mod tasks;
@@ -21,6 +25,10 @@ mod threads;
 use diskq::sim::{Crash, Fault};
 
 const CRASHES: [Fault; 2] = [Fault::Crash(Crash::Kill), Fault::Crash(Crash::PowerCut)];
+
+fn segment(number: u64) -> String {
+    format!("q.diskq.{number:06}.dat")
+}
 
 /// Gets and acks whatever is ready.
 fn drain(queue: &diskq::Queue) -> Vec<Vec<u8>> {

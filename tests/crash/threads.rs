@@ -1,6 +1,7 @@
 //! Faults in the middle of real threads, which the stepped runs cannot interleave.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -72,4 +73,25 @@ fn a_failed_sync_wakes_a_putter_that_waits_for_room() {
         assert!(matches!(queue.sync(), Err(Error::SyncFailed { .. })));
         assert!(matches!(putter.join().unwrap(), Err(Error::SyncFailed { .. })));
     });
+}
+
+#[test]
+fn a_finish_during_the_fsync_of_the_last_put_leaves_no_getter_asleep() {
+    let disk = Disk::with_threads(1, Duration::ZERO);
+    let queue = disk.open(&Options::new().durability(Durability::Synced)).unwrap();
+    queue.put("first").unwrap();
+    let (getter, (sender, received)) = (queue.clone(), mpsc::channel());
+    thread::spawn(move || {
+        let payloads = std::iter::from_fn(|| getter.get().ok()?.ack_into_vec().ok());
+        sender.send(payloads.collect::<Vec<_>>())
+    });
+    let (finisher, putter) = (queue.clone(), thread::current().id());
+    let _hook = disk.during_fsync(move || {
+        if thread::current().id() == putter {
+            thread::scope(|scope| _ = scope.spawn(|| finisher.finish()));
+            thread::sleep(Duration::from_millis(50));
+        }
+    });
+    queue.put("last!").unwrap();
+    assert_eq!(received.recv_timeout(Duration::from_secs(60)).unwrap(), [b"first", b"last!"]);
 }

@@ -14,6 +14,8 @@ use std::time::Duration;
 use diskq::sim::Disk;
 use diskq::{Error, Options, Queue};
 
+use crate::segment;
+
 const SECOND: Duration = Duration::from_secs(1);
 const METADATA: &str = "q.diskq.meta";
 const LOCK: &str = "q.diskq.lock";
@@ -22,10 +24,6 @@ const CAP: u64 = 256 << 10;
 /// A segment has four blocks, and holds 15 messages.
 fn options() -> Options {
     Options::new().segment_bytes(16 << 10)
-}
-
-fn segment(number: u64) -> String {
-    format!("q.diskq.{number:06}.dat")
 }
 
 /// Its frame takes 1 KiB.
