@@ -66,7 +66,10 @@ impl Storage for Os {
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
         loop {
-            let file = platform::open_to_lock(path, mode)?;
+            let file = match platform::open_to_lock(path, mode) {
+                Err(error) if is_contended(&error) => return Ok(None),
+                file => file?,
+            };
             let id = platform::stat_of(&file.metadata()?).id;
             // By their full names, because `File` has methods that are called the same.
             let attempt = match mode {
@@ -112,7 +115,10 @@ impl Storage for Os {
 }
 
 fn is_contended(error: &io::Error) -> bool {
+    /// The last owner is just deleting the lock file.
+    const ERROR_SHARING_VIOLATION: i32 = 32;
     error.raw_os_error() == fs2::lock_contended_error().raw_os_error()
+        || (cfg!(windows) && error.raw_os_error() == Some(ERROR_SHARING_VIOLATION))
 }
 
 struct FileLock {

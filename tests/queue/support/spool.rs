@@ -29,6 +29,8 @@ impl Spool {
 
     fn within(parent: &Path, options: Options) -> Self {
         log_capture::start();
+        // On Windows this gives the spelling that the queue's errors and log lines use.
+        let parent = std::path::absolute(parent).unwrap();
         Self { dir: TempDir::new_in(parent).unwrap(), options }
     }
 
