@@ -1,9 +1,11 @@
 //! When a checkpoint runs, what it records, and what it leaves on the disk.
 
+use std::sync::Once;
+use std::thread;
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk, Fault};
-use diskq::{Error, Options};
+use diskq::{Error, Options, Queue, WhenFull};
 
 use crate::{drain, segment};
 
@@ -23,6 +25,66 @@ fn a_sync_after_a_failed_one_makes_its_own_checkpoint() {
     queue.sync().unwrap();
     disk.restart(Some(queue), Crash::PowerCut);
     assert_eq!(drain(&disk.open(&options).unwrap()), [b"kept"]);
+}
+
+#[test]
+fn a_checkpoint_that_fails_removes_no_segment() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    (0..2).for_each(|_| _ = queue.put([0; 800]).unwrap());
+    queue.sync().unwrap();
+    queue.get().unwrap().ack().unwrap();
+    disk.inject(0, Fault::Io);
+    assert!(queue.sync().is_err() && disk.files().contains_key(&segment(0)));
+    assert!(queue.sync().is_ok() && !disk.files().contains_key(&segment(0)));
+}
+
+/// A queue whose active segment is drained, and large enough for a checkpoint to truncate it.
+fn drained(disk: &Disk) -> Queue {
+    let queue = disk.open(&Options::new()).unwrap();
+    queue.put(vec![0; 100 << 10]).unwrap();
+    drain(&queue);
+    queue
+}
+
+#[test]
+fn a_drained_active_segment_is_truncated_only_once_all_of_it_is_synced() {
+    let disk = Disk::new(1);
+    let queue = drained(&disk);
+    let (other, once) = (queue.clone(), Once::new());
+    let hook = disk.during_fsync(move || {
+        let put_and_ack = || (other.put("late").unwrap(), drain(&other));
+        once.call_once(|| thread::scope(|scope| _ = scope.spawn(put_and_ack)));
+    });
+    queue.sync().unwrap();
+    drop(hook);
+    assert!(queue.stats().unsynced_bytes > 0 && disk.bytes() > 100 << 10);
+    queue.sync().unwrap();
+    assert!(disk.bytes() < 100 << 10);
+}
+
+#[test]
+fn a_drained_active_segment_is_not_truncated_after_a_failed_fsync() {
+    let disk = Disk::new(1);
+    let queue = drained(&disk);
+    disk.inject(0, Fault::Io);
+    assert!(matches!(queue.sync(), Err(Error::SyncFailed { .. })));
+    assert!(disk.bytes() > 100 << 10);
+}
+
+#[test]
+fn a_consumer_records_at_most_1024_removals_ahead_of_its_read_position() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    let first = queue.put_batch([[0]; 1030]).unwrap().start;
+    let consumer = queue.consumer("default").unwrap();
+    assert!((first + 2..first + 1026).all(|id| consumer.remove(id).unwrap()));
+    assert!(matches!(consumer.remove(first + 1026), Err(Error::InvalidOptions { .. })));
+    // The first unread message needs no record.
+    assert!(consumer.remove(first).unwrap());
+
+    disk.restart(Some(queue), Crash::PowerCut);
+    assert_eq!(drain(&disk.open(&Options::new()).unwrap()).len(), 5);
 }
 
 #[test]
@@ -89,7 +151,7 @@ fn only_a_trickle_pads_the_last_page_and_never_past_the_segment_size() {
 fn a_trickle_near_the_cap_is_not_padded_past_it() {
     const CAP: u64 = 64 << 10;
     let disk = Disk::new(1);
-    let options = Options::new().max_disk_bytes(CAP).when_full(diskq::WhenFull::Reject);
+    let options = Options::new().max_disk_bytes(CAP).when_full(WhenFull::Reject);
     let queue = disk.open(&options).unwrap();
     while queue.put([1; 100]).is_ok() {
         disk.wait(2 * SECOND);

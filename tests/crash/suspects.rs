@@ -1,5 +1,6 @@
 //! After a crash, the messages that were in flight are suspects, and are handed out one at a time.
 
+use std::thread;
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk};
@@ -120,4 +121,17 @@ fn a_crash_after_the_ack_of_a_suspect_does_not_count_against_it() {
         assert_eq!(message.ack_into_vec().unwrap(), b"a");
         service = service.restart(&disk);
     }
+}
+
+#[test]
+fn a_crash_after_a_panic_that_drops_a_suspect_counts_against_it() {
+    let disk = Disk::new(1);
+    let mut service = Service::after_a_kill(&disk, [1, 0]);
+    for _ in 0..3 {
+        let suspect = ready(&service.first);
+        assert_eq!(&suspect[..], b"a");
+        assert!(thread::spawn(move || panic!("poisoned by {suspect:?}")).join().is_err());
+        service = service.restart(&disk);
+    }
+    assert_eq!(&ready(&service.first)[..], b"b");
 }
