@@ -45,7 +45,10 @@ impl Run {
             self.reader(name).pause.start = Duration::ZERO;
             self.release(true);
             // Whether its deliveries are stale is unknown, and a nack has the same result either way.
-            while let Some(nth) = self.life().held.iter().position(|held| held.name == name) {
+            // A process that has died in the seek makes no further call.
+            while self.disk.crashed().is_none()
+                && let Some(nth) = self.life().held.iter().position(|held| held.name == name)
+            {
                 self.settle(nth, Some(Return::RetryAfter(Duration::ZERO)));
             }
             return self.model.of(name).states(|_, _| true).for_each(|it| it.tries.may_restart());
