@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
-use diskq::sim::{AtCap, Crash, Damage, Disk, Extras, Fault, Owner, Scenario, Setup, Step};
+use diskq::sim::{
+    AtCap, Crash, Damage, Disk, Extras, Fault, Lasting, Owner, Scenario, Setup, Step,
+};
 use diskq::{Durability, Options};
 
 fn play(steps: &[Step]) {
@@ -112,4 +114,21 @@ fn a_crash_on_a_disk_that_refuses_the_checkpoint_may_lower_a_mark_but_loses_no_m
     // Under some seeds, the part of a failed write that gets through is a whole checkpoint.
     let marks = BTreeSet::from_iter((0..16).map(mark_after_crash));
     assert_eq!(marks, [None, Some(1)].into());
+}
+
+#[test]
+fn a_compacted_segment_that_is_lost_with_the_metadata_costs_only_its_own_messages() {
+    let extras = Some(Extras { compaction: true, ..Extras::default() });
+    let steps = vec![
+        PutBatch { messages: 165, size: 234 },
+        Get,
+        PutBatch { messages: 226, size: 81 },
+        Consume(90),
+        Wait(107),
+        Wait(155),
+        Lasting(Lasting::BreakBlock { segment: 0, block: 0 }),
+        Damage(Damage::Metadata(None)),
+    ];
+    let setup = Setup { segment_scale: 1, extras, ..Setup::default() };
+    assert_eq!(Scenario { seed: 0, setup, steps }.run().compactions, 1);
 }

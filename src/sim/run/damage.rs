@@ -53,6 +53,11 @@ impl Run {
         frame.ids.iter().filter_map(|id| self.model.ids.get(id).copied()).collect()
     }
 
+    /// Every message that was ever stored in `segment`.
+    fn serials_of(&self, segment: Segment) -> Vec<Serial> {
+        self.model.ids.range(segment << 24..(segment + 1) << 24).map(|(_, &it)| it).collect()
+    }
+
     /// P3: it costs the messages of that frame, packed or not, and no others.
     fn flip_in_frame(&mut self, message: usize, bit: usize) {
         let Some(serial) = message.checked_rem(self.model.entries.len()) else { return };
@@ -92,8 +97,7 @@ impl Run {
     pub(super) fn note_damaged_header(&mut self, segment: Segment, header_bytes: usize) {
         let len = self.segments()[&segment];
         if len == header_bytes as u64 && len > SEGMENT_HEADER_BYTES {
-            let ids = self.model.ids.range(segment << 24..(segment + 1) << 24);
-            self.model.harm(Vec::from_iter(ids.map(|(_, &serial)| serial)), Harm::Corrupt);
+            self.model.harm(self.serials_of(segment), Harm::Corrupt);
             self.damaged_files.frames.insert(segment);
         }
         self.damaged_files.headers.insert(segment);
@@ -125,8 +129,7 @@ impl Run {
         let len = len * u64::from(kept.unwrap_or(0)) / 256;
         self.learn_ids();
         if len <= SEGMENT_HEADER_BYTES || Some(len as usize) == layout::header_bytes(&bytes) {
-            let ids = self.model.ids.range(segment << 24..(segment + 1) << 24);
-            self.model.harm(Vec::from_iter(ids.map(|(_, &serial)| serial)), Harm::Missing);
+            self.model.harm(self.serials_of(segment), Harm::Missing);
         }
         for frame in layout::frames(segment, &bytes).iter().filter(|it| it.bytes.end as u64 > len) {
             self.model.harm(self.serials_in(frame), Harm::Corrupt);
@@ -178,6 +181,7 @@ impl Run {
     pub(super) fn allow_for_lost_records(&mut self) {
         // Against a checkpoint that may be outdated, a missing segment is not counted.
         if !self.disk.is_file_sound(&layout::metadata_name(), layout::has_two_checkpoints) {
+            self.allow_for_forgotten_compactions();
             self.model.doubt_harmed();
             self.model.has_guessed_horizon |= !self.model.entries.is_empty();
         }
@@ -190,6 +194,20 @@ impl Run {
                 let segment = layout::segment_of(id);
                 entries[serial].is_recorded || Some(segment) <= newest || segment > removed
             });
+        }
+    }
+
+    /// Without its header, its frames and the metadata, nothing tells that a segment was compacted.
+    /// So the acked messages that the compaction left out count as damaged too.
+    fn allow_for_forgotten_compactions(&mut self) {
+        for &segment in &self.damaged_files.headers {
+            let bytes = self.disk.files().remove(&layout::segment_name(segment));
+            let is_unrecognisable = |bytes: Vec<u8>| {
+                layout::header_bytes(&bytes).is_none() && layout::frames(segment, &bytes).is_empty()
+            };
+            if bytes.is_some_and(is_unrecognisable) {
+                self.model.harm(self.serials_of(segment), Harm::Corrupt);
+            }
         }
     }
 
