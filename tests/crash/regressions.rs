@@ -132,3 +132,19 @@ fn a_compacted_segment_that_is_lost_with_the_metadata_costs_only_its_own_message
     let setup = Setup { segment_scale: 1, extras, ..Setup::default() };
     assert_eq!(Scenario { seed: 0, setup, steps }.run().compactions, 1);
 }
+
+#[test]
+fn a_segment_that_is_truncated_to_its_header_and_then_into_it_is_counted() {
+    let extras = Extras {
+        consumers: Some(247),
+        retain_acked: Some(247),
+        key: Some(110),
+        ..Extras::default()
+    };
+    let setup = Setup { extras: Some(extras), ..Setup::default() };
+    // One of these first cuts falls exactly at the end of the header.
+    for kept in 128..=255 {
+        let cut = |kept| Damage(Damage::Truncated { segment: 0, kept, owner: Owner::Closed });
+        Scenario { seed: 0, setup, steps: vec![Put { size: 0 }, cut(kept), cut(250)] }.run();
+    }
+}

@@ -92,16 +92,22 @@ impl Run {
         self.note_damaged_header(segment, header_bytes);
     }
 
-    /// Without its header, an emptied segment of format 2 looks like a truncated one. If the acks
-    /// are lost too, the messages that a later header gives it count as damaged.
     pub(super) fn note_damaged_header(&mut self, segment: Segment, header_bytes: usize) {
         let len = self.segments()[&segment];
         if len == header_bytes as u64 && len > SEGMENT_HEADER_BYTES {
-            self.model.harm(self.serials_of(segment), Harm::Corrupt);
-            self.damaged_files.frames.insert(segment);
+            self.make_look_truncated(segment);
         }
         self.damaged_files.headers.insert(segment);
         self.lose_header();
+    }
+
+    /// Without its header, an emptied segment of format 2 looks like a truncated one. So a get counts
+    /// its messages as damaged, and not the open. If the acks are lost too, that includes acked ones.
+    fn make_look_truncated(&mut self, segment: Segment) {
+        for serial in self.serials_of(segment) {
+            self.model.entries[serial].harm = Some(Harm::Corrupt);
+        }
+        self.damaged_files.frames.insert(segment);
     }
 
     /// The settings that a later header held may be gone.
@@ -140,6 +146,9 @@ impl Run {
             self.damaged_files.frames.insert(segment);
             let is_header_cut = layout::header_bytes(&bytes) > Some(len as usize);
             self.damaged_files.headers.extend(is_header_cut.then_some(segment));
+            if layout::header_bytes(&bytes) == Some(bytes.len()) && len > SEGMENT_HEADER_BYTES {
+                self.make_look_truncated(segment);
+            }
         } else {
             self.disk.remove(&name);
             let removed = &mut self.damaged_files.removed_newest;
