@@ -1,7 +1,7 @@
 //! A few stuck messages no longer keep many segments on the disk.
 
-use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 
 use crate::common::*;
 
@@ -25,15 +25,19 @@ fn leave_some_stuck(consumer: &Consumer, remainder: u64) -> Vec<Record> {
     stuck
 }
 
+/// The files and their lengths, newest first. It opens none of them, since Windows may refuse to
+/// replace a file that is open.
+fn listing(spool: &Spool) -> impl Iterator<Item = (PathBuf, u64)> {
+    let mut entries = Vec::from_iter(fs::read_dir(spool.path()).unwrap().map(Result::unwrap));
+    entries.sort_by_key(fs::DirEntry::path);
+    entries.into_iter().rev().filter_map(|it| Some((it.path(), it.metadata().ok()?.len())))
+}
+
 #[track_caller]
 fn await_compaction(spool: &Spool) {
     wait_until("every sealed segment is compacted", || {
-        // From the listing, since Windows may refuse to replace a file that is open.
-        let entries = fs::read_dir(spool.path()).unwrap().map(Result::unwrap);
-        let lens = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.len())));
-        let segments: BTreeMap<_, _> =
-            lens.filter(|(path, _)| path.extension() == Some("dat".as_ref())).collect();
-        segments.values().rev().skip(1).all(|&len| len < 4 * KIB)
+        let segments = listing(spool).filter(|(path, _)| path.extension() == Some("dat".as_ref()));
+        segments.skip(1).all(|(_, len)| len < 4 * KIB)
     });
 }
 
@@ -64,7 +68,8 @@ fn put_past_stuck_messages(options: Options) -> u64 {
             0 => job.retry_after(HOUR),
             _ => job.ack().unwrap(),
         }
-        assert!(queue.stats().disk_bytes <= CAP && (n % 50 != 0 || spool.bytes() <= CAP));
+        assert!(queue.stats().disk_bytes <= CAP);
+        assert!(n % 50 != 0 || listing(&spool).map(|(_, len)| len).sum::<u64>() <= CAP);
     }
     assert_eq!(queue.stats().dropped, 0);
     spool.assert_quiet();

@@ -8,13 +8,14 @@ use serde_json::json;
 use crate::sandbox::*;
 
 const DUE: &str = "2100-01-01T00:00:00.000Z";
+const DUE_SINCE_EPOCH: Duration = Duration::from_secs(4_102_444_800);
 
 /// `waiting` is scheduled after two failures, `poison` was in flight, and `fine` is unread.
 fn with_retries() -> Sandbox {
     let sandbox = Sandbox::with(["waiting", "poison", "fine"]);
     let queue = sandbox.open("q");
     queue.get().unwrap().nack();
-    queue.get().unwrap().retry_at(humantime::parse_rfc3339(DUE).unwrap());
+    queue.get().unwrap().retry_at(UNIX_EPOCH + DUE_SINCE_EPOCH);
     let _in_flight = queue.get().unwrap();
     queue.close().unwrap();
     sandbox
@@ -64,7 +65,7 @@ fn get_passes_more_scheduled_messages_than_the_default_limits_allow() {
     queue.put_batch(vec![""; count]).unwrap();
     let batch = queue.get_batch(BatchLimits::new(count)).unwrap();
     assert_eq!(batch.len(), count);
-    batch.retry_at(humantime::parse_rfc3339(DUE).unwrap());
+    batch.retry_at(UNIX_EPOCH + DUE_SINCE_EPOCH);
     queue.put("ready").unwrap();
     queue.close().unwrap();
     let mut get = sandbox.spawn("get spool q");
