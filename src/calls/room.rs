@@ -109,7 +109,12 @@ fn make_room(parts: &Parts, growth: Growth, may_wait: bool) -> Result<bool> {
         let is_left_to_pool = may_wait && parts.jobs.compact_within(Duration::ZERO);
         !is_left_to_pool && parts.compactor.make_room(lacks_room)
     };
-    if !lacks_room() || checkpoint(false)? || parts.retention.find_deleted_segments()? {
+    let find_deleted_segments = || {
+        // On Windows a stat opens the file, which can make the rename of a compaction fail.
+        let _no_rename = cfg!(windows).then(|| parts.checkpointer.lock());
+        parts.retention.find_deleted_segments()
+    };
+    if !lacks_room() || checkpoint(false)? || find_deleted_segments()? {
         return Ok(true);
     }
     if config.compacts() && compact() {
