@@ -25,6 +25,7 @@ const FRAME_BYTES: f64 = SIZE as f64 + 32.0;
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Step {
     Fill,
+    FillMapped,
     Killed,
     Clean,
     Drain,
@@ -70,6 +71,7 @@ pub fn growth(dir: &Path, sizes: [u64; 2], rounds: usize) -> Result<Vec<Target>>
                     figures.take(step, dir, bytes)
                 })
             })?;
+            machine::with_scratch(dir, |dir| figures.take(Step::FillMapped, dir, bytes))?;
         }
     }
 
@@ -82,6 +84,7 @@ pub fn growth(dir: &Path, sizes: [u64; 2], rounds: usize) -> Result<Vec<Target>>
         ("put", "fill.rate", Unit::Rate),
         ("get and ack", "drain.rate", Unit::Rate),
         ("peak memory, putting", "fill.peak", Unit::Bytes),
+        ("peak memory, putting with mapped appends", "fill-mapped.peak", Unit::Bytes),
         ("peak memory, getting", "drain.peak", Unit::Bytes),
         ("peak memory, reopening after a kill", "killed.peak", Unit::Bytes),
         ("clean reopen: time", "clean.time", Unit::Time),
@@ -106,7 +109,7 @@ pub fn growth(dir: &Path, sizes: [u64; 2], rounds: usize) -> Result<Vec<Target>>
     }
     for (figures, size) in figures.iter().zip(&names) {
         let mut peak = 0.0;
-        for step in ["fill", "killed", "clean", "drain"] {
+        for step in ["fill", "fill-mapped", "killed", "clean", "drain"] {
             peak = figures.get(&format!("{step}.peak"))?.max.max(peak);
         }
         let work = format!("peak memory, a backlog of {size}");
@@ -148,12 +151,16 @@ pub fn memory(dir: &Path, bytes: u64) -> Result<Target> {
 pub fn run_step(step: Step, dir: PathBuf, bytes: u64) -> Result<()> {
     let messages = bytes / SIZE as u64;
     let (read_before, start) = (machine::read_bytes()?, Instant::now());
-    let queue = Options::new().max_message_bytes(1 << 30).open(&dir, "bench")?;
+    let options = Options::new().max_message_bytes(1 << 30);
+    let queue = options.mapped_appends(step == Step::FillMapped).open(&dir, "bench")?;
     match step {
-        Step::Fill => {
+        Step::Fill | Step::FillMapped => {
             let (mut source, start) = (Source::new(0, SIZE, 1), Instant::now());
             (0..messages).try_for_each(|_| queue.put(source.next()).map(drop))?;
             println!("rate {}\nunsynced {}", rate(messages, start), queue.stats().unsynced_bytes);
+            if step == Step::FillMapped && !queue.stats().mapped_appends {
+                eprintln!("This file system has no mapped appends, so that step measures `write`.");
+            }
         }
         Step::Killed | Step::Clean => {
             let (time, read) = (start.elapsed(), machine::read_bytes()? - read_before);
