@@ -1,7 +1,7 @@
 //! What these tests share, beyond the support of tests/queue.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 pub use std::time::SystemTime;
 
 pub use diskq::{Consumer, Seek, Stats, inspect};
@@ -90,6 +90,19 @@ impl Reading for Consumer {
 #[track_caller]
 pub fn snapshot(spool: &Spool) -> inspect::Snapshot {
     inspect::snapshot(spool.path(), "q").unwrap()
+}
+
+/// The files and their lengths, newest first. It opens none of them, since Windows may refuse to
+/// replace a file that is open.
+pub fn listing(spool: &Spool) -> impl Iterator<Item = (PathBuf, u64)> {
+    let mut entries = Vec::from_iter(fs::read_dir(spool.path()).unwrap().map(Result::unwrap));
+    entries.sort_by_key(fs::DirEntry::path);
+    entries.into_iter().rev().filter_map(|it| Some((it.path(), it.metadata().ok()?.len())))
+}
+
+/// The lengths of the segments in the [`listing`].
+pub fn segment_lens(spool: &Spool) -> impl Iterator<Item = u64> {
+    listing(spool).filter(|(path, _)| path.extension() == Some("dat".as_ref())).map(|(_, len)| len)
 }
 
 /// The unacked messages of a snapshot.

@@ -1,7 +1,6 @@
 //! A few stuck messages no longer keep many segments on the disk.
 
 use std::fs;
-use std::path::PathBuf;
 
 use crate::common::*;
 
@@ -25,19 +24,10 @@ fn leave_some_stuck(consumer: &Consumer, remainder: u64) -> Vec<Record> {
     stuck
 }
 
-/// The files and their lengths, newest first. It opens none of them, since Windows may refuse to
-/// replace a file that is open.
-fn listing(spool: &Spool) -> impl Iterator<Item = (PathBuf, u64)> {
-    let mut entries = Vec::from_iter(fs::read_dir(spool.path()).unwrap().map(Result::unwrap));
-    entries.sort_by_key(fs::DirEntry::path);
-    entries.into_iter().rev().filter_map(|it| Some((it.path(), it.metadata().ok()?.len())))
-}
-
 #[track_caller]
 fn await_compaction(spool: &Spool) {
     wait_until("every sealed segment is compacted", || {
-        let segments = listing(spool).filter(|(path, _)| path.extension() == Some("dat".as_ref()));
-        segments.skip(1).all(|(_, len)| len < 4 * KIB)
+        segment_lens(spool).skip(1).all(|len| len < 4 * KIB)
     });
 }
 
@@ -253,7 +243,9 @@ fn a_damaged_segment_is_left_as_it_is() {
     let before = fs::read(&damaged).unwrap();
 
     let queue = spool.open_with(compacting());
-    wait_until("the next segment is compacted", || len(&intact) < 4 * KIB);
+    wait_until("the next segment is compacted", || {
+        listing(&spool).any(|(path, len)| path == intact && len < 4 * KIB)
+    });
     assert!(fs::read(&damaged).unwrap() == before);
     assert_warned(&spool, &["not compacting", "000000.dat"]);
     assert_eq!(default(&queue).drain_records(), stuck);

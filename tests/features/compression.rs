@@ -19,7 +19,7 @@ fn put_lines(queue: &Queue, numbers: std::ops::Range<u64>) {
 #[track_caller]
 fn await_compression(spool: &Spool) {
     wait_until("every sealed segment is compressed", || {
-        spool.segments().iter().rev().skip(2).all(|path| len(path) < SEGMENT_BYTES / 3)
+        segment_lens(spool).skip(2).all(|len| len < SEGMENT_BYTES / 3)
     });
 }
 
@@ -44,7 +44,7 @@ fn lines_that_fit(options: Options) -> u64 {
     let spool = Spool::fast(options.max_disk_bytes(MIB));
     let queue = spool.open();
     let fitted = (0..).take_while(|&n| queue.put(log_line(n)).is_ok()).count() as u64;
-    assert!(spool.bytes() <= MIB);
+    assert!(listing(&spool).map(|(_, len)| len).sum::<u64>() <= MIB);
     let found = default(&spool.reopen(queue)).drain_records();
     assert!(found.into_iter().map(|record| record.2).eq((0..fitted).map(log_line)));
     fitted
