@@ -156,10 +156,10 @@ fn messages_that_come_due_together_are_handed_out_max_in_flight_at_a_time() {
         while let Some(job) = queue.try_get().unwrap().filter(|_| SystemTime::now() < due) {
             job.retry_at(due);
         }
-        thread::sleep(4 * MOMENT);
         let mut all = Vec::new();
         while queue.depth() > 0 {
-            let held = Vec::from_iter(std::iter::from_fn(|| queue.try_get().unwrap()));
+            let mut held = vec![default(&queue).awaited()];
+            held.extend(std::iter::from_fn(|| queue.try_get().unwrap()));
             assert_eq!(held.len(), 8);
             all.extend(ack_all(held));
         }
