@@ -1,15 +1,12 @@
 //! When a checkpoint runs, what it records, and what it leaves on the disk.
 
-use std::sync::Once;
-use std::thread;
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Error, Options, Queue, WhenFull};
 
-use crate::{drain, segment};
+use crate::{SECOND, drain, segment, sync_during};
 
-const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
@@ -51,13 +48,10 @@ fn drained(disk: &Disk) -> Queue {
 fn a_drained_active_segment_is_truncated_only_once_all_of_it_is_synced() {
     let disk = Disk::new(1);
     let queue = drained(&disk);
-    let (other, once) = (queue.clone(), Once::new());
-    let hook = disk.during_fsync(move || {
-        let put_and_ack = || (other.put("late").unwrap(), drain(&other));
-        once.call_once(|| thread::scope(|scope| _ = scope.spawn(put_and_ack)));
+    sync_during(&disk, &queue, |queue| {
+        queue.put("late").unwrap();
+        drain(queue);
     });
-    queue.sync().unwrap();
-    drop(hook);
     assert!(queue.stats().unsynced_bytes > 0 && disk.bytes() > 100 << 10);
     queue.sync().unwrap();
     assert!(disk.bytes() < 100 << 10);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk};
 use diskq::{Options, Queue};
 
-use crate::{drain, segment};
+use crate::{drain, idle, segment};
 
 /// A segment holds 15 messages.
 fn options() -> Options {
@@ -16,9 +16,8 @@ fn fill(queue: &Queue) {
     (0..20).for_each(|nth| _ = queue.put([nth; 992]).unwrap());
 }
 
-/// Returns the number of compactions after so many seconds.
-fn idle(disk: &Disk, queue: &Queue, seconds: u32) -> u64 {
-    (0..seconds).for_each(|_| disk.wait(Duration::from_secs(1)));
+fn compactions_after(disk: &Disk, queue: &Queue, seconds: u32) -> u64 {
+    idle(disk, seconds);
     queue.stats().compactions
 }
 
@@ -30,7 +29,7 @@ fn a_compaction_survives_a_power_cut() {
         fill(&queue);
         let _stuck = queue.get().unwrap();
         drain(&queue);
-        assert_eq!(idle(&disk, &queue, 5), 1);
+        assert_eq!(compactions_after(&disk, &queue, 5), 1);
         let compacted = disk.files().remove(&segment(0));
         disk.restart(Some(queue), Crash::PowerCut);
         assert!(disk.files().remove(&segment(0)) == compacted, "seed {seed}");
@@ -44,8 +43,8 @@ fn a_retained_segment_is_compacted_once_its_time_has_passed() {
     fill(&queue);
     let _stuck = queue.get().unwrap();
     drain(&queue);
-    assert_eq!(idle(&disk, &queue, 55), 0);
-    assert_eq!(idle(&disk, &queue, 10), 1);
+    assert_eq!(compactions_after(&disk, &queue, 55), 0);
+    assert_eq!(compactions_after(&disk, &queue, 10), 1);
 }
 
 #[cfg(feature = "encryption")]
@@ -58,7 +57,7 @@ fn a_segment_that_is_compacted_after_encryption_ends_still_needs_its_key() {
     queue.put("in the clear").unwrap();
     let _stuck = queue.get().unwrap();
     drain(&queue);
-    assert_eq!(idle(&disk, &queue, 5), 1);
+    assert_eq!(compactions_after(&disk, &queue, 5), 1);
     queue.close().unwrap();
 
     assert!(matches!(disk.open(&options()), Err(diskq::Error::Key { .. })));

@@ -22,8 +22,13 @@ mod sweep;
 mod tasks;
 mod threads;
 
-use diskq::sim::{Crash, Fault};
+use std::sync::Once;
+use std::thread;
+use std::time::Duration;
 
+use diskq::sim::{Crash, Disk, Fault};
+
+const SECOND: Duration = Duration::from_secs(1);
 const CRASHES: [Fault; 2] = [Fault::Crash(Crash::Kill), Fault::Crash(Crash::PowerCut)];
 
 fn segment(number: u64) -> String {
@@ -34,6 +39,20 @@ fn segment(number: u64) -> String {
 fn drain(queue: &diskq::Queue) -> Vec<Vec<u8>> {
     let deliveries = std::iter::from_fn(|| queue.try_get().unwrap());
     deliveries.map(|delivery| delivery.ack_into_vec().unwrap()).collect()
+}
+
+/// Lets the background work run when it is due, and not only at the end.
+fn idle(disk: &Disk, seconds: u32) {
+    (0..seconds).for_each(|_| disk.wait(SECOND));
+}
+
+/// Syncs `queue`, and runs `meanwhile` on another thread during the first fsync of that.
+fn sync_during(disk: &Disk, queue: &diskq::Queue, meanwhile: fn(&diskq::Queue)) {
+    let (other, once) = (queue.clone(), Once::new());
+    let _hook = disk.during_fsync(move || {
+        once.call_once(|| thread::scope(|scope| _ = scope.spawn(|| meanwhile(&other))));
+    });
+    queue.sync().unwrap();
 }
 
 /// Runs `run`, and says which input it failed on.

@@ -3,16 +3,12 @@
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Options, Queue};
 
-use crate::drain;
+use crate::{drain, segment};
 
 const METADATA: &str = "q.diskq.meta";
 const HEADER_BYTES: usize = 96;
 /// Four of these fill a segment.
 const FRAME_BYTES: usize = 232;
-
-fn segment(number: u8) -> String {
-    format!("q.diskq.{number:06}.dat")
-}
 
 fn open(disk: &Disk) -> Queue {
     disk.open(&Options::new().segment_bytes(1024)).unwrap()
@@ -28,7 +24,7 @@ fn filled(seed: u64, count: u8) -> (Disk, Queue) {
 
 fn erase(disk: &Disk, message: u8) {
     let start = HEADER_BYTES + usize::from(message % 4) * FRAME_BYTES;
-    disk.corrupt(&segment(message / 4), |bytes| bytes[start..][..FRAME_BYTES].fill(0));
+    disk.corrupt(&segment(u64::from(message / 4)), |bytes| bytes[start..][..FRAME_BYTES].fill(0));
 }
 
 fn numbers(queue: &Queue) -> Vec<u8> {

@@ -1,13 +1,11 @@
 //! The segment that is created ahead of time, and the unsynced one that the switch to it leaves.
 
-use std::sync::Once;
-use std::thread;
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk};
 use diskq::{Options, Queue};
 
-use crate::{drain, segment};
+use crate::{drain, segment, sync_during};
 
 fn options() -> Options {
     Options::new().segment_bytes(1 << 20)
@@ -52,12 +50,7 @@ fn a_delete_leaves_no_file() {
 fn a_sync_covers_the_end_of_a_segment_that_filled_during_the_fsync_before() {
     for seed in 0..10 {
         let (disk, queue) = with_a_spare(seed);
-        let (putter, once) = (queue.clone(), Once::new());
-        let hook = disk.during_fsync(move || {
-            once.call_once(|| thread::scope(|scope| _ = scope.spawn(|| put(&putter, 7))));
-        });
-        queue.sync().unwrap();
-        drop(hook);
+        sync_during(&disk, &queue, |queue| put(queue, 7));
         queue.sync().unwrap();
         disk.restart(Some(queue), Crash::PowerCut);
         assert_eq!(drain(&disk.open(&options()).unwrap()).len(), 12, "seed {seed}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk};
 use diskq::{BatchLimits, Consumer, Delivery, Options, Queue};
 
-const SECOND: Duration = Duration::from_secs(1);
+use crate::SECOND;
 
 /// A queue with two consumers, both with dead letters. No timer records their acks.
 struct Service {

@@ -100,6 +100,10 @@ pub fn listing(spool: &Spool) -> impl Iterator<Item = (PathBuf, u64)> {
     entries.into_iter().rev().filter_map(|it| Some((it.path(), it.metadata().ok()?.len())))
 }
 
+pub fn listed_bytes(spool: &Spool) -> u64 {
+    listing(spool).map(|(_, len)| len).sum()
+}
+
 /// The lengths of the segments in the [`listing`].
 pub fn segment_lens(spool: &Spool) -> impl Iterator<Item = u64> {
     listing(spool).filter(|(path, _)| path.extension() == Some("dat".as_ref())).map(|(_, len)| len)

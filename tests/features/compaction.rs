@@ -59,7 +59,7 @@ fn put_past_stuck_messages(options: Options) -> u64 {
             _ => job.ack().unwrap(),
         }
         assert!(queue.stats().disk_bytes <= CAP);
-        assert!(n % 50 != 0 || listing(&spool).map(|(_, len)| len).sum::<u64>() <= CAP);
+        assert!(n % 50 != 0 || listed_bytes(&spool) <= CAP);
     }
     assert_eq!(queue.stats().dropped, 0);
     spool.assert_quiet();

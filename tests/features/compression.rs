@@ -44,7 +44,7 @@ fn lines_that_fit(options: Options) -> u64 {
     let spool = Spool::fast(options.max_disk_bytes(MIB));
     let queue = spool.open();
     let fitted = (0..).take_while(|&n| queue.put(log_line(n)).is_ok()).count() as u64;
-    assert!(listing(&spool).map(|(_, len)| len).sum::<u64>() <= MIB);
+    assert!(listed_bytes(&spool) <= MIB);
     let found = default(&spool.reopen(queue)).drain_records();
     assert!(found.into_iter().map(|record| record.2).eq((0..fitted).map(log_line)));
     fitted

@@ -9,14 +9,12 @@ mod outages;
 mod threads;
 
 use std::ops::Range;
-use std::time::Duration;
 
 use diskq::sim::Disk;
 use diskq::{Error, Options, Queue};
 
-use crate::segment;
+use crate::{SECOND, idle, segment};
 
-const SECOND: Duration = Duration::from_secs(1);
 const METADATA: &str = "q.diskq.meta";
 const LOCK: &str = "q.diskq.lock";
 const CAP: u64 = 256 << 10;
@@ -82,11 +80,6 @@ fn drain_through_errors(disk: &Disk, queue: &Queue) -> Vec<usize> {
         disk.wait(SECOND);
     }
     panic!("gets still fail after {delivered:?}: {:?}", queue.try_get());
-}
-
-/// Lets the background work run when it is due, and not only at the end.
-fn idle(disk: &Disk, seconds: u32) {
-    (0..seconds).for_each(|_| disk.wait(SECOND));
 }
 
 /// The names of the segments that hold more than a header.
