@@ -228,7 +228,7 @@ impl CheckpointGuard<'_> {
     fn store(&mut self, metadata: &Metadata) -> Result<Recorded> {
         let Checkpointer { context, log, consumers, .. } = self.owner;
         let (directory, bytes) = (&context.directory, metadata.encode(0));
-        let was_deleted = self.file()?.forget_if_deleted()?;
+        let was_deleted = self.file()?.forget_if_deleted(directory)?;
         if was_deleted {
             log::warn!("{directory}: the metadata file was deleted; writing it again");
         }

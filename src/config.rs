@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::format::encryption::{KeyId, Keys};
 use crate::format::frame::MAX_BODY_BYTES;
 use crate::format::settings::{MAX_CONSUMER_BYTES, MAX_CONSUMERS, is_consumer_name};
+use crate::text::Quoted;
 
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
 const MIN_DISK_BYTES: u64 = 16 << 10;
@@ -16,10 +17,10 @@ const MIN_DISK_BYTES: u64 = 16 << 10;
 pub enum Durability {
     /// The message has been written to the operating system, so it survives a crash of the process.
     /// It is synced to the disk within the [`sync_interval`](crate::Options::sync_interval).
-    #[default]
     Flushed,
     /// The message has been synced to the disk, so it survives a power cut. Concurrent puts share
-    /// one fsync.
+    /// one fsync, and so do the messages of a batch.
+    #[default]
     Synced,
 }
 
@@ -75,7 +76,10 @@ pub(crate) struct Config {
     pub keys: Keys,
     /// The one of `keys` that new frames are encrypted with.
     pub encryption_key: Option<KeyId>,
-    pub keeps_encryption: bool,
+    /// `None` keeps the stored key unless `encryption_key` names another.
+    pub keeps_encryption: Option<bool>,
+    pub lock_wait: Duration,
+    pub creates: bool,
 }
 
 impl Default for Config {
@@ -101,7 +105,9 @@ impl Default for Config {
             mapped_appends: false,
             keys: Keys::default(),
             encryption_key: None,
-            keeps_encryption: false,
+            keeps_encryption: None,
+            lock_wait: Duration::ZERO,
+            creates: true,
         }
     }
 }
@@ -164,7 +170,7 @@ impl Config {
 fn objection_to_consumers(names: &[String]) -> Option<String> {
     if let Some(name) = names.iter().find(|name| !is_consumer_name(name)) {
         let rule = format!("must be 1 to {MAX_CONSUMER_BYTES} bytes, without control characters");
-        Some(format!("consumers has the name {name:?}, but a name {rule}"))
+        Some(format!("consumers has the name {}, but a name {rule}", Quoted(name)))
     } else if !(1..=MAX_CONSUMERS).contains(&names.len()) {
         let count = if names.is_empty() { "no" } else { "too many" };
         Some(format!("consumers has {count} names, but must have 1 to {MAX_CONSUMERS}"))

@@ -8,7 +8,7 @@ use crate::age::Now;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files::quarantine::Quarantine;
-use crate::format::encryption::{KeyId, Nonce, Sealer};
+use crate::format::encryption::{KeyId, Sealer};
 use crate::quota::Quota;
 use crate::storage::Directory;
 use crate::sync::{Mutex, WaitList};
@@ -23,7 +23,6 @@ pub(crate) struct Context {
     pub putters: Arc<WaitList>,
     pub quota: Mutex<Quota>,
     pub quarantine: Mutex<Quarantine>,
-    pub unused_nonces: Mutex<Vec<Nonce>>,
     /// An uptime.
     pub opened_at: Duration,
 }
@@ -34,22 +33,12 @@ impl Context {
         Now { wall, uptime, opened_at: self.opened_at }
     }
 
-    /// What encrypts one frame with `key`, under a new nonce.
+    /// What encrypts one frame with `key`. Each nonce comes straight from the system, because a fork
+    /// or a cloned virtual machine would copy a supply of them.
     #[inline]
     pub fn sealer(&self, key: Option<KeyId>) -> Result<Option<Sealer<'_>>> {
-        let sealer = |key| Ok(Sealer { keys: &self.config.keys, key, nonce: self.new_nonce()? });
-        key.map(sealer).transpose()
-    }
-
-    /// Several are drawn at once, because a system call for each would slow a small put by a sixth.
-    fn new_nonce(&self) -> Result<Nonce> {
-        if let Some(nonce) = self.unused_nonces.lock().pop() {
-            return Ok(nonce);
-        }
-        let random: [u8; 16 * size_of::<Nonce>()] = self.directory.random()?;
-        let nonces = random.as_chunks().0;
-        *self.unused_nonces.lock() = nonces[1..].to_vec();
-        Ok(nonces[0])
+        let Some(key) = key else { return Ok(None) };
+        Ok(Some(Sealer { keys: &self.config.keys, key, nonce: self.directory.random()? }))
     }
 
     pub fn no_thread(&self, cause: io::Error) -> Error {

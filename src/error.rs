@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::text::{Quoted, Shown};
+
 /// The result of a queue operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,9 +16,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A file operation failed. If the call was a put, nothing was queued. If it was a get, nothing
-    /// was skipped. So either can be retried.
-    #[error("cannot {operation} {}: {source}", path.display())]
+    /// A file operation failed, memory ran out, or the queue was used after a fork. If the call was a
+    /// put, nothing was queued. If it was a get, nothing was skipped.
+    #[error("cannot {operation} {}: {source}", Shown(path))]
     #[non_exhaustive]
     Io {
         /// The operation that failed, such as `"write"`.
@@ -28,7 +30,7 @@ pub enum Error {
     },
 
     /// The queue is already open, in this process or in another.
-    #[error("cannot lock {}: another owner has it open", path.display())]
+    #[error("cannot lock {}: another owner has it open", Shown(path))]
     #[non_exhaustive]
     Locked {
         /// The lock file, or the locked directory.
@@ -46,7 +48,7 @@ pub enum Error {
 
     /// A file is valid, but it needs a later version of diskq, or a Cargo feature that this build
     /// lacks. It is left untouched.
-    #[error("cannot read {}: it has {feature}", path.display())]
+    #[error("cannot read {}: it has {feature}", Shown(path))]
     #[non_exhaustive]
     UnsupportedFormat {
         /// The file.
@@ -74,7 +76,7 @@ pub enum Error {
     Closed,
 
     /// An encryption key that the queue needs is missing or wrong. Nothing was changed.
-    #[error("cannot decrypt {}: {reason}", path.display())]
+    #[error("cannot decrypt {}: {reason}", Shown(path))]
     #[non_exhaustive]
     Key {
         /// The file that needs the key.
@@ -85,7 +87,7 @@ pub enum Error {
 
     /// An fsync failed, or the queue's directory, lock file or active segment was deleted or
     /// replaced. The latest puts may or may not survive. Open the queue again to put.
-    #[error("cannot {operation} {}: {source}; open the queue again to put", path.display())]
+    #[error("cannot {operation} {}: {source}; open the queue again to put", Shown(path))]
     #[non_exhaustive]
     SyncFailed {
         /// The operation that failed.
@@ -108,7 +110,8 @@ impl Error {
     }
 
     pub(crate) fn unknown_consumer(name: &str, names: &[String]) -> Self {
-        Self::invalid(format!("the queue has no consumer {name:?}; its consumers are {names:?}"))
+        let name = Quoted(name);
+        Self::invalid(format!("the queue has no consumer {name}; its consumers are {names:?}"))
     }
 
     /// Returns a copy of this error, for a second caller.
@@ -134,7 +137,7 @@ impl Error {
         }
     }
 
-    /// Whether removing files could help.
+    /// Whether a file could not grow.
     pub(crate) fn is_no_space(&self) -> bool {
         is_no_space(self.kind())
     }
@@ -159,7 +162,8 @@ impl Error {
 }
 
 pub(crate) fn is_no_space(kind: io::ErrorKind) -> bool {
-    matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(kind, StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 impl From<Error> for io::Error {

@@ -46,6 +46,7 @@ mod error;
 mod format;
 mod message;
 mod stats;
+mod text;
 
 pub use crossbeam_channel;
 

@@ -46,7 +46,8 @@ pub struct Stats {
     /// Messages that were moved to the [dead-letter queue](crate::Consumer::dead_letters). They are
     /// counted in `acks` too.
     pub dead_lettered: u64,
-    /// Unacked messages that a [`seek`](crate::Consumer::seek) has skipped.
+    /// Unacked messages that [`reset_to`](crate::Consumer::reset_to), or a seek to the end, has
+    /// discarded.
     pub skipped: u64,
     /// Acked messages that a [`seek`](crate::Consumer::seek) has brought back.
     pub rewound: u64,
@@ -79,6 +80,32 @@ pub struct Stats {
     /// Whether puts go through a memory map. This needs the option `mapped_appends`, and a file
     /// system that supports it.
     pub mapped_appends: bool,
+}
+
+impl Stats {
+    /// Combines the figures of two consumers. Those of the whole queue come from `other`.
+    pub(crate) fn worst(self, other: Self) -> Self {
+        Self {
+            depth: self.depth.max(other.depth),
+            in_flight: self.in_flight.max(other.in_flight),
+            retrying: self.retrying.max(other.retrying),
+            scheduled: self.scheduled.max(other.scheduled),
+            stalled: self.stalled || other.stalled,
+            pending: self.pending.max(other.pending),
+            oldest: self.oldest.into_iter().chain(other.oldest).min(),
+            puts: self.puts.max(other.puts),
+            acks: self.acks.max(other.acks),
+            dead_lettered: self.dead_lettered.max(other.dead_lettered),
+            skipped: self.skipped.max(other.skipped),
+            rewound: self.rewound.max(other.rewound),
+            redeliveries: self.redeliveries.max(other.redeliveries),
+            dropped: self.dropped.max(other.dropped),
+            expired: self.expired.max(other.expired),
+            damaged: self.damaged.max(other.damaged),
+            cleared: self.cleared.max(other.cleared),
+            ..other
+        }
+    }
 }
 
 /// What `open` found, from [`Queue::recovery`](crate::Queue::recovery).

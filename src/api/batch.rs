@@ -73,6 +73,11 @@ impl Batch {
     /// [Nacks](Delivery::nack) every message.
     pub fn nack(self) {}
 
+    /// [Releases](Delivery::release) every message.
+    pub fn release(mut self) {
+        _ = self.give_back(Return::Untried);
+    }
+
     /// [Retries](Delivery::retry_after) every message after `delay`.
     pub fn retry_after(mut self, delay: Duration) {
         _ = self.give_back(Return::RetryAfter(delay));

@@ -49,6 +49,9 @@ impl Default for Channels {
 
 impl Channels {
     pub fn unbuffered(&self, parts: &Arc<Parts>, consumer: &Arc<ConsumerCore>) -> Receiver<Item> {
+        if let Err(error) = parts.context.directory.check_process() {
+            return with_error(error);
+        }
         let mut channels = self.0.lock();
         if let Some(receiver) = channels.get(consumer.name()) {
             return receiver.clone();
@@ -95,6 +98,7 @@ impl Feeder {
         capacity: usize,
         feed: fn(&Self) -> Result<()>,
     ) -> Result<Receiver<Item>> {
+        parts.context.directory.check_process()?;
         let (sender, receiver) = bounded(capacity);
         let feeder = Self {
             parts: parts.clone(),

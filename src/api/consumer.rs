@@ -10,7 +10,7 @@ use super::{Batch, BatchLimits, Delivery, Handle, Queue, channel};
 use crate::calls::get::{self, Handed, Limits};
 use crate::calls::seek::{self, Seek, Sought};
 use crate::calls::{Parts, dead_letters};
-use crate::consumer::ConsumerCore;
+use crate::consumer::{ConsumerCore, Older};
 use crate::error::{Error, Result};
 use crate::format::position::Id;
 use crate::message::Message;
@@ -133,16 +133,16 @@ impl Consumer {
         self.parts().stats(&self.core)
     }
 
-    /// Moves the consumer durably, so that its backlog is exactly the stored messages from `to` on,
-    /// with their original ids and times. Acked messages are stored for as long as
+    /// Replays messages: durably adds the stored messages from `to` on to the backlog, with their
+    /// original ids and times. Acked messages are stored for as long as
     /// [`retain_acked`](crate::Options::retain_acked) says.
     ///
-    /// Unacked messages before the target are skipped. To resend without skipping any, seek to the
-    /// earlier of your time and [`Stats::oldest`].
+    /// It removes nothing. Older messages keep their state, and their deliveries can still be acked.
+    /// The exception is [`Seek::End`], which discards the backlog as [`reset_to`](Self::reset_to) does.
     ///
-    /// Attempt counts and retry delays are reset. Acking or retrying a delivery from before the seek
-    /// has no effect. After an error the seek may have taken effect without being durable; call it
-    /// again.
+    /// The messages from the target on start afresh: their attempts and retry delays are reset, and
+    /// settling an earlier delivery of one has no effect. After an error the seek may have taken
+    /// effect without being durable; call it again.
     ///
     /// ```
     /// use std::time::{Duration, SystemTime};
@@ -160,7 +160,23 @@ impl Consumer {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn seek(&self, to: Seek) -> Result<Sought> {
-        seek::seek(self.parts(), &self.core, to)
+        let older = if to == Seek::End { Older::Discard } else { Older::Keep };
+        seek::seek(self.parts(), &self.core, to, older)
+    }
+
+    /// Like [`seek`](Self::seek), but it also discards the unacked messages before the target, and
+    /// counts them in [`Stats::skipped`]. The backlog is then exactly the stored messages from `to` on.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = diskq::Queue::open(&dir, "logs")?;
+    /// let ids = queue.put_batch(["outdated", "wanted"])?;
+    /// let consumer = queue.consumer("default")?;
+    /// assert_eq!(consumer.reset_to(diskq::Seek::Id(ids.start + 1))?.depth, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn reset_to(&self, to: Seek) -> Result<Sought> {
+        seek::seek(self.parts(), &self.core, to, Older::Discard)
     }
 
     /// Removes one message from this consumer's backlog durably, whether it is unread, in flight or

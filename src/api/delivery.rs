@@ -49,7 +49,7 @@ pub struct Delivery {
 /// The right to settle messages.
 pub(super) struct Claim {
     consumer: Arc<ConsumerCore>,
-    epoch: u32,
+    epoch: u64,
 }
 
 impl Claim {
@@ -81,7 +81,7 @@ impl Delivery {
     #[inline]
     fn new(
         consumer: &Arc<ConsumerCore>,
-        epoch: u32,
+        epoch: u64,
         Taken { message, offset, attempts }: Taken,
     ) -> Self {
         let claim = Some(Claim { consumer: consumer.clone(), epoch });
@@ -123,8 +123,8 @@ impl Delivery {
     /// Removes the message from its consumer's backlog. Acks may come in any order.
     ///
     /// It never waits for the disk, so a crash before the next checkpoint brings the message back.
-    /// It fails only with [`Closed`](Error::Closed), and returns `Ok` for a message that `clear`,
-    /// `remove`, a seek, `max_age` or `DropOldest` has removed meanwhile.
+    /// It fails only with [`Closed`](Error::Closed), or after a fork. It returns `Ok` for a message
+    /// that `clear`, `remove`, a seek, `max_age` or `DropOldest` has taken from it meanwhile.
     #[inline]
     pub fn ack(mut self) -> Result<()> {
         self.ack_in_place()
@@ -142,6 +142,12 @@ impl Delivery {
     /// Makes the message ready again at once, ahead of all later ones. This counts as a failure
     /// toward the [dead-letter limit](crate::Consumer::dead_letters).
     pub fn nack(self) {}
+
+    /// Like [`nack`](Self::nack), but it counts as no failure. Use it for a message that was not
+    /// tried, as in a shutdown.
+    pub fn release(mut self) {
+        _ = self.give_back(Return::Untried);
+    }
 
     /// Makes the message ready again after `delay`. Later messages are delivered meanwhile. This
     /// counts as a failure.

@@ -87,6 +87,7 @@ impl Queue {
     /// The async form of [`sync`](Self::sync).
     pub async fn sync_async(&self) -> Result<()> {
         let (parts, runtime) = (self.parts().clone(), self.parts().context.directory.runtime());
+        parts.context.directory.check_process()?;
         runtime.run(Caller::Task, move || maintain::sync(&parts)).await
     }
 
@@ -94,6 +95,7 @@ impl Queue {
     /// closed even if the future is dropped.
     pub async fn close_async(&self) -> Result<()> {
         let (parts, runtime) = (self.parts().clone(), self.parts().context.directory.runtime());
+        parts.context.directory.check_process()?;
         match parts.has_dead_letters() {
             // It puts the last dead letters, and so may wait for async calls on their queue.
             true => runtime.run_apart(move || close::close(&parts)).await,

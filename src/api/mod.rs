@@ -30,6 +30,10 @@ struct Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        // After a fork, the files and the lock still belong to the parent.
+        if self.parts.context.directory.runtime().is_forked() {
+            return;
+        }
         if let Err(error) = close::close(&self.parts) {
             log::error!("{}: closing it failed: {error}", self.parts.context.directory);
         }

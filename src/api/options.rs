@@ -22,11 +22,10 @@ use crate::storage::{Directory, Os, Storage};
 /// [`InvalidOptions`](crate::Error::InvalidOptions).
 ///
 /// ```
-/// use diskq::{Durability, Options, WhenFull};
+/// use diskq::{Options, WhenFull};
 ///
 /// # let dir = tempfile::tempdir()?;
 /// let queue = Options::new()
-///     .durability(Durability::Synced)
 ///     .max_disk_bytes(500 << 20)
 ///     .when_full(WhenFull::Reject)
 ///     .open(&dir, "webhooks")?;
@@ -65,7 +64,7 @@ impl Options {
         self
     }
 
-    /// Sets what a message survives once its put has returned. Default: [`Durability::Flushed`].
+    /// Sets what a message survives once its put has returned. Default: [`Durability::Synced`].
     pub fn durability(mut self, durability: Durability) -> Self {
         self.config.durability = durability;
         self
@@ -229,7 +228,8 @@ impl Options {
     /// Adds an earlier key, with which stored messages can be read. Default: none. It can be called
     /// any number of times.
     ///
-    /// Without an [`encryption_key`](Self::encryption_key), new messages are not encrypted.
+    /// Without an [`encryption_key`](Self::encryption_key), an encrypted queue stays encrypted with
+    /// its stored key, which must be among those given.
     ///
     /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
@@ -238,15 +238,17 @@ impl Options {
         self
     }
 
-    /// Makes `open` leave the queue's encryption as it is, whichever keys it is given. Default: off.
+    /// Decides which key new messages are encrypted with. Default: the
+    /// [`encryption_key`](Self::encryption_key), or else the queue's stored key.
     ///
-    /// New messages are then encrypted if the queue has a stored key, which must be among those
-    /// given. This is for tools that work on another program's queue.
+    /// With `true` it is always the stored key, or none if the queue has none, whichever keys are
+    /// given. That is for tools that work on another program's queue. With `false` it is always the
+    /// `encryption_key`, so without one the queue stops encrypting.
     ///
     /// It needs the Cargo feature `encryption`.
     #[cfg(feature = "encryption")]
     pub fn keep_encryption(mut self, is_on: bool) -> Self {
-        self.config.keeps_encryption = is_on;
+        self.config.keeps_encryption = Some(is_on);
         self
     }
 
@@ -266,11 +268,31 @@ impl Options {
         self
     }
 
+    /// Sets how long `open` waits for another owner to let go of the queue, before it fails with
+    /// [`Locked`](crate::Error::Locked). Default: zero. Any duration is allowed.
+    ///
+    /// Several callers that wait get their turns in no particular order.
+    pub fn lock_wait(mut self, time: Duration) -> Self {
+        self.config.lock_wait = time;
+        self
+    }
+
+    /// Sets whether `open` creates a queue that does not exist. Default: on.
+    ///
+    /// If it is off, `open` fails with [`Io`](crate::Error::Io), of the kind `NotFound`. That
+    /// includes a queue that its owner deletes during the [`lock_wait`](Self::lock_wait).
+    pub fn create(mut self, is_on: bool) -> Self {
+        self.config.creates = is_on;
+        self
+    }
+
     /// Opens the queue `name` in `dir`, and creates either if it does not exist.
     ///
     /// Many queues can share a directory. A name has 1 to 200 bytes, and no `/`, `\` or NUL. On
     /// Windows it must also be a valid file name there. Recovery from a crash or from corruption is
     /// automatic, and [`Queue::recovery`] tells what was found.
+    ///
+    /// `dir` may be a symbolic link. A link in place of one of the queue's files is an error.
     pub fn open(&self, dir: impl AsRef<Path>, name: &str) -> Result<Queue> {
         self.open_on(Arc::new(Os), dir.as_ref(), name)
     }

@@ -21,6 +21,9 @@ use crate::stats::{Recovery, Stats};
 /// Clones share one queue, and any number of threads may put and get at once. Dropping the last
 /// clone [closes](Self::close) the queue, and logs the error if that fails.
 ///
+/// A queue belongs to the process that opened it. In a forked child, dropping it does nothing, and
+/// puts, gets and acks fail with [`Io`](Error::Io). The child can open queues of its own.
+///
 /// The gets, `depth` and `stats` are those of the [consumer](Consumer) called `default`. If the
 /// queue has only other consumers, the gets fail with [`InvalidOptions`](Error::InvalidOptions).
 #[derive(Clone)]
@@ -274,12 +277,16 @@ impl Queue {
     }
 
     /// Returns the number of unacked messages, including those in flight. Without a consumer called
-    /// `default`, this and [`stats`](Self::stats) describe the consumer that is furthest behind.
+    /// `default`, it is the largest among the consumers.
     pub fn depth(&self) -> u64 {
-        self.described().map_or(0, |consumer| consumer.view(|backlog| backlog.depth()))
+        let depth = |consumer: &Arc<ConsumerCore>| consumer.view(|backlog| backlog.depth());
+        self.described().iter().map(depth).max().unwrap_or(0)
     }
 
     /// Returns the queue's state and counters. It does no I/O, and also works after `close`.
+    ///
+    /// Without a consumer called `default`, each figure is the largest among the consumers, and
+    /// [`oldest`](Stats::oldest) is the oldest.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -291,14 +298,16 @@ impl Queue {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.described().map(|consumer| self.parts().stats(&consumer)).unwrap_or_default()
+        let each = self.described().into_iter().map(|consumer| self.parts().stats(&consumer));
+        each.reduce(Stats::worst).unwrap_or_default()
     }
 
-    /// The consumer that `depth` and `stats` describe.
-    fn described(&self) -> Option<Arc<ConsumerCore>> {
-        let default =
-            self.default.as_ref().map(|default| &default.core).filter(|core| !core.is_removed());
-        default.cloned().or_else(|| Some(self.parts().consumers.furthest_behind()?.0))
+    /// The consumers that `depth` and `stats` describe.
+    fn described(&self) -> Vec<Arc<ConsumerCore>> {
+        match &self.default {
+            Some(default) if !default.core.is_removed() => vec![default.core.clone()],
+            _ => self.parts().consumers.all().to_vec(),
+        }
     }
 
     /// Returns what `open` found: whether it rotated to a fresh segment, and what it salvaged.

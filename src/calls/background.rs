@@ -75,6 +75,9 @@ pub(super) fn start(parts: &Parts) {
 /// Lets a call stand in for the thread that could not be started.
 #[inline]
 pub(super) fn tick_if_overdue(parts: &Parts) {
+    if parts.context.directory.runtime().is_forked() {
+        return;
+    }
     parts.context.timers.retry_thread();
     if parts.context.timers.is_overdue() {
         tick(parts);

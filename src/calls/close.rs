@@ -6,6 +6,7 @@ use crate::consumer::Status;
 use crate::error::{Error, Result};
 use crate::files::segment_file::Segment;
 use crate::format::names::FileName;
+use crate::format::position::SegmentNumber;
 use crate::log::{Phase, Roller};
 use crate::retention::Goal;
 use crate::storage::Whereabouts;
@@ -17,11 +18,15 @@ pub(super) enum Lifecycle {
 }
 
 pub(crate) fn finish(parts: &Parts) {
+    if parts.context.directory.runtime().is_forked() {
+        return;
+    }
     parts.log.enter(Phase::Finished);
     parts.consumers.all().iter().for_each(|consumer| consumer.getters.wake_all());
 }
 
 pub(crate) fn close(parts: &Parts) -> Result<()> {
+    parts.context.directory.check_process()?;
     parts.movers.run_all();
     let closed = shut_down(parts, |roller, checkpoint| {
         let whereabouts = parts.log.check_identity()?;
@@ -53,6 +58,7 @@ pub(crate) fn close(parts: &Parts) -> Result<()> {
 }
 
 pub(crate) fn delete(parts: &Parts) -> Result<()> {
+    parts.context.directory.check_process()?;
     let deleted = shut_down(parts, |roller, checkpoint| {
         // The queue is cleared first, so that a crash while its files are removed leaves an empty
         // queue. If that fails, it can still be deleted.
@@ -114,7 +120,7 @@ fn remove_all_files(parts: &Parts, unused: Option<FileName>) -> Result<()> {
     for name in segments.into_iter().chain(unused).chain(others) {
         directory.remove(name)?;
     }
-    parts.context.quarantine.lock().remove_all(directory)?;
+    parts.context.quarantine.lock().remove_through(directory, SegmentNumber::LAST)?;
     // The newest segment outlasts the metadata, so that the uid is never found without the highest
     // number that was used under it. The lock keeps others out until the end.
     for name in [Some(FileName::Metadata), newest].into_iter().flatten() {

@@ -69,6 +69,8 @@ pub(crate) fn set(
 ) -> Result<()> {
     /// So that two calls cannot each add half of a cycle.
     static ROUTES: Mutex<()> = Mutex::new(Rank::DeadLetters, ());
+    parts.context.directory.check_process()?;
+    target.context.directory.check_process()?;
     let routes = ROUTES.lock();
     let refuse = |reason| {
         Err(Error::invalid(format!(
@@ -136,7 +138,7 @@ impl Mover {
         let mut is_failing = self.is_failing.lock();
         loop {
             let state = self.consumer.lock();
-            let (unacked, epoch) = (state.backlog.unacked(), state.backlog.epoch);
+            let (unacked, epoch) = (state.backlog.unacked(), state.backlog.epochs.current());
             let dead =
                 unacked.dead().iter().take(BATCH_MESSAGES).filter_map(|&id| unacked.returned(id));
             let batch: Vec<_> = dead.map(|(message, _)| message).collect();
@@ -161,7 +163,7 @@ impl Mover {
         }
     }
 
-    fn move_batch(&self, batch: &[Pending], epoch: u32) -> Result<()> {
+    fn move_batch(&self, batch: &[Pending], epoch: u64) -> Result<()> {
         let mut copied = Vec::new();
         let all_copied = batch.iter().try_for_each(|&message| {
             let payload = self.consumer.reader.lock().read_payload(&self.consumer, message)?;
@@ -185,7 +187,7 @@ impl Mover {
     }
 
     /// Hands messages out again if the target will never take them. Returns any other error.
-    fn give_up(&self, ids: &[Id], epoch: u32, error: Error) -> Result<()> {
+    fn give_up(&self, ids: &[Id], epoch: u64, error: Error) -> Result<()> {
         if !matches!(error, Error::Closed | Error::SyncFailed { .. } | Error::MessageSize { .. }) {
             return Err(error);
         }
@@ -203,10 +205,12 @@ impl Mover {
     }
 
     /// Messages may have been removed, or sought past, since they were read.
-    fn settle(&self, ids: &[Id], epoch: u32, settle: impl Fn(&mut ConsumerState, Id)) {
+    fn settle(&self, ids: &[Id], epoch: u64, settle: impl Fn(&mut ConsumerState, Id)) {
         self.consumer.change(|state| {
             for &id in ids {
-                if state.backlog.epoch == epoch && state.backlog.unacked().dead().contains(&id) {
+                if state.backlog.epochs.is_valid(epoch, id)
+                    && state.backlog.unacked().dead().contains(&id)
+                {
                     settle(state, id);
                 }
             }

@@ -11,6 +11,7 @@ use crate::log::Roller;
 use crate::retention::Goal;
 
 pub(crate) fn sync(parts: &Parts) -> Result<()> {
+    parts.context.directory.check_process()?;
     parts.log.check_open().or_else(|closed| parts.log.check().and(Err(closed)))?;
     let upgraded = store_due_times(parts);
     parts.checkpointer.sync().and(upgraded)
@@ -18,6 +19,7 @@ pub(crate) fn sync(parts: &Parts) -> Result<()> {
 
 /// Removes every message, and returns how many there were.
 pub(crate) fn clear(parts: &Parts) -> Result<u64> {
+    parts.context.directory.check_process()?;
     let (_no_compaction, pause) = (parts.compactor.cancel(), parts.log.pause());
     let roller = pause.roller();
     parts.log.check_open()?;
@@ -38,6 +40,7 @@ pub(super) fn clear_with(
 }
 
 pub(crate) fn forget_source(parts: &Parts, source: &str) -> Result<()> {
+    parts.context.directory.check_process()?;
     // With appends paused, the checkpoint passes every frame that could bring the mark back.
     let pause = parts.log.pause();
     let (mut roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
@@ -48,6 +51,7 @@ pub(crate) fn forget_source(parts: &Parts, source: &str) -> Result<()> {
 }
 
 pub(crate) fn remove_consumer(parts: &Parts, name: &str) -> Result<()> {
+    parts.context.directory.check_process()?;
     let (no_compaction, pause) = (parts.compactor.cancel(), parts.log.pause());
     let (mut roller, mut checkpoint) = (pause.roller(), parts.checkpointer.lock());
     parts.log.check_open()?;

@@ -30,20 +30,24 @@ use crate::quota::{Account, Quota};
 use crate::recovery::{self, ConsumerBacklog, Recovered};
 use crate::retention::{Goal, Retention};
 use crate::stats::Recovery;
-use crate::storage::{Access, Directory, Unreadable};
-use crate::sync::{Mutex, Rank, WaitList};
+use crate::storage::{Access, Directory, File, Unreadable};
+use crate::sync::{Countdown, Mutex, Rank, WaitList};
+use crate::text::Shown;
 use crate::timers::Timers;
 
+/// How often `open` tries a lock that is taken. The system offers no wait with a timeout.
+const LOCK_POLL: Duration = Duration::from_millis(10);
+
 /// Opens or creates a queue.
-pub(crate) fn open(mut directory: Directory, mut config: Config) -> Result<Arc<Parts>> {
+pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Parts>> {
     config.check()?;
-    directory.take_ownership(config.file_mode)?;
+    let (directory, metadata) = wait_for_ownership(&directory, &config)?;
     let waiting = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
     let directory = directory.on_unreadable(Unreadable::FailFor(config.skip_unreadable_after));
 
     // A killed owner leaves names that a power cut could still undo.
     directory.sync()?;
-    let (metadata_file, stored) = MetadataFile::open(&waiting, Access::Write)?;
+    let (metadata_file, stored) = MetadataFile::read(&waiting, metadata, Access::Write)?;
     if stored.is_none() {
         directory.sync_parents()?;
     }
@@ -51,9 +55,12 @@ pub(crate) fn open(mut directory: Directory, mut config: Config) -> Result<Arc<P
     let files = list_files(&directory)?;
     let mut found = recovery::recover(&waiting, &files, stored, Access::Write)?;
     found.check_readable(&directory, &config.keys)?;
-    if config.keeps_encryption {
-        config.encryption_key = found.settings.as_ref().and_then(|settings| settings.key);
-    }
+    let stored_key = found.settings.as_ref().and_then(|settings| settings.key);
+    config.encryption_key = match config.keeps_encryption {
+        None => config.encryption_key.or(stored_key),
+        Some(true) => stored_key,
+        Some(false) => config.encryption_key,
+    };
 
     let recovery = Recovery {
         rotated: found.is_rotated,
@@ -77,6 +84,39 @@ pub(crate) fn open(mut directory: Directory, mut config: Config) -> Result<Arc<P
     Ok(parts)
 }
 
+/// Takes the locks, and returns the directory with its metadata file, if it has one.
+fn wait_for_ownership(directory: &Directory, config: &Config) -> Result<(Directory, Option<File>)> {
+    let mut wait = Countdown::new(config.lock_wait);
+    loop {
+        let attempt = take_ownership(directory.clone(), config);
+        match (&attempt, wait.remaining(directory.runtime())) {
+            (Err(Error::Locked { .. }), Some(rest)) => {
+                directory.runtime().sleep(rest.min(LOCK_POLL))
+            }
+            _ => return attempt,
+        }
+    }
+}
+
+fn take_ownership(mut directory: Directory, config: &Config) -> Result<(Directory, Option<File>)> {
+    if config.creates {
+        directory.create()?;
+    } else if directory.own_files(&directory.list_all()?).is_empty() {
+        return Err(directory.no_such_queue("open"));
+    }
+    let had_lock_file = directory.take_ownership(config.file_mode)?;
+    // The last owner may have deleted the queue since the look above.
+    let is_new = || Ok::<_, Error>(directory.own_files(&directory.list_all()?) == [FileName::Lock]);
+    if !config.creates && !had_lock_file && is_new()? {
+        directory.remove_lock()?;
+        return Err(directory.no_such_queue("open"));
+    }
+    // An owner whose lock file has been deleted still holds this lock.
+    let waiting = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
+    let metadata = MetadataFile::open_locked(&waiting, Access::Write)?;
+    Ok((directory, metadata))
+}
+
 fn list_files(directory: &Directory) -> Result<Vec<FileName>> {
     let names = directory.list_all()?;
     // A service that has been ported would otherwise start empty beside its backlog, in silence.
@@ -87,7 +127,7 @@ fn list_files(directory: &Directory) -> Result<Vec<FileName>> {
         log::warn!(
             "{directory}: ignoring {} and any other go-diskqueue files of this name; import them \
              with diskq::go or `diskq import-go`, then move them away",
-            directory.path_of(file).display()
+            Shown(&directory.path_of(file))
         );
     }
     let files = directory.own_files(&names);
@@ -184,7 +224,6 @@ fn assemble(
         putters: WaitList::new(&runtime),
         quota: Mutex::new(Rank::Quota, quota),
         quarantine: Mutex::new(Rank::Quarantine, quarantine),
-        unused_nonces: Mutex::new(Rank::Leaf, Vec::new()),
         opened_at: runtime.uptime(),
         directory,
         config,
@@ -277,7 +316,7 @@ fn log_findings(directory: &Directory, found: &Recovered, recovery: &Recovery) {
             "{directory}: not closed cleanly: {} is {} bytes long and {recorded} are recorded; \
              salvaged {salvaged} messages, passed over {torn_bytes} torn bytes, and writes go to \
              a fresh file",
-            path_of(segment).display(),
+            Shown(&path_of(segment)),
             found.heads.get(&segment).map_or(0, |head| head.file_bytes),
         );
     }
@@ -295,6 +334,6 @@ fn log_findings(directory: &Directory, found: &Recovered, recovery: &Recovery) {
     }
     for &segment in &found.foreign {
         let path = path_of(segment);
-        log::warn!("{directory}: ignoring {}: its header is that of another file", path.display());
+        log::warn!("{directory}: ignoring {}: its header is that of another file", Shown(&path));
     }
 }

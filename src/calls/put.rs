@@ -51,19 +51,26 @@ pub(crate) fn encode(
 ) -> Result<EncodedFrame> {
     let Config { min_message_bytes: min, max_message_bytes: max, encryption_key, .. } =
         context.config;
+    context.directory.check_process()?;
     let mark = source.map(|(source, mark)| checked_mark(source, mark)).transpose()?;
     let messages = messages.into_iter();
     let mut builder = Builder::new(mark, context.sealer(encryption_key)?, messages.size_hint().0);
+    let (mut bytes, cap) = (0, context.config.max_disk_bytes.unwrap_or(u64::MAX));
+    let is_too_long = messages.size_hint().0 > frame::MAX_MESSAGES as usize;
     for message in messages {
-        let (message, len) = (message.as_ref(), message.as_ref().len());
+        let message = message.as_ref();
+        let len = message.len();
         let reason = if len < min {
             format!("a message of {len} bytes: min_message_bytes is {min}")
         } else if len > max {
             format!("a message of {len} bytes: max_message_bytes is {max}")
-        } else if !builder.push(message) {
+        } else if bytes + len as u64 > cap {
+            format!("a frame of {} bytes or more: max_disk_bytes is {cap}", bytes + len as u64)
+        } else if is_too_long || !builder.push(message) {
             let (messages, bytes) = (frame::MAX_MESSAGES, frame::MAX_BODY_BYTES);
             format!("a batch of more than {messages} messages or {bytes} bytes")
         } else {
+            bytes += (len + frame::END_BYTES) as u64;
             continue;
         };
         return Err(Error::MessageSize { reason });
@@ -95,6 +102,7 @@ pub(crate) async fn put(
     timeout: Duration,
     caller: Caller,
 ) -> Result<Ids> {
+    parts.context.directory.check_process()?;
     let (context, mut line) = (&parts.context, Line::new(parts, timeout, caller));
     let Appended { ids, commit_to, wants_spare } = loop {
         if context.config.max_age.is_some() {
@@ -219,7 +227,7 @@ fn prepare(parts: &Parts, preparation: Preparation, pause: &Pause) -> Result<()>
         Preparation::Log(Prerequisite::SyncBeforeMark) => parts.log.sync(),
         Preparation::Log(Prerequisite::Roll) => parts.log.check_open().and_then(|()| roller.roll()),
         Preparation::GrowMarks => parts.checkpointer.lock().grow_marks(),
-        Preparation::UndoWrite(error) => Err(roller.undo_write(error)),
+        Preparation::UndoWrite(error) => roller.undo_write(error),
     };
     match prepared {
         // On a full disk, what acked messages still take up is given back before the put fails.

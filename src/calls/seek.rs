@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Parts, maintain};
-use crate::consumer::ConsumerCore;
+use crate::consumer::{ConsumerCore, Older};
 use crate::error::{Error, Result};
 use crate::files::scanner::{NARROW_WINDOW_BYTES, Scanner};
 use crate::files::search;
@@ -21,7 +21,7 @@ use crate::retention::Goal;
 pub enum Seek {
     /// The oldest message that is still stored, acked or not.
     Oldest,
-    /// Past the newest message, so that only later puts are delivered.
+    /// Past the newest message. It discards the backlog, so that only later puts are delivered.
     End,
     /// The message with this id, or else the next one that is stored.
     Id(u64),
@@ -46,7 +46,13 @@ struct Target {
     time: Timestamp,
 }
 
-pub(crate) fn seek(parts: &Parts, consumer: &ConsumerCore, to: Seek) -> Result<Sought> {
+pub(crate) fn seek(
+    parts: &Parts,
+    consumer: &ConsumerCore,
+    to: Seek,
+    older: Older,
+) -> Result<Sought> {
+    parts.context.directory.check_process()?;
     // While these are held, no segment is rewritten, read by this consumer, or removed.
     let (_no_compaction, _reader) = (parts.compactor.cancel(), consumer.reader.lock());
     let mut checkpoint = parts.checkpointer.lock();
@@ -69,7 +75,7 @@ pub(crate) fn seek(parts: &Parts, consumer: &ConsumerCore, to: Seek) -> Result<S
             drop(table);
             Some(consumer.change(|state| {
                 state.recall_offer();
-                state.backlog.seek(summary, rest);
+                state.backlog.seek(summary, rest, older);
                 Sought { depth: state.backlog.depth(), has_gap }
             }))
         });
@@ -166,6 +172,7 @@ fn has_gap(horizon: Horizon, to: Seek, first: Option<Id>) -> bool {
 
 /// Removes one unacked message from a consumer's backlog. `false` if there is none with this id.
 pub(crate) fn remove(parts: &Parts, consumer: &ConsumerCore, id: Id) -> Result<bool> {
+    parts.context.directory.check_process()?;
     let (_no_compaction, mut reader) = (parts.compactor.cancel(), consumer.reader.lock());
     consumer.lock().check_open()?;
     parts.log.sync()?;

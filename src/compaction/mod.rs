@@ -24,6 +24,7 @@ use crate::log::Log;
 use crate::quota::Account;
 use crate::retention::{Goal, Retention};
 use crate::sync::{Guard, Mutex, Rank};
+use crate::text::Shown;
 
 /// A pinned segment is compacted once it has had no ack for about this long.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -146,7 +147,7 @@ impl Compactor {
                 }
                 Ok(Outcome::Corrupted) => {
                     let path = directory.path_of(FileName::Segment(choice.segment.number()));
-                    log::warn!("{directory}: not compacting {}, which is damaged", path.display());
+                    log::warn!("{directory}: not compacting {}, which is damaged", Shown(&path));
                     continue;
                 }
                 Ok(Outcome::Cancelled) => {}

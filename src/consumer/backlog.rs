@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::cache::Cache;
 use super::cursor::Cursor;
+use super::epochs::{Epochs, Older};
 use super::flow::FlowControl;
 use super::handout::{Candidate, Next, Return, Taken};
 use super::losses::{Losses, Reason};
@@ -54,8 +55,7 @@ pub(crate) struct Backlog {
     /// Its consumer has been removed, so the log keeps nothing for it.
     is_detached: bool,
     pub counters: Counters,
-    /// Counts the seeks. Settling a delivery from before a seek has no effect.
-    pub epoch: u32,
+    pub epochs: Epochs,
     /// Segments behind the cursor that this consumer may have stopped needing.
     pub(super) released: BTreeSet<SegmentNumber>,
     /// A checkpoint has something to record, or a cache has been filled.
@@ -85,7 +85,7 @@ impl Backlog {
             is_log_complete: false,
             is_detached: false,
             counters: Counters { losses, ..Counters::default() },
-            epoch: 0,
+            epochs: Epochs::default(),
             released: BTreeSet::new(),
             has_changed: false,
         };
@@ -429,23 +429,34 @@ impl Backlog {
         discarded
     }
 
-    /// Makes the backlog exactly the messages from `rest` in the segment of `summary` on.
-    pub fn seek(&mut self, summary: Summary, rest: Remainder) {
+    /// Starts the messages from `rest` in the segment of `summary` on afresh.
+    pub fn seek(&mut self, summary: Summary, rest: Remainder, older: Older) {
         let table = self.log.table();
         self.cursor.catch_up(&table, Timestamp::default());
         let target = Cursor::new(&table, summary, rest);
         drop(table);
         let first = target.first_unread().map_or(Id(u64::MAX), |(position, _)| position.id());
-        let (old_depth, removed) = (self.depth(), self.removed.range(first..).count() as u64);
-        self.forget_below(first);
-        let unread = self.cursor.unread().min(target.unread()).saturating_sub(removed);
-        let kept = (self.unacked.len() as u64 + unread).min(old_depth).min(target.unread());
-        self.counters.skipped += old_depth - kept;
-        self.counters.rewound += target.unread() - kept;
+        let mut kept = self.depth();
+        let is_forward = target.unread() <= self.cursor.unread();
+        let restarted = if older == Older::Keep { first } else { Id(0) };
 
-        (self.cursor, self.unacked, self.cache) = (target, Unacked::default(), Cache::default());
-        (self.epoch, self.paused_until) = (self.epoch.wrapping_add(1), None);
-        self.removed.clear();
+        if older == Older::Discard {
+            let removed = self.removed.range(..first).count() as u64;
+            let unread = self.cursor.unread().saturating_sub(target.unread());
+            let skipped = self.forget_below(first) + unread.saturating_sub(removed);
+            self.counters.skipped += skipped;
+            kept = kept.saturating_sub(skipped);
+        }
+        while let Some(message) = self.unacked.first_from(restarted) {
+            self.unacked.remove(message.id);
+        }
+        self.removed.retain(|&id| id < restarted);
+        if older == Older::Discard || !is_forward {
+            (self.cursor, self.cache) = (target, Cache::default());
+        }
+        self.epochs.begin(restarted);
+        self.paused_until = None;
+        self.counters.rewound += self.depth().saturating_sub(kept);
         self.cursor_moved();
     }
 

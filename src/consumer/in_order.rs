@@ -56,6 +56,10 @@ impl InOrderMap {
         while let Some((_, None)) = self.slots.front() {
             self.slots.pop_front();
         }
+        // After a seek back, these ids come again.
+        while let Some((_, None)) = self.slots.back() {
+            self.slots.pop_back();
+        }
         if self.slots.len() > 2 * self.len {
             self.slots.retain(|(_, message)| message.is_some());
         }

@@ -13,6 +13,7 @@
 mod backlog;
 mod cache;
 mod cursor;
+mod epochs;
 mod flow;
 mod handout;
 mod in_order;
@@ -31,6 +32,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 
 pub(crate) use self::backlog::Backlog;
+pub(crate) use self::epochs::Older;
 pub(crate) use self::handout::{Candidate, Next, Return, Taken};
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
@@ -205,7 +207,7 @@ impl ConsumerCore {
 
     /// Acks messages that were handed out in `epoch`.
     #[inline]
-    pub fn ack(&self, epoch: u32, ids: impl IntoIterator<Item = Id>) -> Result<()> {
+    pub fn ack(&self, epoch: u64, ids: impl IntoIterator<Item = Id>) -> Result<()> {
         self.settle(epoch, ids.into_iter().map(|id| (id, ())), |backlog, id, ()| backlog.ack(id))
     }
 
@@ -213,7 +215,7 @@ impl ConsumerCore {
     /// there is no dead-letter queue.
     pub fn take_back(
         &self,
-        epoch: u32,
+        epoch: u64,
         messages: impl IntoIterator<Item = (Id, Option<Location>)>,
         why: Return,
     ) -> Result<bool> {
@@ -231,10 +233,11 @@ impl ConsumerCore {
     #[inline]
     fn settle<T>(
         &self,
-        epoch: u32,
+        epoch: u64,
         messages: impl IntoIterator<Item = (Id, T)>,
         mut settle: impl FnMut(&mut Backlog, Id, T),
     ) -> Result<()> {
+        self.context.directory.check_process()?;
         let mut state = self.lock();
         match state.status {
             Status::Open => {}
@@ -245,7 +248,7 @@ impl ConsumerCore {
         let mut was_suspect = false;
         for (id, detail) in messages {
             was_suspect |= dead_letters.as_mut().is_some_and(|it| it.suspects.settle(id));
-            if epoch == backlog.epoch {
+            if backlog.epochs.is_valid(epoch, id) {
                 settle(backlog, id, detail);
             }
         }

@@ -24,6 +24,7 @@ use crate::format::progress::Pending;
 use crate::log::Log;
 use crate::quota::Account;
 use crate::storage::File;
+use crate::text::Shown;
 
 /// After so many reads, reading further ahead is worth its memory: it saves a sixth of a get's time.
 const LONG_RUN_READS: u64 = 32;
@@ -218,7 +219,7 @@ impl Reader {
             Some(_) => format!("is damaged from offset {} to {}", bytes.start, bytes.end),
             None => "is missing".to_owned(),
         };
-        log::error!("{consumer}: {} {what}; {messages} messages are lost", path.display());
+        log::error!("{consumer}: {} {what}; {messages} messages are lost", Shown(&path));
         if file.is_some_and(|file| file.is_unreadable(bytes)) {
             self.log.stop_appending_to(*segment);
         }
@@ -232,7 +233,11 @@ impl Reader {
         let bytes = file.read(start..end.min(start + quarantine::MAX_BYTES))?;
         let quarantine: &mut Quarantine = &mut context.quarantine.lock();
         let wanted = quarantine.bytes() + bytes.len() as u64;
-        if bytes.is_empty() || !self.log.reserve(Account::Quarantine, wanted) {
+        // Text that was cleared during the read must not stay on the disk.
+        let table = self.log.table();
+        let is_discarded = table.get(corruption.segment).is_none_or(|it| table.is_below_floor(it));
+        drop(table);
+        if bytes.is_empty() || is_discarded || !self.log.reserve(Account::Quarantine, wanted) {
             return Ok(());
         }
         let kept = quarantine.keep(&context.directory, corruption.segment, &bytes);

@@ -37,9 +37,19 @@ pub(crate) struct MetadataFile {
 }
 
 impl MetadataFile {
-    /// Opens and reads the file, if there is one. With [`Access::Write`], syncs it first.
-    pub fn open(directory: &Directory, access: Access) -> Result<(Self, Option<Stored>)> {
+    /// Opens and locks the file, if there is one: for an owner with [`Access::Write`], and otherwise
+    /// to keep owners out.
+    pub fn open_locked(directory: &Directory, access: Access) -> Result<Option<File>> {
         let file = directory.open_if_present(FileName::Metadata, access)?;
+        file.map(|file| file.locked(access)).transpose()
+    }
+
+    /// Reads the file, if there is one. With [`Access::Write`], syncs it first.
+    pub fn read(
+        directory: &Directory,
+        file: Option<File>,
+        access: Access,
+    ) -> Result<(Self, Option<Stored>)> {
         let (mut len, mut stored) = (0, None);
         if let Some(file) = &file {
             if access == Access::Write {
@@ -104,8 +114,8 @@ impl MetadataFile {
     }
 
     /// If somebody has deleted the file, forgets it, so that it is created again. `true` if so.
-    pub fn forget_if_deleted(&mut self) -> Result<bool> {
-        let is_deleted = self.file.as_ref().map_or(Ok(false), File::is_deleted)?;
+    pub fn forget_if_deleted(&mut self, directory: &Directory) -> Result<bool> {
+        let is_deleted = self.file.as_ref().map_or(Ok(false), |file| directory.has_lost(file))?;
         if is_deleted {
             (self.file, self.is_name_synced, self.len) = (None, false, 0);
         }
@@ -115,7 +125,7 @@ impl MetadataFile {
     fn created(&mut self, directory: &Directory) -> Result<&File> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => directory.create_file(FileName::Metadata)?,
+            None => directory.create_file(FileName::Metadata)?.locked(Access::Write)?,
         };
         Ok(self.file.insert(file))
     }

@@ -56,13 +56,15 @@ impl Quarantine {
         file.write(&bytes[..len as usize], offset)
     }
 
-    /// One file that cannot be removed does not keep the others.
-    pub fn remove_all(&mut self, directory: &Directory) -> Result<()> {
-        let segments: Vec<_> = self.lens.keys().copied().collect();
-        segments
-            .into_iter()
-            .map(|segment| self.remove(directory, segment))
-            .fold(Ok(()), Result::and)
+    /// Removes the files of the segments up to `last`. One that cannot be removed does not keep the
+    /// others.
+    pub fn remove_through(&mut self, directory: &Directory, last: SegmentNumber) -> Result<()> {
+        let segments: Vec<_> = self.lens.range(..=last).map(|(&segment, _)| segment).collect();
+        let mut result = Ok(());
+        for segment in segments {
+            result = result.and(self.remove(directory, segment));
+        }
+        result
     }
 
     fn remove(&mut self, directory: &Directory, segment: SegmentNumber) -> Result<()> {

@@ -70,6 +70,7 @@ pub(super) fn open(keys: &Keys, content: &[u8], out: &mut Vec<u8>) -> Result<(),
     let (nonce, rest) = content[8..].split_first_chunk().ok_or(Rejected::Unsound)?;
     let (ciphertext, tag) = rest.split_last_chunk().ok_or(Rejected::Unsound)?;
     let start = out.len();
+    out.try_reserve(ciphertext.len())?;
     out.extend_from_slice(ciphertext);
     keys.decrypt(key, nonce, &mut out[start..], tag)
 }

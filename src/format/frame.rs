@@ -27,7 +27,7 @@ pub(super) const HAS_MARK: u16 = 1;
 pub(super) const ENCRYPTED: u16 = 2;
 pub(super) const PACKED: u16 = 4;
 pub(super) const COMPRESSED: u16 = 8;
-pub(super) const END_BYTES: usize = 4;
+pub(crate) const END_BYTES: usize = 4;
 
 // Where each field of the header starts.
 pub(super) const FLAGS: usize = 2;

@@ -21,6 +21,8 @@ mod varint;
 #[cfg(test)]
 mod tests;
 
+use std::collections::TryReserveError;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use self::encryption::KeyId;
@@ -36,6 +38,8 @@ pub(crate) enum Rejected {
     /// They pass their checksums, but are encrypted with a key that was not given.
     #[cfg_attr(not(feature = "encryption"), allow(dead_code))]
     NoKey(KeyId),
+    /// There was not enough memory to find out.
+    NoMemory,
 }
 
 /// What a later version, or a build with other Cargo features, may have written.
@@ -65,6 +69,7 @@ impl Rejected {
                 let reason = format!("its key, with the fingerprint {id}, is missing or wrong");
                 Some(Error::Key { path, reason })
             }
+            Self::NoMemory => Some(Error::io("read", &path, ErrorKind::OutOfMemory.into())),
         }
     }
 }
@@ -73,6 +78,12 @@ impl Rejected {
 impl From<std::io::Error> for Rejected {
     fn from(_: std::io::Error) -> Self {
         Self::Unsound
+    }
+}
+
+impl From<TryReserveError> for Rejected {
+    fn from(_: TryReserveError) -> Self {
+        Self::NoMemory
     }
 }
 

@@ -1,6 +1,7 @@
 //! The names of a queue's files.
 
 use super::position::SegmentNumber;
+use crate::text::Quoted;
 
 /// Leaves room for the longest suffix within the usual limit of 255 bytes.
 pub(crate) const MAX_NAME_BYTES: usize = 200;
@@ -60,7 +61,7 @@ fn is_queue_name(name: &str) -> bool {
 pub(crate) fn check_queue_name(name: &str) -> Result<(), String> {
     if !is_queue_name(name) {
         let rule = format!("must be 1 to {MAX_NAME_BYTES} bytes, without '/', '\\' or NUL");
-        return Err(format!("the queue name {name:?} {rule}"));
+        return Err(format!("the queue name {} {rule}", Quoted(name)));
     }
     match windows_objection(name).filter(|_| cfg!(windows)) {
         Some(reason) => Err(format!("the queue name {name:?} cannot be used on Windows: {reason}")),

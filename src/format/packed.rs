@@ -76,9 +76,11 @@ impl Table {
         entries: &mut Vec<Entry>,
     ) -> Result<(), Rejected> {
         let start = out.len();
-        match header.is_compressed() {
-            true => zstd_codec::decompress(content, self.content_bytes, out)?,
-            false => out.extend_from_slice(content),
+        if header.is_compressed() {
+            zstd_codec::decompress(content, self.content_bytes, out)?;
+        } else {
+            out.try_reserve(content.len())?;
+            out.extend_from_slice(content);
         }
         require(out.len() - start == self.content_bytes)?;
 
@@ -184,32 +186,29 @@ impl Packer {
 
 #[cfg(feature = "compression")]
 mod zstd_codec {
-    use std::io::{Cursor, Read};
+    use std::io::Cursor;
 
-    use super::{MAX_CONTENT_BYTES, Rejected};
+    use zstd::zstd_safe::DCtx;
+
+    use super::{Rejected, require};
 
     const LEVEL: i32 = 3;
-    /// Above what [`LEVEL`] uses. It bounds the memory that a forged frame can ask for.
-    const MAX_WINDOW_LOG: u32 = 22;
+    /// At best, four bytes stand for a block of 128 KiB.
+    const MAX_RATIO: usize = 32 << 10;
 
     pub fn compress(content: &[u8]) -> Option<Vec<u8>> {
         zstd::bulk::compress(content, LEVEL).ok()
     }
 
+    /// All memory is taken first, so that any error of the decoder means corruption.
     pub fn decompress(content: &[u8], len: usize, out: &mut Vec<u8>) -> Result<(), Rejected> {
-        if len <= MAX_CONTENT_BYTES {
-            out.reserve(len);
-            let start = out.len() as u64;
-            let mut out = Cursor::new(out);
-            out.set_position(start);
-            zstd::bulk::Decompressor::new()?.decompress_to_buffer(content, &mut out)?;
-        } else {
-            // The length is not trusted, so memory grows only with what really comes out.
-            let mut decoder = zstd::Decoder::with_buffer(content)?;
-            decoder.window_log_max(MAX_WINDOW_LOG)?;
-            decoder.take(len as u64 + 1).read_to_end(out)?;
-        }
-        Ok(())
+        require(len / MAX_RATIO <= content.len())?;
+        out.try_reserve(len)?;
+        let mut decoder = DCtx::try_create().ok_or(Rejected::NoMemory)?;
+        let start = out.len() as u64;
+        let mut out = Cursor::new(out);
+        out.set_position(start);
+        decoder.decompress(&mut out, content).map(drop).map_err(|_| Rejected::Unsound)
     }
 }
 

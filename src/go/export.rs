@@ -12,9 +12,10 @@ use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
 use super::report::Exported;
 use super::{files_of, read_metadata, refusal};
 use crate::error::Result;
+use crate::files::metadata_file::MetadataFile;
 use crate::format::names::FileName;
 use crate::inspect::{Options, Snapshot};
-use crate::storage::{Directory, File, LockMode, Os, Storage};
+use crate::storage::{Access, Directory, File, LockMode, Os, Storage};
 
 /// nsqd's default.
 const FILE_BYTES: u64 = 100 << 20;
@@ -63,17 +64,19 @@ pub(crate) fn export_on(
     progress: impl FnMut(u64, u64),
 ) -> Result<Exported> {
     let source = Directory::new(storage.clone(), dir, name)?;
-    let _source_lock = match source.lock(&source.path_of(FileName::Lock), LockMode::Shared) {
-        // A copied queue may have no lock file, but an open queue always has one.
+    let _source_lock = match source.lock(&source.path_of(FileName::Lock), LockMode::Reader) {
+        // A copied queue may have no lock file.
         Err(error) if error.is_not_found() => None,
         lock => Some(lock?),
     };
+    // An owner whose lock file has been deleted still holds this lock.
+    let _metadata_lock = MetadataFile::open_locked(&source, Access::Read)?;
     let snapshot = Snapshot::take(&source, options, None)?;
     snapshot.check_readable()?;
 
     let target = Directory::new(storage, go_dir, name)?;
     target.create()?;
-    let _target_lock = target.lock(target.path(), LockMode::Exclusive)?;
+    let _target_lock = target.lock(target.path(), LockMode::ExclusiveDirectory)?;
     target.sync_parents()?;
     remove_unfinished(&target)?;
     let exported = write(&snapshot, &target, progress).inspect_err(|_| {

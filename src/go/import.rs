@@ -15,6 +15,7 @@ use super::{files_of, refusal};
 use crate::api::Queue;
 use crate::error::Result;
 use crate::storage::{Directory, Lock, LockMode, Os, Storage};
+use crate::text::Shown;
 
 /// A go-diskqueue queue to import from. On Unix, nsqd cannot start in its directory until this is
 /// dropped.
@@ -39,9 +40,9 @@ impl Source {
 
     pub(crate) fn open_on(storage: Arc<dyn Storage>, dir: &Path, name: &str) -> Result<Self> {
         let directory = Directory::new(storage, dir, name)?;
-        // This checks that the path is a directory. Locking would open any kind of file.
+        // Its error says best what is wrong with a path that is no directory.
         directory.list_all()?;
-        let _lock = directory.lock(directory.path(), LockMode::Shared)?;
+        let _lock = directory.lock(directory.path(), LockMode::SharedDirectory)?;
         let source = Self { directory, source_name: format!("go-diskqueue:{name}"), _lock };
         source.files()?;
         Ok(source)
@@ -148,14 +149,14 @@ impl Source {
             log::warn!(
                 "{}: it gives no read position that fits the files; imported all that they hold, \
                  some of which may have been consumed",
-                self.path().display()
+                Shown(&self.path())
             );
         }
         for stretch in &imported.passed_over {
             log::warn!("{stretch}");
         }
         for path in &imported.bad_files {
-            log::warn!("{}: left out, because go-diskqueue set it aside", path.display());
+            log::warn!("{}: left out, because go-diskqueue set it aside", Shown(path));
         }
     }
 }

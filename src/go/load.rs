@@ -12,6 +12,7 @@ use super::refusal;
 use crate::api::Queue;
 use crate::error::{Error, Result};
 use crate::storage::Directory;
+use crate::text::Shown;
 
 const BATCH_BYTES: u64 = 128 << 10;
 
@@ -108,7 +109,7 @@ impl<'a> Loader<'a> {
         };
         self.flush()?;
         let path = self.source.path_of(GoFile::Data(file));
-        let place = format!("offset {offset} of {}", path.display());
+        let place = format!("offset {offset} of {}", Shown(&path));
         Err(Error::MessageSize {
             reason: format!("the message of {len} bytes at {place}: {limit}"),
         })
@@ -130,9 +131,7 @@ impl<'a> Loader<'a> {
     pub fn finish(mut self) -> Result<()> {
         match self.earlier_mark {
             Some(mark) => Err(self.changed(mark)),
-            // With nothing to add, what an earlier run put may still be waiting for its sync.
-            None if self.messages.is_empty() => self.queue.sync(),
-            None => self.flush(),
+            None => self.flush().and_then(|()| self.queue.sync()),
         }
     }
 
@@ -147,8 +146,8 @@ impl<'a> Loader<'a> {
         }
         self.batch.clear();
         // If two batches were unsynced, a power cut could keep only the second, which the next run
-        // would then import again.
-        self.queue.sync()
+        // would then import again. A `Synced` put has made this fsync already.
+        self.queue.parts().log.sync()
     }
 
     fn refusal(&self, kind: ErrorKind, cause: &str) -> Error {

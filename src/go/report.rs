@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use crate::text::Shown;
+
 /// What [`Source::import`](super::Source::import) did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -73,7 +75,7 @@ impl Reason {
 
 impl fmt::Display for PassedOver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (path, Self { offset, bytes, .. }) = (self.path.display(), self);
+        let (path, Self { offset, bytes, .. }) = (Shown(&self.path), self);
         let why = match self.reason {
             Reason::Torn => "the file ends inside a record",
             Reason::Zeros => "they are zeros",

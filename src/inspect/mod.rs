@@ -22,16 +22,16 @@ mod options;
 mod verify;
 
 use std::collections::{BTreeMap, btree_map};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fmt, io};
 
 pub use self::consumers::{ConsumerState, History};
 pub use self::messages::Messages;
 pub use self::options::Options;
 pub use self::verify::{Finding, FindingKind};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::files::metadata_file::MetadataFile;
 use crate::files::segment_file::{Head, Segment};
 use crate::format::encryption::Keys;
@@ -51,7 +51,7 @@ pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {
 /// Takes a snapshot of the queue `name` in `dir`. It reads the metadata, the segments' headers and
 /// what was put since the last checkpoint, but not the backlog. It needs no key.
 ///
-/// If there is no such queue, the error is [`Io`](Error::Io), of the kind `NotFound`. To look at one
+/// If there is no such queue, the error is [`Io`](crate::Error::Io), of the kind `NotFound`. To look at one
 /// consumer, or to read encrypted messages, use [`Options`].
 pub fn snapshot(dir: impl AsRef<Path>, name: &str) -> Result<Snapshot> {
     Options::new().snapshot(dir, name)
@@ -190,13 +190,13 @@ impl Snapshot {
     ) -> Result<(Self, Option<u64>)> {
         // The metadata is read before the listing, so that every segment that it names has been
         // created.
-        let (metadata, stored) = MetadataFile::open(directory, Access::Read)?;
+        let file = directory.open_if_present(FileName::Metadata, Access::Read)?;
+        let (metadata, stored) = MetadataFile::read(directory, file, Access::Read)?;
         let generation = stored.as_ref().map(|stored| stored.generation);
         let files = listing
             .map_or_else(|| directory.list_all().map(|all| directory.own_files(&all)), Ok)?;
         if files.is_empty() {
-            let cause = io::Error::new(io::ErrorKind::NotFound, "there is no such queue");
-            return Err(Error::io("inspect", &directory.path_of(FileName::Metadata), cause));
+            return Err(directory.no_such_queue("inspect"));
         }
         let found = recovery::recover(directory, &files, stored, Access::Read)?;
         let backlog = options.backlog_of(&found.consumers)?;
@@ -254,6 +254,11 @@ impl Snapshot {
     /// unacked, and missing segments go unnoticed.
     pub fn is_metadata_lost(&self) -> bool {
         self.found.is_rebuilt && !self.found.segments.is_empty()
+    }
+
+    #[cfg(feature = "sim")]
+    pub(crate) fn has_stored_key(&self) -> bool {
+        self.found.settings.as_ref().is_some_and(|settings| settings.key.is_some())
     }
 
     /// Fails unless the keys and the Cargo features that [`messages`](Self::messages) needs are there.

@@ -161,7 +161,7 @@ impl Log {
             (Whereabouts::DeletedOrReplaced, _) => {
                 lost(directory.path(), "the directory or its lock file was deleted or replaced")
             }
-            (_, Some(active)) if active.is_deleted()? && self.is_active(active) => {
+            (_, Some(active)) if directory.has_lost(active)? && self.is_active(active) => {
                 lost(active.path(), "the file was deleted or replaced")
             }
             (whereabouts, _) => Ok(whereabouts),

@@ -87,19 +87,24 @@ impl Roller<'_> {
         }
     }
 
-    /// Makes sure that no part of a failed write is ever delivered, and returns its error.
-    pub fn undo_write(&mut self, error: Error) -> Error {
-        if let Some(active) = &mut self.log.writer.lock().active {
+    /// Makes sure that no part of a failed write is ever delivered. Returns its error, unless the
+    /// file has only reached the longest that the system allows, and a new one may take the frame.
+    pub fn undo_write(&mut self, error: Error) -> Result<()> {
+        let mut writer = self.log.writer.lock();
+        let end = writer.written.summary.end;
+        let mut may_retry = false;
+        if let Some(active) = &mut writer.active {
+            may_retry =
+                error.kind() == io::ErrorKind::FileTooLarge && end != active.segment.start();
             // Appending to a bad block would fail again.
-            active.must_roll |= crate::storage::is_media_error(&error);
+            active.must_roll |= may_retry || crate::storage::is_media_error(&error);
         }
-        match self.trim_and_sync().or_else(|cause| self.log.fail(cause)) {
-            Ok(()) => error,
-            Err(failure) => {
-                log::error!("{}: {error}", self.log.context.directory);
-                failure
-            }
+        drop(writer);
+        if let Err(failure) = self.trim_and_sync().or_else(|cause| self.log.fail(cause)) {
+            log::error!("{}: {error}", self.log.context.directory);
+            return Err(failure);
         }
+        if may_retry { Ok(()) } else { Err(error) }
     }
 
     /// Makes the active segment end with its last frame, on the disk too.

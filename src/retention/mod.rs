@@ -68,6 +68,8 @@ struct Removable {
     pinned: BTreeSet<SegmentNumber>,
     /// The newest segment of which unacked messages were discarded.
     discarded_in: Option<SegmentNumber>,
+    /// The `.bad` files up to this segment may hold text that has been discarded.
+    discarded_through: Option<SegmentNumber>,
 
     // What could not be removed. A put does not wait for another try.
     failed: BTreeSet<SegmentNumber>,
@@ -185,7 +187,8 @@ impl Retention {
             table.above_floor().filter(|segment| !state.acked.contains(&segment.number()));
         let unacked =
             unacked.filter(|segment| segment.number() != written.segment || active.is_none());
-        plan::plan(acked, unacked.map(|segment| usage(segment, false)), rules)
+        let discarded = state.discarded_through.filter(|_| rules.quarantine_bytes > 0);
+        Plan { discarded, ..plan::plan(acked, unacked.map(|segment| usage(segment, false)), rules) }
     }
 
     /// Brings the set of acked segments up to date.
@@ -317,6 +320,7 @@ impl Retention {
         // Only now, so that no checkpoint stores a floor above a message that is still unacked.
         self.log.table().raise_floor(floor);
         self.raise_horizon_past(last.segment);
+        state.discarded_through = Some(last.segment);
         if discarded > 0 {
             state.discarded_in = Some(last.segment);
         }

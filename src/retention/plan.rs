@@ -26,6 +26,8 @@ pub(crate) struct Plan {
     pub(super) removals: Vec<SegmentNumber>,
     /// Whether the `.bad` files go.
     pub(super) quarantine: bool,
+    /// The `.bad` files up to this segment go in any case, since their messages are discarded.
+    pub(super) discarded: Option<SegmentNumber>,
     /// Every message up to the end of this segment is dropped.
     pub(super) drop_through: Option<SegmentNumber>,
 }

@@ -32,10 +32,16 @@ impl Retention {
             drop(state);
             is_complete &= self.report(removed, is_new_failure);
         }
-        if plan.quarantine {
+        let last_bad = if plan.quarantine { Some(SegmentNumber::LAST) } else { plan.discarded };
+        if let Some(last) = last_bad {
             let mut quarantine = self.context.quarantine.lock();
-            let removed = quarantine.remove_all(&self.context.directory);
-            self.state.lock().has_quarantine_failed = removed.is_err();
+            let removed = quarantine.remove_through(&self.context.directory, last);
+            let mut state = self.state.lock();
+            state.has_quarantine_failed = removed.is_err();
+            if removed.is_ok() && state.discarded_through <= Some(last) {
+                state.discarded_through = None;
+            }
+            drop(state);
             self.context.quota.lock().set(Account::Quarantine, quarantine.bytes());
             is_complete &= self.report(removed, true);
         }

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
-use super::lasting::media_error;
+use super::lasting::{Condition, media_error};
 use super::layout::METADATA_BYTES;
-use crate::storage::{Access, Mapping, RawFile};
+use crate::storage::{Access, FileId, Mapping, RawFile};
 
 pub(super) struct Descriptor {
     disk: Disk,
@@ -15,6 +16,8 @@ pub(super) struct Descriptor {
     access: Access,
     is_metadata: bool,
     is_lock: bool,
+    /// It has asked for each block to be read by itself.
+    reads_singly: AtomicBool,
 }
 
 impl Descriptor {
@@ -27,7 +30,7 @@ impl Descriptor {
     ) -> Self {
         machine.medium.inodes[inode].descriptors += 1;
         let [is_metadata, is_lock] = [".meta", ".lock"].map(|suffix| name.ends_with(suffix));
-        Self { disk: disk.clone(), inode, access, is_metadata, is_lock }
+        Self { disk: disk.clone(), inode, access, is_metadata, is_lock, reads_singly: false.into() }
     }
 }
 
@@ -46,10 +49,12 @@ impl RawFile for Descriptor {
             Some(Fault::Short) => machine.rng.usize(1..=buffer.len()),
             Some(fault) => return machine.fail(fault),
         };
+        let has_large_pages = !machine.is_imposed(Condition::NoCacheAdvice);
         let (inode, offset) = (&machine.medium.inodes[self.inode], offset as usize);
+        let wanted = wanted.min(inode.cached.len().saturating_sub(offset));
+        let reads_singly = self.reads_singly.load(SeqCst) || !has_large_pages;
+        let len = inode.bad_blocks.readable_len(offset..offset + wanted, reads_singly);
         let rest = inode.cached.get(offset..).unwrap_or(&[]);
-        let wanted = wanted.min(rest.len());
-        let len = inode.bad_blocks.readable_len(offset..offset + wanted);
         // Linux returns the bytes before a bad block, and other systems fail the whole read.
         if len < wanted && (len == 0 || machine.rng.bool()) {
             machine.events.has_read_bad_block |= !machine.is_observed;
@@ -65,6 +70,7 @@ impl RawFile for Descriptor {
         let mut len = match machine.draw(Call::Write)? {
             None => bytes.len(),
             Some(Fault::Short) => machine.rng.usize(1..=bytes.len()),
+            Some(Fault::TooLarge) if self.is_metadata || self.is_lock => bytes.len(),
             // Part of the bytes first, and the fault at the call for the rest.
             Some(fault) if bytes.len() > 1 && machine.rng.bool() => {
                 machine.planned.insert(0, (0, fault));
@@ -150,7 +156,32 @@ impl RawFile for Descriptor {
         machine.check_conditions(Call::Advise)
     }
 
-    /// Like `stat`, it is not counted.
+    // Like `stat`, the next few are not counted.
+
+    fn read_blocks_singly(&self, _: u64) -> io::Result<()> {
+        let mut machine = self.disk.machine();
+        machine.check_conditions(Call::Advise).or_else(|error| match error.kind() {
+            io::ErrorKind::Unsupported => Err(error),
+            // Advice does not reach the device, so an outage does not fail it.
+            _ => Ok(()),
+        })?;
+        self.reads_singly.store(true, SeqCst);
+        Ok(())
+    }
+
+    fn id(&self) -> io::Result<FileId> {
+        Ok(FileId { device: 0, inode: self.inode as u64 })
+    }
+
+    fn try_lock(&self, access: Access) -> io::Result<bool> {
+        Ok(self.disk.machine().locks.try_take(self.id()?, access == Access::Read))
+    }
+
+    fn unlock(&self) -> io::Result<()> {
+        self.disk.machine().locks.release(self.id()?);
+        Ok(())
+    }
+
     fn is_deleted(&self) -> io::Result<bool> {
         let mut machine = self.disk.machine();
         machine.check_conditions(Call::Other)?;
@@ -168,7 +199,10 @@ impl RawFile for Descriptor {
         );
         inode.descriptors += 1;
         inode.mappings += 1;
-        Ok(Box::new(Pages { file: Self { disk: self.disk.clone(), ..*self }, bytes }))
+        Ok(Box::new(Pages {
+            file: Self { disk: self.disk.clone(), reads_singly: false.into(), ..*self },
+            bytes,
+        }))
     }
 }
 

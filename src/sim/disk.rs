@@ -150,7 +150,7 @@ impl Disk {
 
     /// Locks the directory as nsqd does, until the result is dropped.
     pub fn lock_directory(&self) -> Result<impl Sized + use<>> {
-        self.directory()?.lock(&self.dir, LockMode::Exclusive)
+        self.directory()?.lock(&self.dir, LockMode::ExclusiveDirectory)
     }
 
     fn directory(&self) -> Result<Directory> {
@@ -255,6 +255,7 @@ impl Disk {
         if crashed.take() == Some(Crash::PowerCut) {
             medium.cut_power(rng);
         }
+        medium.complete_all_entries();
     }
 
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {

@@ -24,6 +24,8 @@ pub enum Fault {
     Io,
     /// EMFILE.
     NoDescriptors,
+    /// EFBIG, for a write to a segment.
+    TooLarge,
     /// Neither this call nor any later one happens.
     Crash(Crash),
 }
@@ -51,14 +53,21 @@ pub(super) enum Call {
 }
 
 impl Fault {
-    pub const ERRORS: [Self; 5] =
-        [Self::Short, Self::Interrupted, Self::NoSpace, Self::Io, Self::NoDescriptors];
+    pub const ERRORS: [Self; 6] = [
+        Self::Short,
+        Self::Interrupted,
+        Self::NoSpace,
+        Self::Io,
+        Self::NoDescriptors,
+        Self::TooLarge,
+    ];
 
     pub(super) fn can_strike(self, call: Call) -> bool {
         match self {
             Self::Short => matches!(call, Call::Read | Call::Write),
             Self::NoSpace => matches!(call, Call::Create | Call::Write | Call::Sync),
             Self::NoDescriptors => matches!(call, Call::Open | Call::Create),
+            Self::TooLarge => call == Call::Write,
             Self::Interrupted | Self::Io => call != Call::MappedWrite,
             Self::Crash(_) => true,
         }
@@ -73,6 +82,7 @@ impl Fault {
         match self {
             Self::Interrupted => io::ErrorKind::Interrupted.into(),
             Self::NoSpace => io::ErrorKind::StorageFull.into(),
+            Self::TooLarge => io::ErrorKind::FileTooLarge.into(),
             _ => io::Error::other(format!("simulated {self:?}")),
         }
     }

@@ -13,6 +13,8 @@ use super::fault::Call;
 use super::medium::{DirPath, Inode};
 
 pub const BLOCK_BYTES: usize = 4096;
+/// The cache reads this much at a time, unless it is advised otherwise.
+const LARGE_PAGE_BYTES: usize = 16 * BLOCK_BYTES;
 
 /// A state of the machine in which every call of some kind fails.
 #[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +95,10 @@ impl Machine {
         Err(condition.error())
     }
 
+    pub(super) fn is_imposed(&self, condition: Condition) -> bool {
+        self.periods.iter().any(|period| period.condition == condition)
+    }
+
     /// Refuses to change a bad block. A failed read is no such event: the queue has to skip it.
     pub(super) fn fail_at_bad_block<T>(&mut self) -> io::Result<T> {
         self.events.has_failed = true;
@@ -125,10 +131,12 @@ impl BadBlocks {
         self.0.is_empty()
     }
 
-    /// How many of these bytes come before the first bad block.
-    pub fn readable_len(&self, bytes: Range<usize>) -> usize {
-        let first = self.among(bytes.clone()).next();
-        first.map_or(bytes.len(), |(block, _)| block.start.saturating_sub(bytes.start))
+    /// How many of these bytes come before the first page of the cache that has a bad block.
+    pub fn readable_len(&self, bytes: Range<usize>, reads_singly: bool) -> usize {
+        let page = if reads_singly { BLOCK_BYTES } else { LARGE_PAGE_BYTES };
+        let page_of = |offset| offset - offset % page;
+        let first = self.among(page_of(bytes.start)..bytes.end.next_multiple_of(page)).next();
+        first.map_or(bytes.len(), |(block, _)| page_of(block.start).saturating_sub(bytes.start))
     }
 
     /// How many of these bytes come before the first block that refuses the write.

@@ -18,6 +18,17 @@ pub(super) struct Inode {
     pub mappings: usize,
     pub bad_blocks: BadBlocks,
     pub is_immutable: bool,
+    pub entry: DirectoryEntry,
+}
+
+/// As on FAT, a rename leaves a file's new entry incomplete until the file itself is synced.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum DirectoryEntry {
+    #[default]
+    Complete,
+    Incomplete,
+    /// The directory has been synced like that, so a power cut takes the file's content.
+    IncompleteOnDisk,
 }
 
 enum Change {
@@ -54,6 +65,7 @@ impl Inode {
 
     /// Makes the first so many of them durable.
     pub fn sync(&mut self, changes: usize) {
+        self.entry = DirectoryEntry::Complete;
         let changes = changes.min(self.pending.len());
         self.pending.drain(..changes).for_each(|change| change.apply(&mut self.durable));
         if self.pending.is_empty() {
@@ -222,6 +234,12 @@ impl Medium {
             if path == dir {
                 folder.pending.clear();
                 folder.durable_names = folder.names.clone();
+                for &index in folder.names.values() {
+                    let entry = &mut self.inodes[index].entry;
+                    if *entry == DirectoryEntry::Incomplete {
+                        *entry = DirectoryEntry::IncompleteOnDisk;
+                    }
+                }
             }
             folder.is_rooted = folder.is_rooted || path.parent().as_ref() == Some(dir);
         }
@@ -241,6 +259,9 @@ impl Medium {
             for &index in folder.names.values() {
                 let inode = &mut self.inodes[index];
                 inode.drop_pending(rng);
+                if inode.entry == DirectoryEntry::IncompleteOnDisk {
+                    inode.durable.clear();
+                }
                 inode.cached = inode.durable.clone();
             }
             self.folders.insert(path, folder);
@@ -251,6 +272,11 @@ impl Medium {
     pub fn files<'a>(&'a self, dir: &DirPath) -> impl Iterator<Item = (&'a String, &'a Inode)> {
         let names = self.folders.get(dir).into_iter().flat_map(|folder| &folder.names);
         names.map(|(name, &index)| (name, &self.inodes[index]))
+    }
+
+    /// The system does this by itself, in the time that a restart takes.
+    pub fn complete_all_entries(&mut self) {
+        self.inodes.iter_mut().for_each(|inode| inode.entry = DirectoryEntry::Complete);
     }
 
     pub fn make_all_mutable(&mut self) {

@@ -52,7 +52,10 @@ pub struct Extras {
     pub is_compressible: bool,
     /// Picks the key for new puts. The other keys are always given as earlier ones.
     pub key: Option<u8>,
+    pub keep_encryption: Option<bool>,
     pub mapped_appends: bool,
+    /// In tenths of a second. A second owner waits this long, and then fails.
+    pub lock_wait: u8,
 }
 
 /// A second queue, in another directory of the same disk, for one consumer's dead letters.
@@ -153,9 +156,14 @@ impl Setup {
         Some(KEYS[usize::from(key) % KEYS.len()])
     }
 
+    pub(super) fn keep_encryption(&self) -> Option<bool> {
+        self.extras().keep_encryption
+    }
+
     fn extra_options(&self) -> Options {
         let mut options = WITH_KEYS.0.clone().max_scheduled(self.max_scheduled());
         options = options.compaction(self.extras().compaction);
+        options = options.lock_wait(tenths(self.extras().lock_wait % 4));
         if let Some(names) = self.consumers() {
             options = options.consumers(names.into_iter().map(|name| NAMES[name]));
         }
@@ -166,6 +174,7 @@ impl Setup {
         #[cfg(feature = "encryption")]
         {
             options = self.key().into_iter().fold(options, Options::encryption_key);
+            options = self.keep_encryption().into_iter().fold(options, Options::keep_encryption);
         }
         #[cfg(feature = "mmap")]
         {
@@ -232,6 +241,7 @@ pub enum Step {
     Consume(u8),
     Ack(u8),
     Nack(u8),
+    Release(u8),
     RetryAfter {
         held: u8,
         tenths: u8,
@@ -248,6 +258,7 @@ pub enum Step {
     /// Picks the consumer for the gets, seeks and removals that follow.
     Switch(u8),
     Seek(Target),
+    ResetTo(Target),
     /// Removes a message from the consumer's backlog.
     Remove(u8),
     RemoveConsumer(u8),
@@ -260,6 +271,8 @@ pub enum Step {
     TurnClockBack(u8),
     /// Closes the queue and opens it again, perhaps with other options.
     Reopen(Option<Setup>),
+    /// Tries to open the queue while it is open, and then a queue that does not exist.
+    OpenInVain,
     Delete,
     Crash(Crash),
     /// Plans a fault for a later I/O call.

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::descriptor::Descriptor;
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
-use super::medium::{DirPath, Folder};
+use super::medium::{DirPath, DirectoryEntry, Folder};
 use crate::storage::{
     Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Stat, Storage,
 };
@@ -164,6 +164,7 @@ impl Storage for Disk {
         [from, to].into_iter().try_for_each(|name| machine.check_mutable(&dir.path.join(name)))?;
         let (name, inode) = machine.find(&dir.path.join(from))?;
         machine.folder(dir.path)?.link(vec![(name, None), (to.to_owned(), Some(inode))]);
+        machine.medium.inodes[inode].entry = DirectoryEntry::Incomplete;
         Ok(())
     }
 
@@ -180,26 +181,34 @@ impl Storage for Disk {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let mut machine = self.machine();
         machine.check_conditions(Call::Stat)?;
-        let id = machine.id_at(path)?;
+        machine.id_at(path)?;
         let len =
             machine.find(path).map_or(0, |(_, inode)| machine.medium.inodes[inode].cached.len());
-        Ok(Stat { id, len: len as u64, permissions: Permissions::default() })
+        Ok(Stat { len: len as u64, permissions: Permissions::default() })
+    }
+
+    fn id_of(&self, path: &Path) -> io::Result<FileId> {
+        let mut machine = self.machine();
+        machine.check_conditions(Call::Stat)?;
+        machine.id_at(path)
     }
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
         let mut machine = self.machine();
         machine.begin(Call::Open)?;
-        if machine.id_at(path).is_err() && matches!(mode, LockMode::Owner(_)) {
+        let is_new = machine.id_at(path).is_err() && matches!(mode, LockMode::Owner(_));
+        if is_new {
             machine.create(path)?;
         }
         let id = machine.id_at(path)?;
-        if !machine.locks.try_take(id, mode == LockMode::Shared) {
+        if !machine.locks.try_take(id, matches!(mode, LockMode::Reader | LockMode::SharedDirectory))
+        {
             return Ok(None);
         }
         let inode = machine.find(path).ok().map(|(_, inode)| inode);
         let file = inode
             .map(|inode| Descriptor::new(self, &mut machine, inode, name_of(path), Access::Write));
-        Ok(Some(Box::new(HeldLock { disk: self.clone(), id, file })))
+        Ok(Some(Box::new(HeldLock { disk: self.clone(), id, is_new, file })))
     }
 
     fn check_can_map(&self, _: &Path) -> io::Result<()> {
@@ -223,6 +232,7 @@ impl Storage for Disk {
 struct HeldLock {
     disk: Disk,
     id: FileId,
+    is_new: bool,
     /// `None` for a directory.
     file: Option<Descriptor>,
 }
@@ -230,6 +240,10 @@ struct HeldLock {
 impl RawLock for HeldLock {
     fn id(&self) -> FileId {
         self.id
+    }
+
+    fn is_new(&self) -> bool {
+        self.is_new
     }
 
     fn file(&self) -> &dyn RawFile {

@@ -1,7 +1,10 @@
 //! One queue's view of the directory that it lives in.
 
 use std::fmt;
-use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+use std::io;
+use std::io::ErrorKind::{
+    InvalidInput, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem, Unsupported,
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -14,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::format::go_names::GoFile;
 use crate::format::names::{self, FileName};
 use crate::format::position::Timestamp;
-use crate::sync::Runtime;
+use crate::sync::{Mutex, Rank, Runtime};
+use crate::text::Shown;
 
 /// Something that names a file in a queue's directory.
 pub(crate) trait Named {
@@ -42,6 +46,8 @@ pub(crate) struct Directory {
     permissions: Permissions,
     bad_blocks: BadBlocks,
     health: Arc<Health>,
+    /// Files whose fsync after a rename has failed. It is held across a rename and a directory fsync.
+    renamed: Arc<Mutex<Vec<File>>>,
 }
 
 #[derive(Default)]
@@ -58,7 +64,8 @@ impl Directory {
         let (policy, runtime) = (Unreadable::Fail, storage.runtime());
         let bad_blocks = BadBlocks { policy, runs: Arc::default(), runtime, ownership: None };
         let (queue, permissions) = (queue.to_owned(), Permissions::default());
-        Ok(Self { storage, path, queue, permissions, bad_blocks, health: Arc::default() })
+        let renamed = Arc::new(Mutex::new(Rank::Fsync, Vec::new()));
+        Ok(Self { storage, path, queue, permissions, bad_blocks, health: Arc::default(), renamed })
     }
 
     /// The same directory, whose files treat unreadable blocks by `policy`.
@@ -66,12 +73,11 @@ impl Directory {
         Self { bad_blocks: BadBlocks { policy, ..self.bad_blocks.clone() }, ..self.clone() }
     }
 
-    /// Creates the directory if need be, and takes the queue's lock. From then on no call touches
-    /// any other directory that comes to have this path.
+    /// Takes the queue's lock, and returns whether its file was there before. From then on no call
+    /// touches any other directory that comes to have this path.
     ///
     /// New files get the owner of the queue's existing ones, and `mode` or else their mode.
-    pub fn take_ownership(&mut self, mode: Option<u32>) -> Result<()> {
-        self.create()?;
+    pub fn take_ownership(&mut self, mode: Option<u32>) -> Result<bool> {
         let existing = match self.stat(FileName::Metadata)? {
             None => self.stat(FileName::Lock)?,
             metadata => metadata,
@@ -81,11 +87,12 @@ impl Directory {
 
         let lock_path = self.path_of(FileName::Lock);
         let lock = self.lock(&lock_path, LockMode::Owner(self.permissions))?;
-        let dir_id = with_context("stat", &self.path, || self.storage.stat(&self.path))?.id;
+        let dir_id = with_context("stat", &self.path, || self.storage.id_of(&self.path))?;
+        let had_lock_file = !lock.is_new();
         let lock_name = FileName::Lock.render(&self.queue);
         let owner = Owner { dir_id, lock_name, lock_id: lock.id() };
         self.bad_blocks.ownership = Some(Arc::new(Ownership::new(owner, lock_path, lock)));
-        Ok(())
+        Ok(had_lock_file)
     }
 
     pub fn release_ownership(&self) {
@@ -97,9 +104,46 @@ impl Directory {
         self.ownership().map_or(Ok(Whereabouts::InPlace), look)
     }
 
+    /// Whether the next open would not find `file` under its name. A link count does not tell: a
+    /// backup may hold a hard link, and NFS renames a deleted file for as long as it is open.
+    pub fn has_lost(&self, file: &File) -> Result<bool> {
+        let is_at_its_path = || {
+            let found = with_context("stat", file.path(), || self.storage.id_of(file.path()));
+            match found {
+                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+                found => Ok::<_, Error>(found? == file.id()?),
+            }
+        };
+        if is_at_its_path()? {
+            return Ok(false);
+        }
+        match self.whereabouts()? {
+            // The directory may have been moved back between the two looks.
+            Whereabouts::InPlace => Ok(!is_at_its_path()?),
+            Whereabouts::Moved | Whereabouts::DeletedOrReplaced => file.is_deleted(),
+        }
+    }
+
+    /// Fails in a forked child, where a write would destroy the parent's messages.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.runtime().is_forked() { Err(self.fork_error()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn fork_error(&self) -> Error {
+        let cause = "the queue was opened before a fork, so only the parent process may use it";
+        Error::io("use", &self.path_of(FileName::Metadata), io::Error::other(cause))
+    }
+
+    pub fn no_such_queue(&self, operation: &'static str) -> Error {
+        let cause = io::Error::new(NotFound, "there is no such queue");
+        Error::io(operation, &self.path_of(FileName::Metadata), cause)
+    }
+
     /// The error of a call that needs the directory to be at its path, while it is not.
     pub fn moved_error(&self) -> Error {
-        let cause = std::io::Error::other("the queue's directory was moved");
+        let cause = io::Error::other("the queue's directory was moved");
         Error::io("find", &self.path, cause)
     }
 
@@ -167,7 +211,13 @@ impl Directory {
         Ok(())
     }
 
+    /// Makes the creations, renames and removals so far durable.
     pub fn sync(&self) -> Result<()> {
+        let mut renamed = self.renamed.lock();
+        while let Some(file) = renamed.last() {
+            file.sync()?;
+            renamed.pop();
+        }
         match self.sync_dir(self.dir()) {
             Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => {
                 if !self.health.has_warned_of_sync.swap(true, Relaxed) {
@@ -252,10 +302,20 @@ impl Directory {
         self.open_if_present(file, Access::Write)?.map_or_else(|| self.create_file(file), Ok)
     }
 
-    pub fn rename(&self, from: impl Named, to: impl Named) -> Result<()> {
+    /// Renames a file whose content is synced.
+    ///
+    /// FAT keeps a file's length and first cluster in its directory entry, and only an fsync of the
+    /// file fills in the new entry. So that fsync must come before the directory's.
+    pub fn rename(&self, from: impl Named + Copy, to: impl Named) -> Result<()> {
+        let file = self.open(from, Access::Write)?;
         let (from, to) = (from.file_name(&self.queue), to.file_name(&self.queue));
-        let rename = || self.storage.rename(self.dir(), &from, &to);
-        with_context("rename", &self.path.join(&from), rename)
+        let mut renamed = self.renamed.lock();
+        with_context("rename", file.path(), || self.storage.rename(self.dir(), &from, &to))?;
+        if let Err(error) = file.sync() {
+            renamed.push(file);
+            self.housekeeping_failed(&error, log::Level::Warn);
+        }
+        Ok(())
     }
 
     /// Removes a file, if it is there.
@@ -300,6 +360,6 @@ fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
 /// Names the queue in log lines.
 impl fmt::Display for Directory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue {:?} in {}", self.queue, self.path.display())
+        write!(f, "queue {:?} in {}", self.queue, Shown(&self.path))
     }
 }

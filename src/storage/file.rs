@@ -3,9 +3,10 @@
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::unreadable::{BLOCK_BYTES, BadBlocks, is_media_error};
-use super::{Mapping, RawFile};
+use super::{Access, FileId, Mapping, RawFile};
 use crate::error::{Error, Result};
 use crate::format::Rejected;
 
@@ -13,11 +14,27 @@ pub(crate) struct File {
     raw: Box<dyn RawFile>,
     path: PathBuf,
     bad_blocks: BadBlocks,
+    id: OnceLock<FileId>,
+    is_locked: bool,
 }
 
 impl File {
     pub(super) fn new(raw: Box<dyn RawFile>, path: PathBuf, bad_blocks: BadBlocks) -> Self {
-        Self { raw, path, bad_blocks }
+        Self { raw, path, bad_blocks, id: OnceLock::new(), is_locked: false }
+    }
+
+    /// Holds the file's [lock](RawFile::try_lock) until it is dropped.
+    pub fn locked(mut self, access: Access) -> Result<Self> {
+        self.is_locked = self.call("lock", |raw| raw.try_lock(access))?;
+        if self.is_locked { Ok(self) } else { Err(Error::Locked { path: self.path.clone() }) }
+    }
+
+    pub(super) fn id(&self) -> Result<FileId> {
+        if let Some(&id) = self.id.get() {
+            return Ok(id);
+        }
+        let id = self.call("stat", |raw| raw.id())?;
+        Ok(*self.id.get_or_init(|| id))
     }
 
     pub fn path(&self) -> &Path {
@@ -34,7 +51,9 @@ impl File {
     /// unreadable block from the offset `needed` on.
     pub fn read_ahead(&self, bytes: &mut Vec<u8>, range: Range<u64>, needed: u64) -> Result<()> {
         let (old_len, len) = (bytes.len(), range.end.saturating_sub(range.start) as usize);
-        bytes.reserve_exact(len);
+        bytes
+            .try_reserve_exact(len)
+            .map_err(|cause| Error::io("read", &self.path, cause.into()))?;
         bytes.resize(old_len + len, 0);
         let filled = self.fill(&mut bytes[old_len..], range.start, needed);
         bytes.truncate(old_len + *filled.as_ref().unwrap_or(&0));
@@ -48,7 +67,9 @@ impl File {
             // After a failure, one block at a time shows which blocks are at fault.
             let until = if is_narrowed { (offset + 1).next_multiple_of(BLOCK_BYTES) } else { end };
             let rest = &mut buffer[(offset - start) as usize..];
-            match self.read_some(&mut rest[..(until.min(end) - offset) as usize], offset) {
+            let wanted = &mut rest[..(until.min(end) - offset) as usize];
+            let read = if is_narrowed { Self::read_block } else { Self::read_some };
+            match read(self, wanted, offset) {
                 Ok(0) => break,
                 Ok(count) => {
                     self.bad_blocks.succeeded(self, offset..offset + count as u64);
@@ -67,7 +88,21 @@ impl File {
         Ok((offset - start) as usize)
     }
 
-    pub(super) fn read_some(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    /// Reads within one block, so that an error is that block's own.
+    pub(super) fn read_block(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        match self.read_some(buffer, offset) {
+            Err(error) if is_media_error(&error) => {
+                match self.call("drop the cached pages of", |raw| raw.read_blocks_singly(offset)) {
+                    Ok(()) => self.read_some(buffer, offset),
+                    Err(advice) if advice.kind() == io::ErrorKind::Unsupported => Err(error),
+                    Err(advice) => Err(advice),
+                }
+            }
+            read => read,
+        }
+    }
+
+    fn read_some(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         self.call("read", |raw| raw.read_at(buffer, offset))
     }
 
@@ -108,7 +143,7 @@ impl File {
         self.call("stat", |raw| raw.len())
     }
 
-    pub fn is_deleted(&self) -> Result<bool> {
+    pub(super) fn is_deleted(&self) -> Result<bool> {
         self.call("stat", |raw| raw.is_deleted())
     }
 
@@ -136,6 +171,19 @@ impl File {
         mut call: impl FnMut(&dyn RawFile) -> io::Result<T>,
     ) -> Result<T> {
         with_context(operation, &self.path, || call(&*self.raw))
+    }
+}
+
+impl Drop for File {
+    /// Closing is not enough, because a forked child shares the lock until its exec. For the same
+    /// reason that child must leave the lock alone.
+    fn drop(&mut self) {
+        if self.is_locked
+            && !self.bad_blocks.runtime.is_forked()
+            && let Err(error) = self.call("unlock", |raw| raw.unlock())
+        {
+            log::warn!("{error}");
+        }
     }
 }
 

@@ -42,11 +42,11 @@ impl Ownership {
     }
 
     pub fn whereabouts(&self, storage: &dyn Storage, dir: &Path) -> Result<Whereabouts> {
-        let id_at = |path: &Path| match storage.stat(path) {
+        let id_at = |path: &Path| match storage.id_of(path) {
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 Ok(None)
             }
-            stat => stat.map(|stat| Some(stat.id)),
+            id => id.map(Some),
         };
         with_context("stat", &self.lock_path, || {
             if self.is_pinned || id_at(&self.lock_path)? == Some(self.owner.lock_id) {

@@ -25,17 +25,20 @@ use crate::sync::Runtime;
 pub(crate) trait Storage: Send + Sync {
     /// Creates a directory and its missing parents.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
-    /// The regular files in `dir` whose names are UTF-8.
+    /// The regular files and symbolic links in `dir` whose names are UTF-8.
     fn list(&self, dir: Dir) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: Dir) -> io::Result<()>;
+    /// Opens a regular file, and refuses a link.
     fn open(&self, dir: Dir, name: &str, access: Access) -> io::Result<Box<dyn RawFile>>;
     /// Creates a file for reading and writing. It fails if the name is taken.
     fn create(&self, dir: Dir, name: &str, with: Permissions) -> io::Result<Box<dyn RawFile>>;
     fn rename(&self, dir: Dir, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, dir: Dir, name: &str) -> io::Result<()>;
-    /// Of a file or a directory.
+    /// Of a file. It does not follow a link.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// Of the file or directory that `path` leads to.
+    fn id_of(&self, path: &Path) -> io::Result<FileId>;
     /// `None` if someone else holds the lock.
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>>;
 
@@ -55,10 +58,33 @@ pub(crate) trait RawFile: Send + Sync {
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Makes the bytes and the length durable.
     fn sync(&self) -> io::Result<()>;
+
+    // The defaults below are for a system that has no such call.
+
     /// Asks that reads from `offset` on come from the disk, not from cached pages.
-    fn drop_cache(&self, offset: u64) -> io::Result<()>;
+    fn drop_cache(&self, _offset: u64) -> io::Result<()> {
+        Ok(())
+    }
+    /// Asks that each block near `offset` is from now on read by itself. Otherwise one bad block may
+    /// fail the reads of all that share its page in the cache.
+    fn read_blocks_singly(&self, _offset: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn id(&self) -> io::Result<FileId> {
+        Ok(FileId::default())
+    }
+    /// Takes a lock that does not stop reads or writes. It is exclusive for [`Access::Write`], and
+    /// otherwise shared. `false` if someone else holds it.
+    fn try_lock(&self, _access: Access) -> io::Result<bool> {
+        Ok(true)
+    }
+    fn unlock(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// Whether the file has no name any more.
-    fn is_deleted(&self) -> io::Result<bool>;
+    fn is_deleted(&self) -> io::Result<bool> {
+        Ok(false)
+    }
     /// Maps bytes that have been written before, so that overwriting them needs no system call.
     fn map(&self, _bytes: Range<u64>) -> io::Result<Box<dyn Mapping>> {
         Err(io::ErrorKind::Unsupported.into())
@@ -109,7 +135,6 @@ pub(crate) struct FileId {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stat {
-    pub id: FileId,
     pub len: u64,
     pub permissions: Permissions,
 }
@@ -138,10 +163,12 @@ pub(crate) enum Access {
 pub(crate) enum LockMode {
     /// Exclusive, on a file that is created with these permissions if need be.
     Owner(Permissions),
-    /// Exclusive, on a file or directory that exists. Writes nothing.
-    Exclusive,
-    /// Keeps the other two modes out, on a file or directory that exists. Writes nothing.
-    Shared,
+    /// Keeps an owner out, on a file that exists. Writes nothing.
+    Reader,
+    /// On a directory, as nsqd takes it.
+    ExclusiveDirectory,
+    /// Keeps that mode out.
+    SharedDirectory,
 }
 
 /// Holds a lock until it is dropped.
@@ -149,6 +176,8 @@ pub(crate) type Lock = Box<dyn RawLock>;
 
 pub(crate) trait RawLock: Send + Sync {
     fn id(&self) -> FileId;
+    /// Whether the file was created for this lock.
+    fn is_new(&self) -> bool;
     /// Whether the system refuses to delete or move an owner's lock file while it is held.
     fn is_pinned(&self) -> bool {
         false

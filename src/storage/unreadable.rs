@@ -138,7 +138,7 @@ impl BadBlocks {
 fn failing_until(file: &File, range: Range<u64>, stride: impl Fn(u64) -> u64) -> Result<u64> {
     let mut offset = range.start;
     while offset < range.end {
-        match file.read_some(&mut [0], offset) {
+        match file.read_block(&mut [0], offset) {
             Err(error) if is_media_error(&error) => {}
             read => return read.map(|_| offset),
         }
@@ -158,7 +158,11 @@ fn is_media_code(error: &io::Error) -> bool {
     use rustix::io::Errno;
     #[cfg(target_os = "linux")]
     const CODES: &[Errno] = &[Errno::IO, Errno::BADMSG, Errno::UCLEAN, Errno::NODATA, Errno::ILSEQ];
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(target_os = "freebsd")]
+    const CODES: &[Errno] = &[Errno::IO, Errno::BADMSG, EINTEGRITY];
+    #[cfg(target_os = "freebsd")]
+    const EINTEGRITY: Errno = Errno::from_raw_os_error(97);
+    #[cfg(not(any(target_os = "linux", target_os = "freebsd")))]
     const CODES: &[Errno] = &[Errno::IO, Errno::BADMSG];
     Errno::from_io_error(error).is_some_and(|code| CODES.contains(&code))
 }

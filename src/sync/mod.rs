@@ -8,6 +8,7 @@
 mod latch;
 mod mutex;
 mod pool;
+mod process;
 mod runtime;
 #[cfg(feature = "sim")]
 pub(crate) mod scheduler;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub(crate) use self::latch::Latch;
 pub(crate) use self::mutex::{Guard, Mutex, Rank};
+pub(crate) use self::process::Process;
 pub(crate) use self::runtime::{Countdown, Host, Job, Runtime};
 pub(crate) use self::wait_list::{Ticket, WaitList, Waiter};
 

@@ -10,7 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::pool::{Call, JobFn, Key, Pool, Work};
-use super::{Caller, FOREVER, Guard, Latch, Mutex, Rank, WaitList};
+use super::{Caller, FOREVER, Guard, Latch, Mutex, Process, Rank, WaitList};
 use crate::error::{Error, Result};
 
 /// How long a thread with nothing to do waits for more work before it ends.
@@ -34,11 +34,19 @@ pub(crate) trait Host: Send + Sync {
 pub(crate) struct Runtime {
     host: Box<dyn Host>,
     pool: Mutex<Pool>,
+    process: Process,
 }
 
 impl Runtime {
     pub fn new(host: impl Host + 'static) -> Arc<Self> {
-        Arc::new(Self { host: Box::new(host), pool: Mutex::new(Rank::Pool, Pool::default()) })
+        let pool = Mutex::new(Rank::Pool, Pool::default());
+        Arc::new(Self { host: Box::new(host), pool, process: Process::current() })
+    }
+
+    /// Whether this is a copy in a forked child.
+    #[inline]
+    pub fn is_forked(&self) -> bool {
+        self.process.is_forked()
     }
 
     pub fn host(&self) -> &dyn Host {
@@ -154,7 +162,8 @@ impl Runtime {
     /// the pool has no thread at all and cannot get one.
     fn find_thread(self: &Arc<Self>, mut pool: Guard<Pool>) -> io::Result<()> {
         let Some(due) = pool.next_due() else { return Ok(()) };
-        if pool.searching > 0 || pool.has_sleeper_for(due) {
+        // In a forked child, the work belongs to the parent's queues.
+        if self.is_forked() || pool.searching > 0 || pool.has_sleeper_for(due) {
             return Ok(());
         }
         if let Some((_, _, unparker)) = pool.idle.pop() {

@@ -5,13 +5,14 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Error, Options, Queue, WhenFull};
 
+use crate::flushed::flushed;
 use crate::{SECOND, drain, segment, sync_during};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
 fn a_sync_after_a_failed_one_makes_its_own_checkpoint() {
-    let (disk, options) = (Disk::new(1), Options::new().sync_interval(HOUR));
+    let (disk, options) = (Disk::new(1), flushed().sync_interval(HOUR));
     let queue = disk.open(&options).unwrap();
     queue.put_batch(["acked", "kept"]).unwrap();
     queue.sync().unwrap();
@@ -27,7 +28,7 @@ fn a_sync_after_a_failed_one_makes_its_own_checkpoint() {
 #[test]
 fn a_checkpoint_that_fails_removes_no_segment() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    let queue = disk.open(&flushed().segment_bytes(1024)).unwrap();
     (0..2).for_each(|_| _ = queue.put([0; 800]).unwrap());
     queue.sync().unwrap();
     queue.get().unwrap().ack().unwrap();
@@ -38,7 +39,7 @@ fn a_checkpoint_that_fails_removes_no_segment() {
 
 /// A queue whose active segment is drained, and large enough for a checkpoint to truncate it.
 fn drained(disk: &Disk) -> Queue {
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put(vec![0; 100 << 10]).unwrap();
     drain(&queue);
     queue
@@ -69,7 +70,7 @@ fn a_drained_active_segment_is_not_truncated_after_a_failed_fsync() {
 #[test]
 fn a_consumer_records_at_most_1024_removals_ahead_of_its_read_position() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     let first = queue.put_batch([[0]; 1030]).unwrap().start;
     let consumer = queue.consumer("default").unwrap();
     assert!((first + 2..first + 1026).all(|id| consumer.remove(id).unwrap()));
@@ -78,13 +79,13 @@ fn a_consumer_records_at_most_1024_removals_ahead_of_its_read_position() {
     assert!(consumer.remove(first).unwrap());
 
     disk.restart(Some(queue), Crash::PowerCut);
-    assert_eq!(drain(&disk.open(&Options::new()).unwrap()).len(), 5);
+    assert_eq!(drain(&disk.open(&flushed()).unwrap()).len(), 5);
 }
 
 #[test]
 fn every_8_mib_start_a_checkpoint_ahead_of_the_timer() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new().sync_interval(HOUR)).unwrap();
+    let queue = disk.open(&flushed().sync_interval(HOUR)).unwrap();
     let is_synced_after = |_: &u32| {
         queue.put(vec![0; 1 << 20]).unwrap();
         disk.wait(SECOND);
@@ -96,7 +97,7 @@ fn every_8_mib_start_a_checkpoint_ahead_of_the_timer() {
 #[test]
 fn a_segment_behind_the_read_position_is_removed_after_its_last_ack() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    let queue = disk.open(&flushed().segment_bytes(1024)).unwrap();
     (0..4).for_each(|_| _ = queue.put([0; 800]).unwrap());
     let mut held = [(); 3].map(|()| Some(queue.get().unwrap()));
     for nth in [1, 0, 2] {
@@ -110,7 +111,7 @@ fn a_segment_behind_the_read_position_is_removed_after_its_last_ack() {
 
 #[test]
 fn acks_are_recorded_after_the_active_segment_is_deleted() {
-    let (disk, options) = (Disk::new(1), Options::new().segment_bytes(1024));
+    let (disk, options) = (Disk::new(1), flushed().segment_bytes(1024));
     let queue = disk.open(&options).unwrap();
     queue.put_batch(["acked", "kept"]).unwrap();
     queue.put([0; 1000]).unwrap();
@@ -135,17 +136,17 @@ fn segment_bytes_after(options: &Options, message_bytes: usize) -> usize {
 
 #[test]
 fn only_a_trickle_pads_the_last_page_and_never_past_the_segment_size() {
-    assert_eq!(segment_bytes_after(&Options::new(), 100), 4096);
-    assert_eq!(segment_bytes_after(&Options::new().segment_bytes(4096), 100), 4096);
-    assert!(segment_bytes_after(&Options::new().segment_bytes(4095), 100) < 1024);
-    assert!(segment_bytes_after(&Options::new(), 1100) < 2048);
+    assert_eq!(segment_bytes_after(&flushed(), 100), 4096);
+    assert_eq!(segment_bytes_after(&flushed().segment_bytes(4096), 100), 4096);
+    assert!(segment_bytes_after(&flushed().segment_bytes(4095), 100) < 1024);
+    assert!(segment_bytes_after(&flushed(), 1100) < 2048);
 }
 
 #[test]
 fn a_trickle_near_the_cap_is_not_padded_past_it() {
     const CAP: u64 = 64 << 10;
     let disk = Disk::new(1);
-    let options = Options::new().max_disk_bytes(CAP).when_full(WhenFull::Reject);
+    let options = flushed().max_disk_bytes(CAP).when_full(WhenFull::Reject);
     let queue = disk.open(&options).unwrap();
     while queue.put([1; 100]).is_ok() {
         disk.wait(2 * SECOND);
@@ -157,7 +158,7 @@ fn a_trickle_near_the_cap_is_not_padded_past_it() {
 #[test]
 fn after_an_idle_hour_the_oldest_message_has_the_time_of_its_own_put() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put("before").unwrap();
     drain(&queue);
     disk.wait(HOUR);

@@ -5,11 +5,12 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk};
 use diskq::{Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{drain, idle, segment};
 
 /// A segment holds 15 messages.
 fn options() -> Options {
-    Options::new().segment_bytes(16 << 10).compaction(true)
+    flushed().segment_bytes(16 << 10).compaction(true)
 }
 
 fn fill(queue: &Queue) {

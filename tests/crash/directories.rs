@@ -6,6 +6,7 @@ use diskq::sim::{Crash, Disk};
 use diskq::{Durability, Error, Options};
 
 use crate::drain;
+use crate::flushed::flushed;
 
 #[test]
 fn queues_keep_their_own_messages_and_locks() {
@@ -42,7 +43,7 @@ fn a_power_cut_may_take_a_directory_whose_parent_is_not_synced() {
         let disk = Disk::new(seed).at("a/b");
         // The directory is created by the first call, and nothing is synced before the crash.
         disk.inject(1, diskq::sim::Fault::Crash(Crash::PowerCut));
-        disk.open(&Options::new()).unwrap_err();
+        disk.open(&flushed()).unwrap_err();
         disk.restart(None, Crash::PowerCut);
         disk.lock_directory().is_ok()
     };

@@ -7,9 +7,10 @@ use diskq::sim::{Crash, Disk, Fault};
 use diskq::{BatchLimits, Durability, Error, Options, Queue};
 
 use crate::drain;
+use crate::flushed::flushed;
 
 fn small_segments() -> Options {
-    Options::new().segment_bytes(1024)
+    flushed().segment_bytes(1024)
 }
 
 fn put_hundreds(queue: &Queue, count: u8) -> Vec<Vec<u8>> {
@@ -43,7 +44,7 @@ fn a_failed_open_or_read_is_an_error_and_then_every_message_comes() {
 #[test]
 fn a_full_disk_opens_and_drains_and_its_space_comes_back() {
     for durability in [Durability::Flushed, Durability::Synced] {
-        let (disk, options) = (Disk::new(1), Options::new().segment_bytes(8192));
+        let (disk, options) = (Disk::new(1), flushed().segment_bytes(8192));
         let options = options.durability(durability);
         disk.set_free_bytes(Some(100_000));
         let queue = disk.open(&options).unwrap();
@@ -75,7 +76,7 @@ fn a_put_on_a_full_disk_takes_back_the_space_of_acked_messages() {
 #[test]
 fn metadata_that_cannot_grow_fails_sync_and_costs_only_duplicates() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
     let mut held = Vec::from_iter(queue.get_batch(BatchLimits::new(10_000)).unwrap());
     held.pop().unwrap().ack().unwrap();
@@ -86,7 +87,7 @@ fn metadata_that_cannot_grow_fails_sync_and_costs_only_duplicates() {
 
     disk.restart(Some(queue), Crash::PowerCut);
     let all_but_the_early_ack = (0..10_000_u32).filter(|&nth| nth != 1).map(u32::to_le_bytes);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     assert_eq!(drain(&queue), Vec::from_iter(all_but_the_early_ack));
     queue.sync().unwrap();
 }
@@ -95,7 +96,7 @@ fn metadata_that_cannot_grow_fails_sync_and_costs_only_duplicates() {
 fn metadata_that_has_grown_survives_a_power_cut_at_any_call_and_shrinks_again() {
     for call in 0.. {
         let disk = Disk::new(call);
-        let queue = disk.open(&Options::new()).unwrap();
+        let queue = disk.open(&flushed()).unwrap();
         queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
         queue.sync().unwrap();
         let batch = queue.get_batch(BatchLimits::new(9000)).unwrap();
@@ -107,7 +108,7 @@ fn metadata_that_has_grown_survives_a_power_cut_at_any_call_and_shrinks_again() 
             return;
         }
         disk.restart(Some(queue), Crash::PowerCut);
-        let queue = disk.open(&Options::new()).unwrap();
+        let queue = disk.open(&flushed()).unwrap();
         assert!(!queue.recovery().metadata_rebuilt && [1000, 10_000].contains(&queue.depth()));
     }
 }
@@ -137,7 +138,7 @@ fn a_failed_sync_ends_the_puts_and_not_the_gets() {
 #[test]
 fn a_failed_write_that_cannot_be_truncated_is_a_failed_sync() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put("first").unwrap();
     disk.set_free_bytes(Some(0));
     disk.inject(1, Fault::Io);
@@ -147,7 +148,7 @@ fn a_failed_write_that_cannot_be_truncated_is_a_failed_sync() {
 #[test]
 fn a_failure_in_the_background_shows_in_the_stats_and_the_next_checkpoint_mends_it() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     put_hundreds(&queue, 2);
     disk.wait(Duration::from_secs(1));
     queue.get().unwrap().ack().unwrap();
@@ -156,14 +157,14 @@ fn a_failure_in_the_background_shows_in_the_stats_and_the_next_checkpoint_mends_
     assert_eq!((queue.stats().checkpoint_errors, queue.stats().sync_failed), (1, false));
 
     disk.restart(Some(queue), Crash::PowerCut);
-    assert_eq!(disk.open(&Options::new()).unwrap().depth(), 1);
+    assert_eq!(disk.open(&flushed()).unwrap().depth(), 1);
 }
 
 #[test]
 fn a_seed_replays_a_power_cut_exactly() {
     let leavings = |seed| {
         let disk = Disk::new(seed);
-        let queue = disk.open(&Options::new()).unwrap();
+        let queue = disk.open(&flushed()).unwrap();
         put_hundreds(&queue, 50);
         disk.restart(Some(queue), Crash::PowerCut);
         disk.files()
@@ -175,7 +176,7 @@ fn a_seed_replays_a_power_cut_exactly() {
 #[test]
 fn a_close_that_has_failed_fails_again() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     put_hundreds(&queue, 1);
     queue.sync().unwrap();
     drain(&queue);
@@ -187,7 +188,7 @@ fn a_close_that_has_failed_fails_again() {
 #[test]
 fn a_name_that_the_file_system_takes_for_another_is_refused() {
     let disk = Disk::new(1);
-    let payloads = put_hundreds(&disk.open(&Options::new()).unwrap(), 3);
-    assert!(matches!(disk.open_named(&Options::new(), "Q"), Err(Error::InvalidOptions { .. })));
-    assert_eq!(drain(&disk.open(&Options::new()).unwrap()), payloads);
+    let payloads = put_hundreds(&disk.open(&flushed()).unwrap(), 3);
+    assert!(matches!(disk.open_named(&flushed(), "Q"), Err(Error::InvalidOptions { .. })));
+    assert_eq!(drain(&disk.open(&flushed()).unwrap()), payloads);
 }

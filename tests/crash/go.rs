@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Durability, Error, Options, Queue, Result};
 
+use crate::flushed::flushed;
 use crate::{CRASHES, drain, explained};
 
 const GO_DIR: &str = "var/lib/nsqd";
@@ -76,7 +77,7 @@ fn import(disk: &Disk, options: &Options, queue: &mut Option<Queue>) -> Result<(
 
 fn import_until_done(durability: Durability, seed: u64, strikes: &[Strike]) -> u64 {
     // A batch is at most a segment, so there are three.
-    let options = Options::new().segment_bytes(1024).durability(durability);
+    let options = flushed().segment_bytes(1024).durability(durability);
     let disk = Disk::new(seed);
     write_go_queue(&disk.at(GO_DIR));
     let go_files = disk.at(GO_DIR).files();
@@ -138,7 +139,7 @@ fn is_exported(go: &Disk) -> bool {
 /// A closed queue that holds `payloads`, behind one message that is acked.
 fn filled(seed: u64) -> Disk {
     let disk = Disk::new(seed);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put("acked").unwrap();
     queue.put_batch(payloads()).unwrap();
     queue.get().unwrap().ack().unwrap();
@@ -219,7 +220,7 @@ fn an_export_to_a_full_disk_gives_its_space_back() {
 fn an_export_keeps_away_from_an_owner_and_from_nsqd() {
     let disk = filled(1);
     let go = disk.at(GO_DIR);
-    let owner = disk.open(&Options::new()).unwrap();
+    let owner = disk.open(&flushed()).unwrap();
     assert!(matches!(disk.export_go(&go), Err(Error::Locked { .. })));
     drop(owner);
     go.corrupt("nsqd.dat", |_| ());

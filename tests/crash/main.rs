@@ -6,6 +6,8 @@ mod checkpoints;
 mod compaction;
 mod directories;
 mod errors;
+#[path = "../flushed/mod.rs"]
+mod flushed;
 mod go;
 mod lasting;
 #[cfg(feature = "mmap")]

@@ -3,10 +3,11 @@
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Durability, Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{CRASHES, drain, explained};
 
 fn mapped() -> Options {
-    Options::new().mapped_appends(true).segment_bytes(16 << 10)
+    flushed().mapped_appends(true).segment_bytes(16 << 10)
 }
 
 fn payload(nth: u8) -> Vec<u8> {

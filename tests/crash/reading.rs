@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use diskq::Options;
 use diskq::sim::Disk;
+
+use crate::flushed::flushed;
 
 #[test]
 fn a_long_run_reads_further_ahead_until_the_queue_is_idle() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     // Each frame takes 1 KiB.
     let payload = |nth: u32| nth.to_le_bytes().repeat(248);
     (0..3072).for_each(|nth| _ = queue.put(payload(nth)).unwrap());

@@ -1,8 +1,9 @@
 //! What `open` must make of particular files, where the model allows more than one outcome.
 
+use diskq::Queue;
 use diskq::sim::{Crash, Disk, Fault};
-use diskq::{Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{drain, segment};
 
 const METADATA: &str = "q.diskq.meta";
@@ -11,7 +12,7 @@ const HEADER_BYTES: usize = 96;
 const FRAME_BYTES: usize = 232;
 
 fn open(disk: &Disk) -> Queue {
-    disk.open(&Options::new().segment_bytes(1024)).unwrap()
+    disk.open(&flushed().segment_bytes(1024)).unwrap()
 }
 
 /// A queue of the messages `0..count`, each with its number as its mark, that no checkpoint covers.
@@ -84,7 +85,7 @@ fn an_open_returns_or_counts_every_error() {
         let start = disk.calls();
         disk.inject(call, Fault::Io);
         // Giving cache advice is housekeeping, whose failure does not stop an open.
-        if let Ok(queue) = disk.open(&Options::new())
+        if let Ok(queue) = disk.open(&flushed())
             && queue.stats().housekeeping_errors != 1
         {
             return assert_eq!(disk.calls(), start + call, "an error was swallowed");
@@ -156,7 +157,7 @@ fn a_checkpoint_that_a_kill_left_unsynced_is_synced_before_the_other_slot_is_wri
             assert!(error.starts_with("cannot sync ") && error.contains(METADATA), "{error}");
             disk.restart(Some(queue), Crash::Kill);
             disk.inject(call, Fault::Crash(Crash::PowerCut));
-            if disk.open(&Options::new()).is_ok() {
+            if disk.open(&flushed()).is_ok() {
                 break;
             }
             disk.restart(None, Crash::PowerCut);
@@ -183,7 +184,7 @@ fn a_stranger_with_the_number_of_the_next_segment_is_passed_over() {
 fn salvage_keeps_to_the_limit_on_sources() {
     for slot in [0, 4096] {
         let disk = Disk::new(1);
-        let queue = disk.open(&Options::new()).unwrap();
+        let queue = disk.open(&flushed()).unwrap();
         (0..1024).for_each(|nth| _ = queue.put_from(&nth.to_string(), 1, [""; 0]).unwrap());
         queue.sync().unwrap();
         queue.forget_source("0").unwrap();

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use diskq::Durability;
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
 use diskq::sim::{
     AtCap, Crash, Damage, Disk, Extras, Fault, Lasting, Owner, Scenario, Setup, Step,
 };
-use diskq::{Durability, Options};
+
+use crate::flushed::flushed;
 
 fn play(steps: &[Step]) {
     Scenario { seed: 28_013, setup: Setup::default(), steps: steps.to_vec() }.run();
@@ -82,7 +84,7 @@ fn corrupt(disk: &Disk, segment: &str, payload: &[u8]) {
 #[test]
 fn a_corrupt_frame_is_not_called_a_missing_segment() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    let queue = disk.open(&flushed().segment_bytes(1024)).unwrap();
     (1..=3).for_each(|nth| _ = queue.put([nth; 600]).unwrap());
     queue.close().unwrap();
     corrupt(&disk, "q.diskq.000000.dat", &[1; 600]);
@@ -98,7 +100,7 @@ fn a_corrupt_frame_is_not_called_a_missing_segment() {
 fn a_crash_on_a_disk_that_refuses_the_checkpoint_may_lower_a_mark_but_loses_no_message() {
     let mark_after_crash = |seed| {
         let disk = Disk::new(seed);
-        let options = Options::new().segment_bytes(1024).durability(Durability::Synced);
+        let options = flushed().segment_bytes(1024).durability(Durability::Synced);
         let queue = disk.open(&options).unwrap();
         queue.put_from("log", 1, [[1; 600]]).unwrap();
         queue.put([2; 600]).unwrap();

@@ -5,10 +5,11 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk};
 use diskq::{Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{drain, segment, sync_during};
 
 fn options() -> Options {
-    Options::new().segment_bytes(1 << 20)
+    flushed().segment_bytes(1 << 20)
 }
 
 /// Ten of these messages fill a segment.

@@ -11,6 +11,7 @@ use std::time::Duration;
 use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{drain, explained};
 
 const MEBIBYTE: u64 = 1 << 20;
@@ -89,30 +90,30 @@ fn assert_no_stall(options: Options, is_consumed: bool) {
 
 #[test]
 fn no_put_waits_for_an_fsync_while_a_backlog_grows() {
-    assert_no_stall(Options::new(), false);
+    assert_no_stall(flushed(), false);
 }
 
 #[test]
 fn no_put_waits_for_an_fsync_while_a_consumer_keeps_up() {
-    assert_no_stall(Options::new(), true);
+    assert_no_stall(flushed(), true);
 }
 
 #[test]
 fn no_put_waits_for_an_fsync_under_a_cap_or_an_age_limit_that_is_not_reached() {
-    let options = Options::new().max_disk_bytes(1 << 30).max_age(Duration::from_secs(3600));
+    let options = flushed().max_disk_bytes(1 << 30).max_age(Duration::from_secs(3600));
     assert_no_stall(options.compaction(true), true);
 }
 
 #[cfg(feature = "mmap")]
 #[test]
 fn no_mapped_put_waits_for_an_fsync() {
-    assert_no_stall(Options::new().mapped_appends(true), true);
+    assert_no_stall(flushed().mapped_appends(true), true);
 }
 
 #[test]
 fn the_fsyncs_of_a_put_that_has_to_roll_are_counted() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new().segment_bytes(1024)).unwrap();
+    let queue = disk.open(&flushed().segment_bytes(1024)).unwrap();
     queue.put([1; 800]).unwrap();
     let stalls = under_slow_fsyncs(&disk, 1, move || _ = queue.put([1; 800]).unwrap());
     assert!(stalls.own_fsyncs > 0);
@@ -129,7 +130,7 @@ fn payload(nth: u64) -> Vec<u8> {
 const PATTERNS: [fn(u64) -> bool; 3] = [|_| false, |_| true, |nth| nth % 4 == 3];
 
 fn small_segments() -> Options {
-    Options::new().segment_bytes(MEBIBYTE)
+    flushed().segment_bytes(MEBIBYTE)
 }
 
 /// Returns the ids that were given out before any crash.

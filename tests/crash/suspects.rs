@@ -4,9 +4,10 @@ use std::thread;
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk};
-use diskq::{BatchLimits, Consumer, Delivery, Options, Queue};
+use diskq::{BatchLimits, Consumer, Delivery, Queue};
 
 use crate::SECOND;
+use crate::flushed::flushed;
 
 /// A queue with two consumers, both with dead letters. No timer records their acks.
 struct Service {
@@ -18,9 +19,9 @@ struct Service {
 
 impl Service {
     fn start(disk: &Disk) -> Self {
-        let options = Options::new().consumers(["first", "second"]).sync_interval(Duration::MAX);
+        let options = flushed().consumers(["first", "second"]).sync_interval(Duration::MAX);
         let queue = disk.open(&options).unwrap();
-        let dead = Disk::new(2).open(&Options::new()).unwrap();
+        let dead = Disk::new(2).open(&flushed()).unwrap();
         let [first, second] = ["first", "second"].map(|name| queue.consumer(name).unwrap());
         [&first, &second].iter().for_each(|it| it.dead_letters(&dead, 2).unwrap());
         Self { queue, dead, first, second }

@@ -10,6 +10,7 @@ use diskq::{BatchLimits, Durability, Error, Options, Queue};
 use futures_lite::{StreamExt, future};
 
 use crate::drain;
+use crate::flushed::flushed;
 
 /// Every async call, with a roll, a cold read and a wait for room among them.
 async fn use_every_call(queue: &Queue) {
@@ -71,7 +72,7 @@ fn a_thousand_tasks_share_syncs_with_no_thread_for_each() {
 #[test]
 fn a_stream_goes_on_after_a_failed_read() {
     let disk = Disk::new(1);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     queue.put("message").unwrap();
     disk.inject(0, Fault::Io);
     let mut stream = futures_lite::stream::block_on(queue.stream());
@@ -124,7 +125,7 @@ fn a_cancelled_put_is_queued_whole_with_its_mark_or_not_at_all() {
 #[test]
 fn a_cancelled_get_consumes_nothing_and_counts_no_attempt() {
     let limits = BatchLimits::new(10).linger(Duration::from_millis(20));
-    for_each_await(&Options::new().segment_bytes(1024), |nth, _, queue| {
+    for_each_await(&flushed().segment_bytes(1024), |nth, _, queue| {
         let ids = [0, 1, 2].map(|nth| queue.put([nth; 600]).unwrap());
         let ended = cancel_at(nth, queue.get_batch_async(limits));
         let has_ended = ended.is_some();
@@ -138,7 +139,7 @@ fn a_cancelled_get_consumes_nothing_and_counts_no_attempt() {
 #[test]
 fn a_cancelled_single_get_or_stream_leaves_its_message() {
     for is_stream in [false, true] {
-        for_each_await(&Options::new(), |nth, _, queue| {
+        for_each_await(&flushed(), |nth, _, queue| {
             queue.put("message").unwrap();
             let ended = match is_stream {
                 true => cancel_at(nth, queue.stream().next()).flatten(),
@@ -154,14 +155,14 @@ fn a_cancelled_single_get_or_stream_leaves_its_message() {
 #[test]
 fn a_cancelled_sync_or_close_leaves_the_queue_sound() {
     for is_close in [false, true] {
-        for_each_await(&Options::new(), |nth, disk, queue| {
+        for_each_await(&flushed(), |nth, disk, queue| {
             queue.put("message").unwrap();
             let ended = match is_close {
                 true => cancel_at(nth, queue.close_async()),
                 false => cancel_at(nth, queue.sync_async()),
             };
             queue.close().unwrap();
-            let queue = disk.open(&Options::new()).unwrap();
+            let queue = disk.open(&flushed()).unwrap();
             assert_eq!((queue.recovery().rotated, queue.depth()), (false, 1));
             ended.transpose().unwrap().is_some()
         });

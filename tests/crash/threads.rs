@@ -9,6 +9,7 @@ use diskq::sim::{Crash, Disk, Fault};
 use diskq::{Durability, Error, Options, Queue};
 
 use crate::drain;
+use crate::flushed::flushed;
 
 /// Puts until a put fails, and returns the payloads that were accepted and the error.
 fn put_all(queue: &Queue, putter: u8) -> (Vec<Vec<u8>>, Error) {
@@ -63,7 +64,7 @@ fn a_power_cut_among_threads_takes_no_synced_put_and_no_synced_ack() {
 #[test]
 fn a_failed_sync_wakes_a_putter_that_waits_for_room() {
     let disk = Disk::with_threads(1, Duration::ZERO);
-    let options = Options::new().max_disk_bytes(256 << 10).sync_interval(Duration::MAX);
+    let options = flushed().max_disk_bytes(256 << 10).sync_interval(Duration::MAX);
     let queue = disk.open(&options).unwrap();
     queue.put(vec![0; 150 << 10]).unwrap();
     thread::scope(|scope| {

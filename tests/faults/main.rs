@@ -1,6 +1,8 @@
 //! Faults on a real file system that need neither root nor a mount.
 
 mod backlog;
+#[path = "../flushed/mod.rs"]
+mod flushed;
 #[cfg(unix)]
 mod identity;
 #[cfg(target_os = "linux")]

@@ -3,12 +3,13 @@
 use diskq::Compression;
 
 use crate::common::*;
+use crate::flushed::flushed;
 
 const SEGMENT_BYTES: u64 = 256 * KIB;
 const LINES: u64 = 6000;
 
 fn compressing() -> Options {
-    let options = Options::new().sync_interval(Duration::from_millis(20));
+    let options = flushed().sync_interval(Duration::from_millis(20));
     options.segment_bytes(SEGMENT_BYTES).compression(Compression::Zstd)
 }
 

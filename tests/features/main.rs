@@ -1,5 +1,7 @@
 //! The features of format 2 on the real disk, through the public API alone.
 
+#[path = "../flushed/mod.rs"]
+mod flushed;
 #[path = "../queue/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "tests/queue uses the rest")]
 mod support;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::common::*;
+use crate::flushed::flushed;
 
 /// A queue that has retained the acked messages `0..count`.
 fn retained(options: Options, count: u64) -> (Spool, Queue) {
@@ -41,7 +42,7 @@ fn the_stored_value_holds_until_zero_turns_it_off() {
     queue.close().unwrap();
     for loss in MetadataLoss::ALL {
         let spool = loss.strike(&spool);
-        let queue = spool.open_with(Options::new());
+        let queue = spool.open_with(flushed());
         drain(&queue);
         queue.sync().unwrap();
         assert_eq!((snapshot(&spool).retain_acked, replay(&queue)), (HOUR, range(0..50)));
@@ -49,7 +50,7 @@ fn the_stored_value_holds_until_zero_turns_it_off() {
 
     spool.open_with(small_segments().retain_acked(Duration::ZERO)).close().unwrap();
     assert_eq!(snapshot(&spool).retain_acked, Duration::ZERO);
-    assert_eq!(replay(&spool.open_with(Options::new())), []);
+    assert_eq!(replay(&spool.open_with(flushed())), []);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::thread;
 
 use crate::common::*;
+use crate::flushed::flushed;
 
 #[test]
 fn retry_at_hands_the_message_out_at_its_time_while_later_ones_flow() {
@@ -57,7 +58,7 @@ fn a_wait_survives_a_restart_and_then_ends_on_time() {
 
 #[test]
 fn the_timed_checkpoint_stores_a_wait() {
-    let (spool, queue) = filled(Options::new().sync_interval(Duration::from_millis(20)), 2);
+    let (spool, queue) = filled(flushed().sync_interval(Duration::from_millis(20)), 2);
     next(&queue).retry_at(in_an_hour());
     wait_until("the wait is stored", || snapshot(&spool).scheduled == 1);
     assert_eq!(drain(&spool.killed().open()), [1]);
@@ -65,7 +66,7 @@ fn the_timed_checkpoint_stores_a_wait() {
 
 #[test]
 fn in_an_outage_all_100_000_failing_jobs_are_tried_and_a_healthy_one_is_delivered() {
-    let (spool, queue) = fresh(Options::new());
+    let (spool, queue) = fresh(flushed());
     for first in (0..100_000).step_by(1000) {
         queue.put_batch((first..first + 1000).map(|n| sized(n, 8))).unwrap();
     }

@@ -4,11 +4,13 @@ use diskq::go::{Exported, export};
 
 use super::*;
 
+use crate::flushed::flushed;
+
 impl Site {
     /// With a closed queue of ours.
     fn with_backlog(messages: &[impl AsRef<[u8]>]) -> Self {
         let site = Self::new();
-        let queue = site.queue(Options::new().segment_bytes(1024));
+        let queue = site.queue(flushed().segment_bytes(1024));
         for message in messages {
             queue.put(message).unwrap();
         }
@@ -35,7 +37,7 @@ impl Site {
 #[test]
 fn an_export_is_the_unacked_messages_in_these_bytes() {
     let site = Site::with_backlog(&[&b"held"[..], b"acked", b"", b"\xFF\0unread"]);
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     let _held = queue.get().unwrap();
     queue.get().unwrap().ack().unwrap();
     queue.close().unwrap();
@@ -156,7 +158,7 @@ fn a_failed_export_removes_its_files() {
 #[test]
 fn an_export_and_the_owner_of_its_source_keep_each_other_out() {
     let site = Site::with_backlog(&["a"]);
-    let owner = site.queue(Options::new());
+    let owner = site.queue(flushed());
     assert!(matches!(site.export(), Err(Error::Locked { .. })));
     owner.close().unwrap();
 

@@ -4,6 +4,8 @@ use std::sync::Mutex;
 
 use super::*;
 
+use crate::flushed::flushed;
+
 #[test]
 fn every_sample_gives_its_messages_and_its_report() {
     let cases = [
@@ -18,7 +20,7 @@ fn every_sample_gives_its_messages_and_its_report() {
     ];
     for (sample, name, salvaged, reasons) in cases {
         let site = Site::with_sample(sample);
-        let queue = site.queue(Options::new());
+        let queue = site.queue(flushed());
         let imported = Source::open(&site.go, name).unwrap().import(&queue, |_, _| ()).unwrap();
 
         assert_eq!(drain(&queue), expected(sample, name), "{sample}");
@@ -64,7 +66,7 @@ fn an_import_and_nsqd_keep_each_other_out() {
 #[test]
 fn progress_rises_to_the_unread_bytes() {
     let site = Site::with_sample("closed");
-    let (queue, mut calls) = (site.queue(Options::new()), Vec::new());
+    let (queue, mut calls) = (site.queue(flushed()), Vec::new());
     let source = Source::open(&site.go, "q").unwrap();
     source.import(&queue, |done, total| calls.push((done, total))).unwrap();
 
@@ -81,7 +83,7 @@ fn a_length_beyond_the_destinations_limit_is_refused_before_it_is_read() {
     let sparse = fs::File::options().write(true).open(site.data(0)).unwrap();
     sparse.set_len(9 + u64::from(len)).unwrap();
 
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     let error = Source::open(&site.go, "q").unwrap().import(&queue, |_, _| ()).unwrap_err();
     assert!(matches!(error, Error::MessageSize { .. }));
     assert!(error.to_string().contains(&format!("offset 5 of {}", site.data(0).display())));

@@ -2,6 +2,8 @@
 
 mod damage;
 mod export;
+#[path = "../flushed/mod.rs"]
+mod flushed;
 mod import;
 mod rerun;
 

@@ -4,15 +4,17 @@ use diskq::WhenFull;
 
 use super::*;
 
+use crate::flushed::flushed;
+
 #[test]
 fn a_second_import_adds_nothing_even_after_a_drain_and_a_restart() {
     let site = Site::with_sample("closed");
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     site.import(&queue).unwrap();
     assert_eq!(drain(&queue), expected("closed", "q"));
     queue.close().unwrap();
 
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     let again = site.import(&queue).unwrap();
     assert_eq!((again.messages, again.already_imported, queue.depth()), (0, 103, 0));
 }
@@ -23,7 +25,7 @@ fn an_import_that_is_killed_again_and_again_ends_with_each_message_once() {
     let mut site = Site::with_files(&[&records(&all[..400]), &records(&all[400..])]);
     let source = Source::open(&site.go, "q").unwrap();
     for limit in [1, 200_000, 401_600, 401_601, 900_000] {
-        let queue = site.queue(Options::new());
+        let queue = site.queue(flushed());
         interrupt(limit, |progress| source.import(&queue, progress));
         assert_eq!(queue.stats().unsynced_bytes, 0, "a power cut could reorder the batches");
 
@@ -34,7 +36,7 @@ fn an_import_that_is_killed_again_and_again_ends_with_each_message_once() {
         queue.close().unwrap();
         site.ours = killed;
     }
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     let last = site.import(&queue).unwrap();
     assert!(last.already_imported > 700 && last.already_imported + last.messages == 1000);
     assert!(drain(&queue) == all);
@@ -43,7 +45,7 @@ fn an_import_that_is_killed_again_and_again_ends_with_each_message_once() {
 #[test]
 fn a_source_that_only_grew_is_continued() {
     let site = Site::with_files(&[&records(&["a", "b"])]);
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     site.import(&queue).unwrap();
     site.write(0, &records(&["a", "b", "c"]));
     site.write(1, &records(&["d"]));
@@ -64,7 +66,7 @@ fn a_source_that_changed_otherwise_is_refused_until_it_is_forgotten() {
     ];
     for (stored, metadata, unread) in cases {
         let site = Site::with_files(&[&records(&["x", "x"])]);
-        let queue = site.queue(Options::new());
+        let queue = site.queue(flushed());
         site.import(&queue).unwrap();
         site.write(0, &records(stored));
         site.set_metadata(metadata);
@@ -83,13 +85,13 @@ fn a_source_that_changed_otherwise_is_refused_until_it_is_forgotten() {
 #[test]
 fn a_message_of_a_refused_size_stops_the_import_until_the_limit_is_changed() {
     let site = Site::with_files(&[&records(&["ab", "long", "", "cd"])]);
-    let limits = [Options::new().max_message_bytes(3), Options::new().min_message_bytes(1)];
+    let limits = [flushed().max_message_bytes(3), flushed().min_message_bytes(1)];
     for (options, depth) in limits.into_iter().zip(1..) {
         let queue = site.queue(options);
         assert!(matches!(site.import(&queue), Err(Error::MessageSize { .. })));
         assert_eq!(queue.depth(), depth);
     }
-    let queue = site.queue(Options::new());
+    let queue = site.queue(flushed());
     site.import(&queue).unwrap();
     assert_eq!(drain(&queue), messages(&["ab", "long", "", "cd"]));
 }
@@ -98,7 +100,7 @@ fn a_message_of_a_refused_size_stops_the_import_until_the_limit_is_changed() {
 fn a_full_queue_stops_the_import_until_it_is_drained() {
     let all = numbered(200, 100);
     let site = Site::with_files(&[&records(&all)]);
-    let queue = site.queue(Options::new().max_disk_bytes(16 << 10).when_full(WhenFull::Reject));
+    let queue = site.queue(flushed().max_disk_bytes(16 << 10).when_full(WhenFull::Reject));
     let mut got = Vec::new();
     while let Err(error) = site.import(&queue) {
         assert!(matches!(error, Error::Full) && queue.depth() > 0, "{error}");
@@ -112,7 +114,7 @@ fn a_full_queue_stops_the_import_until_it_is_drained() {
 #[test]
 fn an_import_that_another_has_overtaken_fails_and_adds_nothing() {
     let site = Site::with_files(&[&records(&["a", "b"])]);
-    let (source, queue) = (Source::open(&site.go, "q").unwrap(), site.queue(Options::new()));
+    let (source, queue) = (Source::open(&site.go, "q").unwrap(), site.queue(flushed()));
     let error = source.import(&queue, |_, _| drop(site.import(&queue).unwrap())).unwrap_err();
     assert_eq!(kind(error), io::ErrorKind::ResourceBusy);
     assert_eq!(drain(&queue), messages(&["a", "b"]));
@@ -127,7 +129,7 @@ fn a_queue_that_refuses_empty_messages_passes_over_zero_tails_and_a_rerun_judges
     for (minimums, texts, passed_over) in cases {
         let (dir, mut got) = (TempDir::new().unwrap(), Vec::new());
         for min in minimums {
-            let queue = Options::new().min_message_bytes(min).open(&dir, "q").unwrap();
+            let queue = flushed().min_message_bytes(min).open(&dir, "q").unwrap();
             assert_eq!(stretches(&site.import(&queue).unwrap()), passed_over);
             got.extend(drain(&queue));
         }

@@ -2,16 +2,17 @@
 
 use diskq::{BatchLimits, Options, Queue, Recovery, Seek};
 
+use crate::flushed::flushed;
 use crate::{assert_opens_whole, copy_of};
 
 #[test]
 fn consumers_keep_their_retained_removed_and_scheduled_messages() {
-    assert_eq!(assert_opens_whole("format-2/consumers", Options::new()), Recovery::default());
+    assert_eq!(assert_opens_whole("format-2/consumers", flushed()), Recovery::default());
 }
 
 #[test]
 fn a_killed_queue_opens_whole_and_knows_what_was_in_flight() {
-    let found = assert_opens_whole("format-2/killed", Options::new());
+    let found = assert_opens_whole("format-2/killed", flushed());
     assert_eq!((found.rotated, found.salvaged, found.metadata_rebuilt), (true, 8, false));
 
     let dir = copy_of("format-2/killed");
@@ -26,7 +27,7 @@ fn a_killed_queue_opens_whole_and_knows_what_was_in_flight() {
 
 #[test]
 fn a_compacted_queue_opens_whole_and_knows_of_its_gaps() {
-    assert_eq!(assert_opens_whole("format-2/compacted", Options::new()), Recovery::default());
+    assert_eq!(assert_opens_whole("format-2/compacted", flushed()), Recovery::default());
 
     let dir = copy_of("format-2/compacted");
     let consumer = Queue::open(&dir, "q").unwrap().consumer("default").unwrap();
@@ -36,12 +37,12 @@ fn a_compacted_queue_opens_whole_and_knows_of_its_gaps() {
 #[cfg(feature = "compression")]
 #[test]
 fn a_compressed_queue_opens_whole() {
-    assert_eq!(assert_opens_whole("format-2/compressed", Options::new()), Recovery::default());
+    assert_eq!(assert_opens_whole("format-2/compressed", flushed()), Recovery::default());
 }
 
 #[cfg(feature = "encryption")]
 fn with_keys() -> Options {
-    Options::new().decryption_key(crate::KEYS[0]).encryption_key(crate::KEYS[1])
+    flushed().decryption_key(crate::KEYS[0]).encryption_key(crate::KEYS[1])
 }
 
 #[cfg(feature = "encryption")]

@@ -5,6 +5,8 @@
 //! format 2 it lists these for each consumer, then its scheduled messages, and at the end all the
 //! messages that `retain_acked` keeps.
 
+#[path = "../flushed/mod.rs"]
+mod flushed;
 mod format_1;
 mod format_2;
 mod record;

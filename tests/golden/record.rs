@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use diskq::{BatchLimits, Compression, Durability, Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{Description, KEYS, SOURCES, copy_files, inspecting};
 
 /// A queue, and what it should hold by the calls that were made on it.
@@ -122,7 +123,7 @@ impl Recorder {
 }
 
 fn record_format_1(out: &Path) {
-    let mut closed = Recorder::new(Options::new().segment_bytes(1024));
+    let mut closed = Recorder::new(flushed().segment_bytes(1024));
     (1..=5).for_each(|round| closed.put_round(round));
     closed.consume("default", 11, |_| true);
     closed.save(&out.join("closed"));
@@ -135,7 +136,7 @@ fn record_format_1(out: &Path) {
     (2..=3).for_each(|round| killed.put_round(round));
     killed.save_as_killed(&out.join("killed"));
 
-    let mut acked = Recorder::new(Options::new().segment_bytes(1024));
+    let mut acked = Recorder::new(flushed().segment_bytes(1024));
     (1..=6).for_each(|round| acked.put_round(round));
     acked.consume("default", 36, |nth| nth % 3 == 1 || (6..24).contains(&nth));
     acked.consume("default", 4, |nth| nth == 1);
@@ -143,7 +144,7 @@ fn record_format_1(out: &Path) {
 }
 
 fn record_format_2(out: &Path) {
-    let small = || Options::new().segment_bytes(2048);
+    let small = || flushed().segment_bytes(2048);
 
     let mut consumers = Recorder::new(small().consumers(["a", "é"]).retain_acked(Duration::MAX));
     (1..=3).for_each(|round| consumers.put_round(round));
@@ -154,7 +155,7 @@ fn record_format_2(out: &Path) {
     consumers.save(&out.join("consumers"));
 
     // A tail of one round, and a note that two messages are in flight.
-    let (mut killed, dead) = (Recorder::new(Options::new()), Recorder::new(Options::new()));
+    let (mut killed, dead) = (Recorder::new(flushed()), Recorder::new(flushed()));
     killed.queue.consumer("default").unwrap().dead_letters(&dead.queue, 3).unwrap();
     killed.put_round(1);
     killed.consume("default", 3, |_| true);

@@ -10,6 +10,8 @@ use diskq::inspect::{self, Finding, FindingKind, Snapshot};
 use diskq::{Options, Queue};
 use tempfile::TempDir;
 
+use crate::flushed::flushed;
+
 pub const NAME: &str = "q";
 pub const HEADER_BYTES: u64 = 96;
 /// Of a frame that holds one [`payload`].
@@ -23,7 +25,7 @@ pub fn payload(number: usize) -> Vec<u8> {
 
 /// Small segments, and no checkpoint but those that a test asks for.
 pub fn options() -> Options {
-    Options::new().segment_bytes(1024).sync_interval(Duration::from_secs(3600))
+    flushed().segment_bytes(1024).sync_interval(Duration::from_secs(3600))
 }
 
 /// Where the frame of a message lies that was put alone, like all before it.

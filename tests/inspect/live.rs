@@ -8,6 +8,7 @@ use diskq::inspect::{self, FindingKind};
 use diskq::{Durability, Error, Options, Queue, Stats, WhenFull};
 
 use crate::fixture::NAME;
+use crate::flushed::flushed;
 
 const MIN_ROUNDS: u64 = 200;
 const MIN_PUTS: u64 = 4000;
@@ -117,19 +118,19 @@ fn inspect_once(dir: &std::path::Path, queue: &Queue) -> usize {
 
 #[test]
 fn a_busy_flushed_queue_shows_no_error_and_no_damage() {
-    let stats = inspect_under_load(Options::new().segment_bytes(2048), ack_at_once);
+    let stats = inspect_under_load(flushed().segment_bytes(2048), ack_at_once);
     assert!(stats.acks > MIN_PUTS / 2);
 }
 
 #[test]
 fn a_busy_synced_queue_with_zeros_ahead_shows_no_error_and_no_damage() {
-    let options = Options::new().segment_bytes(16 << 10).durability(Durability::Synced);
+    let options = flushed().segment_bytes(16 << 10).durability(Durability::Synced);
     assert!(inspect_under_load(options, ack_at_once).acks > MIN_PUTS / 2);
 }
 
 #[test]
 fn a_queue_that_drops_its_oldest_shows_no_error_and_no_damage() {
-    let options = Options::new().max_disk_bytes(32 << 10).when_full(WhenFull::DropOldest);
+    let options = flushed().max_disk_bytes(32 << 10).when_full(WhenFull::DropOldest);
     let ack_slowly = |queue: &Queue| ack_out_of_order_until_closed(queue, Duration::from_millis(1));
     assert!(inspect_under_load(options, ack_slowly).dropped > 0);
 }
@@ -140,5 +141,5 @@ fn a_queue_that_is_cleared_again_and_again_shows_no_error_and_no_damage() {
         thread::sleep(Duration::from_millis(5));
         queue.clear()?;
     };
-    assert!(inspect_under_load(Options::new().segment_bytes(4096), clear_until_closed).cleared > 0);
+    assert!(inspect_under_load(flushed().segment_bytes(4096), clear_until_closed).cleared > 0);
 }

@@ -2,5 +2,7 @@
 
 mod findings;
 mod fixture;
+#[path = "../flushed/mod.rs"]
+mod flushed;
 mod live;
 mod snapshots;

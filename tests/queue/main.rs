@@ -9,6 +9,8 @@ mod channel;
 mod damage;
 mod expiry;
 mod files;
+#[path = "../flushed/mod.rs"]
+mod flushed;
 #[cfg(feature = "async")]
 mod futures;
 mod input;

@@ -1,5 +1,6 @@
 //! Mapped appends: that they are used, and that they leave the same files as `write`.
 
+use crate::flushed::flushed;
 use crate::support::*;
 
 fn mapped() -> Options {
@@ -25,7 +26,7 @@ fn on_tmpfs_most_puts_make_no_write_call() {
         text.lines().find_map(|line| line.strip_prefix("syscw: ")?.parse::<u64>().ok()).unwrap()
     };
     // The last shows that the other tests run the way that the environment asks for.
-    let cases = [(mapped(), true), (Options::new(), false), (untimed(), is_mapped_run())];
+    let cases = [(mapped(), true), (flushed(), false), (untimed(), is_mapped_run())];
     for (options, is_mapped) in cases {
         let spool = Spool::fast(options);
         let (queue, before) = (spool.open(), write_calls());
@@ -57,7 +58,7 @@ fn closed_files_have_the_same_lengths_as_without_it() {
             put_mixed(&queue);
             queue.close().unwrap();
             let lengths = Vec::from_iter(spool.files().iter().map(|path| len(path)));
-            assert_drains(&spool.open_with(Options::new()), 0..MIXED);
+            assert_drains(&spool.open_with(flushed()), 0..MIXED);
             lengths
         };
         assert_eq!(lengths(true), lengths(false), "segments of {segment_bytes} bytes");

@@ -4,6 +4,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../flushed/mod.rs"]
+mod flushed;
 mod io;
 mod memory;
 #[path = "../queue/support/mod.rs"]

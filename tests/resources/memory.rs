@@ -2,13 +2,14 @@
 
 use std::time::SystemTime;
 
+use crate::flushed::flushed;
 use crate::support::*;
 use crate::usage::{Usage, proc_number};
 
 #[test]
 fn nothing_grows_with_the_backlog() {
     alone(|| {
-        let spool = Spool::fast(Options::new().segment_bytes(64 * KIB));
+        let spool = Spool::fast(flushed().segment_bytes(64 * KIB));
         let start = Usage::now();
         let assert_small = || {
             let grown = start.growth();
@@ -46,7 +47,7 @@ fn a_message_that_waits_for_its_retry_holds_no_payload() {
 #[test]
 fn memory_returns_after_one_very_large_message_or_batch() {
     alone(|| {
-        let spool = Spool::fast(Options::new().max_message_bytes(1 << 30));
+        let spool = Spool::fast(flushed().max_message_bytes(1 << 30));
         let (queue, start) = (spool.open(), Usage::now());
         queue.put(sized(0, 40 * MIB)).unwrap();
         next(&queue).nack();
@@ -81,7 +82,7 @@ fn a_damaged_length_causes_no_large_allocation() {
 fn a_hundred_thousand_scheduled_messages_take_under_32_mib_and_no_writes() {
     const COUNT: u64 = 100_000;
     alone(|| {
-        let spool = Spool::fast(Options::new());
+        let spool = Spool::fast(flushed());
         let (queue, start) = (spool.open(), Usage::now());
         let due = SystemTime::now() + HOUR;
         for first in (0..COUNT).step_by(100) {
@@ -91,7 +92,7 @@ fn a_hundred_thousand_scheduled_messages_take_under_32_mib_and_no_writes() {
         queue.close().unwrap();
         drop(queue);
 
-        let queue = spool.open_with(Options::new().sync_interval(MOMENT));
+        let queue = spool.open_with(flushed().sync_interval(MOMENT));
         assert_eq!(queue.stats().scheduled, COUNT);
         put(&queue, [COUNT]);
         next(&queue).retry_at(due);
@@ -117,7 +118,7 @@ fn assert_compacts_in_under_16_mib(spool: &Spool, queue: &Queue, start: Usage) {
 #[test]
 fn compacting_a_64_mib_segment_takes_under_16_mib() {
     alone(|| {
-        let spool = Spool::new(Options::new().compaction(true));
+        let spool = Spool::new(flushed().compaction(true));
         let (queue, start) = (spool.open(), Usage::now());
         put_sized(&queue, OVER_A_SEGMENT, 8 * KIB);
         // The third that stays would not fit in 16 MiB.
@@ -136,7 +137,7 @@ fn compacting_a_64_mib_segment_takes_under_16_mib() {
 #[test]
 fn compressing_a_64_mib_segment_takes_under_16_mib() {
     alone(|| {
-        let spool = Spool::new(Options::new().compression(diskq::Compression::Zstd));
+        let spool = Spool::new(flushed().compression(diskq::Compression::Zstd));
         let (queue, start) = (spool.open(), Usage::now());
         put_sized(&queue, OVER_A_SEGMENT, 8 * KIB);
         assert_compacts_in_under_16_mib(&spool, &queue, start);
@@ -148,7 +149,7 @@ fn compressing_a_64_mib_segment_takes_under_16_mib() {
 #[test]
 fn mapped_appends_release_the_pages_behind_them() {
     alone(|| {
-        let spool = Spool::fast(Options::new().mapped_appends(true));
+        let spool = Spool::fast(flushed().mapped_appends(true));
         let (queue, start) = (spool.open(), Usage::now());
         put_sized(&queue, OVER_A_SEGMENT, 8 * KIB);
         assert!(queue.stats().mapped_appends);

@@ -2,6 +2,7 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::flushed::flushed;
 use crate::support::*;
 use crate::usage::{Usage, proc_number};
 
@@ -18,7 +19,7 @@ fn allow_many_queues() -> u64 {
 fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
     alone(|| {
         let count = allow_many_queues();
-        let spool = Spool::fast(Options::new());
+        let spool = Spool::fast(flushed());
         let start = Usage::now();
         let is_idle = |grown: Usage| {
             grown.threads == 0 && grown.descriptors <= 3 * count && grown.memory <= 64 * KIB * count
@@ -44,10 +45,10 @@ fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
 #[test]
 fn a_thousand_busy_queues_share_at_most_32_threads() {
     alone(|| {
-        let (count, spool) = (allow_many_queues(), Spool::fast(Options::new()));
+        let (count, spool) = (allow_many_queues(), Spool::fast(flushed()));
         let threads = || proc_number("status", "Threads:");
         let (at_start, mut most) = (threads(), 0);
-        let options = Options::new().sync_interval(MOMENT);
+        let options = flushed().sync_interval(MOMENT);
         let open = |nth| options.open(spool.path(), &format!("q{nth}")).unwrap();
         let queues: Vec<_> = (0..count).map(open).collect();
         for round in 0..2 {
@@ -68,7 +69,7 @@ fn a_thousand_busy_queues_share_at_most_32_threads() {
 fn the_channel_costs_one_thread_and_close_leaves_nothing_behind() {
     alone(|| {
         let start = Usage::now();
-        let (_spool, queue) = filled(Options::new(), 3);
+        let (_spool, queue) = filled(flushed(), 3);
         let (_delivery, _channels) = (next(&queue), [(); 5].map(|()| queue.read_chan()));
         start.settle(PATIENCE, |grown| grown.threads == 1);
         queue.close().unwrap();

@@ -81,13 +81,13 @@ impl Gather<'_> {
     #[inline]
     fn forget_discarded(&mut self, ConsumerState { backlog, .. }: &ConsumerState) {
         let discarded = backlog.counters.losses.total();
-        let has_sought = std::mem::replace(&mut self.taken.epoch, backlog.epoch) != backlog.epoch;
+        let epoch = std::mem::replace(&mut self.taken.epoch, backlog.epochs.current());
+        let has_sought = epoch != self.taken.epoch;
         if (std::mem::replace(&mut self.discarded, discarded) != discarded || has_sought)
             && !self.taken.messages.is_empty()
         {
-            self.taken
-                .messages
-                .retain(|taken| !has_sought && backlog.unacked().contains(taken.message.id));
+            let is_held = |id| backlog.epochs.is_valid(epoch, id) && backlog.unacked().contains(id);
+            self.taken.messages.retain(|taken| is_held(taken.message.id));
             self.bytes = self.taken.messages.iter().map(|taken| taken.message.len()).sum();
         }
     }

@@ -160,6 +160,7 @@ impl<'a> Getter<'a> {
         step: &mut impl FnMut(&mut Locked) -> Result<Step<T>>,
     ) -> Result<Step<T>> {
         let (parts, consumer) = (&**self.parts, self.consumer);
+        parts.context.directory.check_process()?;
         let now = parts.context.config.max_age.map(|_| parts.context.now());
         now.inspect(|now| parts.retention.expire(now));
         let is_nothing_in_flight =

@@ -47,7 +47,7 @@ impl Limits {
 #[derive(Default)]
 pub(crate) struct Handed {
     pub messages: SmallVec<[Taken; 1]>,
-    pub epoch: u32,
+    pub epoch: u64,
 }
 
 /// Hands out messages into `handed`, which must be empty, until one of `limits` is reached.

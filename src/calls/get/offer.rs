@@ -60,7 +60,7 @@ impl Offered<'_> {
         if handed.messages.is_empty() {
             handed.messages.extend(self.copy.take());
             // Settling it has no effect.
-            handed.epoch = handed.epoch.wrapping_sub(1);
+            handed.epoch = u64::MAX;
         }
         Ok(handed)
     }

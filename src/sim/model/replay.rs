@@ -34,10 +34,10 @@ impl Backlog<'_> {
     }
 
     /// The seek has failed, and may have happened or not.
-    pub fn doubt_seek(&mut self, to: Seek) {
+    pub fn doubt_seek(&mut self, to: Seek, discards: bool) {
         let [earliest, latest] = self.starts(to);
         for (serial, entry) in self.model.entries.iter_mut().enumerate() {
-            let is_certain = serial >= latest && must_be_stored(entry);
+            let is_certain = !discards || (serial >= latest && must_be_stored(entry));
             let state = &mut entry.states[self.name];
             state.tries.may_restart();
             if serial >= earliest && entry.stored.now != Fate::Never {
@@ -50,7 +50,65 @@ impl Backlog<'_> {
     }
 
     /// The seek has succeeded, and the files show the sound messages `present` as its backlog.
-    pub fn seek(&mut self, to: Seek, sought: &Sought, present: &BTreeSet<Serial>) {
+    ///
+    /// Returns two bounds. The messages before the first are untouched, and those from the second
+    /// on have started afresh.
+    pub fn seek(
+        &mut self,
+        to: Seek,
+        discards: bool,
+        sought: &Sought,
+        present: &BTreeSet<Serial>,
+    ) -> (Serial, Serial) {
+        if discards {
+            self.reset(to, sought, present);
+            return (0, 0);
+        }
+        let [earliest, latest] = self.starts(to);
+        let entries = &self.model.entries;
+        let mut wanted = present.range(earliest..).copied();
+        let first = wanted.find(|&it| reaches(&entries[it], to)).unwrap_or(entries.len());
+        assert!(first <= latest, "a seek to {to:?} leaves out stored message {latest}");
+        if !sought.has_gap {
+            self.check_nothing_is_missing(to, first, present);
+        }
+        let unreadable = sought.depth.checked_sub(present.len() as u64);
+        let unreadable = unreadable.expect("P7: the depth after a seek is too low");
+        for (serial, entry) in self.model.entries.iter_mut().enumerate() {
+            let (is_present, old) = (present.contains(&serial), entry.states[self.name].now);
+            let is_owed = (old == Fate::Must && entry.harm.is_none())
+                || (serial >= first && must_be_stored(entry));
+            assert!(is_present || !is_owed, "P3: a seek to {to:?} leaves out message {serial}");
+            if serial < earliest {
+                assert!(!is_present || old != Fate::Never, "a seek goes back to message {serial}");
+                continue;
+            }
+            let may_be_unreadable =
+                entry.harm.is_some() && entry.stored.now != Fate::Never && unreadable > 0;
+            let fate = match old {
+                _ if is_present => Fate::Must,
+                Fate::Must => Fate::Must,
+                Fate::May if entry.harm.is_some() => Fate::May,
+                _ if may_be_unreadable => Fate::May,
+                _ => Fate::Never,
+            };
+            if is_present {
+                assert!(entry.harm.is_none(), "P4: damaged message {serial} passes as sound");
+                entry.note_found();
+            }
+            let state = &mut entry.states[self.name];
+            let mut tries = state.tries.clone();
+            state.restart_as(fate);
+            if serial < first {
+                tries.may_restart();
+                tries.is_held = false;
+                state.tries = tries;
+            }
+        }
+        (earliest, first)
+    }
+
+    fn reset(&mut self, to: Seek, sought: &Sought, present: &BTreeSet<Serial>) {
         let [earliest, latest] = self.starts(to);
         let entries = &self.model.entries;
         let first = present.first().copied().unwrap_or(entries.len());

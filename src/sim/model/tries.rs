@@ -23,6 +23,7 @@ pub(in crate::sim) enum Return {
     RetryAfter(Duration),
     RetryAt(SystemTime),
     BackOff(Duration),
+    Release,
     Reject,
 }
 
@@ -74,7 +75,7 @@ impl Tries {
         self.is_held = false;
         let mut at_least = 0;
         match why {
-            Return::BackOff(_) => return,
+            Return::BackOff(_) | Return::Release => return,
             Return::RetryAfter(delay) => self.retry = moment.uptime + delay..moment.uptime + delay,
             Return::RetryAt(time) => {
                 let latest_stored = self.schedule.latest_stored.max(Some(time));

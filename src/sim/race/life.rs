@@ -99,7 +99,7 @@ impl Life {
             let opened = world.disk.at(dir).open_named(options, NAME);
             opened.unwrap_or_else(|error| panic!("P8: open fails with: {error}"))
         };
-        let defaults = Options::new();
+        let defaults = Options::new().durability(world.race.durability);
         let dead_letters = world.race.max_failures.map(|_| open(DEAD_LETTER_DIR, &defaults));
         let queue = open(QUEUE_DIR, options);
         world.threads.wait_for_idle();

@@ -183,6 +183,7 @@ impl User {
         match self.rng.u8(..32) {
             _ if !race.has_retries => Settlement::Ack,
             0..3 => Settlement::Nack,
+            12 => Settlement::Release,
             3..5 => Settlement::RetryAfter(self.delay()),
             // It pins its segment for long enough to be compacted.
             5..7 => Settlement::RetryAfter(2500 * MILLISECOND),
@@ -290,10 +291,12 @@ impl User {
             (2, _) | (_, None) => Seek::Oldest,
             (_, Some(id)) => Seek::Id(id),
         };
-        let began = model.begin_seek(index, to);
+        let resets = self.rng.bool();
+        let discards = resets || to == Seek::End;
+        let began = model.begin_seek(index, to, discards);
         drop(model);
-        let result = consumer.seek(to);
-        life.model()?.end_seek(index, to, began, result);
+        let result = if resets { consumer.reset_to(to) } else { consumer.seek(to) };
+        life.model()?.end_seek(index, to, discards, began, result);
         life.note_promise();
         Some(())
     }
@@ -341,6 +344,7 @@ fn apply(how: Settlement, delivery: Delivery, now: SystemTime) -> Result<()> {
         Settlement::Ack => return delivery.ack(),
         Settlement::Reject => return delivery.reject(),
         Settlement::Nack => delivery.nack(),
+        Settlement::Release => delivery.release(),
         Settlement::RetryAfter(delay) => delivery.retry_after(delay),
         Settlement::RetryAt(delay) => delivery.retry_at(now + delay),
         Settlement::BackOff(delay) => delivery.back_off(delay),

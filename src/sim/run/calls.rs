@@ -53,6 +53,7 @@ impl Run {
             }
             Step::Ack(held) => self.settle(held.into(), None),
             Step::Nack(held) => self.settle(held.into(), Some(Return::RetryAfter(Duration::ZERO))),
+            Step::Release(held) => self.settle(held.into(), Some(Return::Release)),
             Step::RetryAfter { held, tenths: delay } => {
                 self.settle(held.into(), Some(Return::RetryAfter(tenths(delay))))
             }
@@ -65,7 +66,9 @@ impl Run {
             }
             Step::Reject(held) => self.settle(held.into(), Some(Return::Reject)),
             Step::Switch(nth) => self.life().current = self.nth_consumer(nth),
-            Step::Seek(target) => self.seek(target),
+            Step::Seek(target) => self.seek(target, false),
+            Step::ResetTo(target) => self.seek(target, true),
+            Step::OpenInVain => self.open_in_vain(),
             Step::Remove(message) => self.remove(message),
             Step::RemoveConsumer(nth) => self.remove_consumer(self.nth_consumer(nth)),
             Step::Sync => {
@@ -114,7 +117,7 @@ impl Run {
     fn put(&mut self, source: Option<(usize, u64)>, lens: &[usize]) {
         let queue = self.queue();
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
-        let is_encrypted = self.setup.key().is_some();
+        let is_encrypted = self.life().encrypts;
         let frame = layout::Frame::new(source.map(|(it, _)| SOURCES[it]), lens, is_encrypted);
         let may_wait = || self.may_be_full(frame) || self.may_be_full_of_leftovers(frame);
         if self.setup.at_cap == AtCap::Block && may_wait() {

@@ -36,12 +36,15 @@ impl Run {
         })
     }
 
-    pub(super) fn seek(&mut self, target: Target) {
+    pub(super) fn seek(&mut self, target: Target, resets: bool) {
         let Some(to) = self.resolve(target) else { return };
         let (name, consumer) = (self.life().current, self.consumer());
-        let result = consumer.seek(to);
+        let skipped = consumer.stats().skipped;
+        let result = if resets { consumer.reset_to(to) } else { consumer.seek(to) };
+        let discards = resets || to == Seek::End;
+        assert!(discards || consumer.stats().skipped == skipped, "P3: a seek skips messages");
         let Some(sought) = self.outcome(Request::Other, result) else {
-            self.model.of(name).doubt_seek(to);
+            self.model.of(name).doubt_seek(to, discards);
             self.reader(name).pause.start = Duration::ZERO;
             self.release(true);
             // Whether its deliveries are stale is unknown, and a nack has the same result either way.
@@ -56,17 +59,28 @@ impl Run {
         self.synced();
         assert_eq!(sought.depth, consumer.depth(), "a seek reports the wrong depth");
         let present = self.read_backlog(name);
-        self.model.of(name).seek(to, &sought, &present);
+        let (kept, restarted) = self.model.of(name).seek(to, discards, &sought, &present);
         self.reader(name).pause = Default::default();
-        self.make_stale(name);
+        // Between the two it is unknown whether a delivery is stale, and a release has the same
+        // result either way.
+        for held in self
+            .life()
+            .held
+            .extract_if(.., |it| it.name == name && (kept..restarted).contains(&it.serial))
+        {
+            held.delivery.release();
+        }
+        self.make_stale(name, restarted);
         let has_failed = self.life().has_failed;
         self.release(has_failed);
         // It may have found messages that are too old already, if the clock has just been set.
         self.take_events();
     }
 
-    fn make_stale(&mut self, name: Name) {
-        self.life().held.iter_mut().for_each(|held| held.is_stale |= held.name == name);
+    fn make_stale(&mut self, name: Name, first: Serial) {
+        for held in &mut self.life().held {
+            held.is_stale |= held.name == name && held.serial >= first;
+        }
     }
 
     pub(super) fn remove(&mut self, message: u8) {
@@ -109,7 +123,7 @@ impl Run {
         if queue.consumer(NAMES[name]).is_ok() {
             return;
         }
-        self.make_stale(name);
+        self.make_stale(name, 0);
         let life = self.life();
         life.readers.remove(&name);
         life.route.take_if(|route| route.name == name);

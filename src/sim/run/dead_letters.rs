@@ -83,7 +83,7 @@ impl Run {
         let (name, max_failures) = (self.nth_consumer(setup.consumer), setup.max_failures());
         let notes = self.disk.lens().remove(&layout::in_flight_name());
         let is_encrypted =
-            self.setup.key().is_some() || self.model.entries.iter().any(|it| it.is_encrypted);
+            self.life().encrypts || self.model.entries.iter().any(|it| it.is_encrypted);
         self.may_be_format_2 = true;
 
         let opened = self.dead_letter_queue.disk.open(&setup.options(is_encrypted));

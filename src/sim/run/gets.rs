@@ -144,6 +144,7 @@ impl Run {
             Some(Return::RetryAfter(delay)) => delivery.retry_after(delay),
             Some(Return::RetryAt(time)) => delivery.retry_at(time),
             Some(Return::BackOff(delay)) => delivery.back_off(delay),
+            Some(Return::Release) => delivery.release(),
             Some(Return::Reject) => match delivery.reject() {
                 Err(Error::InvalidOptions { .. }) if moment.max_failures.is_none() => {}
                 result => assert!(result.is_ok() && moment.max_failures.is_some(), "{result:?}"),

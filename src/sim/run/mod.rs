@@ -107,6 +107,8 @@ struct Life {
     held: Vec<Held>,
     route: Option<Route>,
     is_finished: bool,
+    /// Whether new messages must be encrypted.
+    encrypts: bool,
     last: Stats,
     has_failed: bool,
     /// Housekeeping has failed, and no checkpoint has tried it again with success.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 
+use super::checks::Request;
 use super::{Life, Reader, Run, SOURCES};
 use crate::sim::layout::{self, Frame, METADATA_BYTES};
 use crate::sim::model::{NAMES, Name, Serial, Settings};
-use crate::sim::scenario::{AtCap, inspect_options};
+use crate::sim::scenario::{AtCap, inspect_options, tenths};
 use crate::{Error, Queue, Result};
 
 impl Run {
@@ -20,6 +21,7 @@ impl Run {
             let is_short_of_space = self.may_be_short_of_space(Frame::EMPTY);
             self.change_settings(&stored);
             let is_short_of_space = is_short_of_space || self.may_be_short_of_space(Frame::EMPTY);
+            let encrypts = self.must_encrypt();
             let first_call = self.disk.calls();
             let opened = self.disk.open(&self.setup.options());
             self.trace.opens.push(first_call..self.disk.calls());
@@ -46,7 +48,7 @@ impl Run {
                     if !has_failed && !is_short_of_space {
                         self.stored_settings.sync_header(&self.model.settings);
                     }
-                    self.begin_life(queue, has_failed);
+                    self.begin_life(queue, has_failed, encrypts);
                     self.route_dead_letters();
                 }
                 // A full disk is no excuse, unless it fails a sync.
@@ -57,6 +59,35 @@ impl Run {
                 (Err(error), None) => panic!("P8: {error}"),
             }
         }
+    }
+
+    /// Only `keep_encryption(false)` ends the encryption of a queue that has a stored key.
+    fn must_encrypt(&self) -> bool {
+        let has_stored_key = self.disk.observe(|it| Ok(it.has_stored_key())).unwrap_or(false);
+        match self.setup.keep_encryption() {
+            None => self.setup.key().is_some() || has_stored_key,
+            Some(true) => has_stored_key,
+            Some(false) => self.setup.key().is_some(),
+        }
+    }
+
+    /// Neither a second owner nor an open that may not create its queue changes a file.
+    pub(super) fn open_in_vain(&mut self) {
+        let (start, wait) = (self.uptime(), tenths(self.setup.extras().lock_wait % 4));
+        let second = self.disk.open(&self.setup.options());
+        let has_waited = self.uptime() - start >= wait;
+        let elsewhere = self.disk.at("elsewhere");
+        let missing = elsewhere.open(&self.setup.options().create(false));
+        assert!(elsewhere.files().is_empty(), "a queue is created against its options");
+        let is_refused = |result: &Result<Queue>| match result {
+            Err(Error::Locked { .. }) => has_waited,
+            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => true,
+            other => other.is_err() && self.disk.machine().events.has_failed,
+        };
+        let has_crashed = self.disk.crashed().is_some();
+        assert!(has_crashed || is_refused(&second), "a second open returns {second:?}");
+        assert!(has_crashed || is_refused(&missing), "a missing queue opens as {missing:?}");
+        self.outcome(Request::Other, Ok(()));
     }
 
     /// Checks what the files say of the queue as a whole, and returns its settings.
@@ -111,7 +142,7 @@ impl Run {
         self.model.identify_all(&messages.unwrap())
     }
 
-    fn begin_life(&mut self, queue: Queue, has_failed: bool) {
+    fn begin_life(&mut self, queue: Queue, has_failed: bool, encrypts: bool) {
         let is_same = self.uid.replace(queue.uid()).is_none_or(|uid| uid == queue.uid());
         assert!(is_same || self.model.ids.is_empty(), "P6: the uid has changed");
         let at_open = queue.stats();
@@ -156,6 +187,7 @@ impl Run {
             held: Vec::new(),
             route: None,
             is_finished: false,
+            encrypts,
             may_have_leftovers: at_open.housekeeping_errors > 0,
             last: at_open,
             has_failed,

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use super::{Access, Dir, FileId, Lock, LockMode, Permissions, RawFile, RawLock, Stat, Storage};
-use crate::sync::Runtime;
+use crate::sync::{Process, Runtime};
 
 pub(crate) struct Os;
 
@@ -28,7 +28,7 @@ impl Storage for Os {
         for entry in fs::read_dir(dir.path)? {
             let entry = entry?;
             let is_file = match entry.file_type() {
-                Ok(kind) => kind.is_file() || (kind.is_symlink() && !entry.path().is_dir()),
+                Ok(kind) => kind.is_file() || kind.is_symlink(),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => false,
                 Err(error) => return Err(error),
             };
@@ -61,30 +61,41 @@ impl Storage for Os {
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
-        Ok(platform::stat_of(&fs::metadata(path)?))
+        Ok(platform::stat_of(&fs::symlink_metadata(path)?))
+    }
+
+    fn id_of(&self, path: &Path) -> io::Result<FileId> {
+        platform::id_of(path)
     }
 
     fn try_lock(&self, path: &Path, mode: LockMode) -> io::Result<Option<Lock>> {
         loop {
-            let file = match platform::open_to_lock(path, mode) {
+            let (file, is_new) = match platform::open_to_lock(path, mode) {
                 Err(error) if is_contended(&error) => return Ok(None),
                 file => file?,
             };
-            let id = platform::stat_of(&file.metadata()?).id;
+            let id = file.id()?;
             // By their full names, because `File` has methods that are called the same.
             let attempt = match mode {
                 _ if !platform::can_lock(path) => Ok(()),
-                LockMode::Shared => fs2::FileExt::try_lock_shared(&file),
-                LockMode::Owner(_) | LockMode::Exclusive => fs2::FileExt::try_lock_exclusive(&file),
+                LockMode::Reader | LockMode::SharedDirectory => {
+                    fs2::FileExt::try_lock_shared(&file)
+                }
+                LockMode::Owner(_) | LockMode::ExclusiveDirectory => {
+                    fs2::FileExt::try_lock_exclusive(&file)
+                }
             };
             let lock = match attempt {
-                Ok(()) => FileLock { file, id, is_locked: platform::can_lock(path) },
+                Ok(()) => {
+                    let holder = platform::can_lock(path).then(Process::current);
+                    FileLock { file, id, is_new, holder }
+                }
                 Err(error) if is_contended(&error) => return Ok(None),
                 Err(error) => return Err(error),
             };
             // `delete` removes the lock file while it holds it. A lock on that file keeps nobody out.
-            match self.stat(path) {
-                Ok(named) if named.id == id => return Ok(Some(Box::new(lock))),
+            match self.id_of(path) {
+                Ok(named) if named == id => return Ok(Some(Box::new(lock))),
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
@@ -124,12 +135,18 @@ fn is_contended(error: &io::Error) -> bool {
 struct FileLock {
     file: fs::File,
     id: FileId,
-    is_locked: bool,
+    is_new: bool,
+    /// `None` if the system has no lock for this kind of file.
+    holder: Option<Process>,
 }
 
 impl RawLock for FileLock {
     fn id(&self) -> FileId {
         self.id
+    }
+
+    fn is_new(&self) -> bool {
+        self.is_new
     }
 
     fn is_pinned(&self) -> bool {
@@ -142,9 +159,10 @@ impl RawLock for FileLock {
 }
 
 impl Drop for FileLock {
-    /// Closing is not enough: a forked child shares the lock until its exec.
+    /// Closing is not enough, because a forked child shares the lock until its exec. For the same
+    /// reason that child must leave the lock alone.
     fn drop(&mut self) {
-        if self.is_locked
+        if self.holder.as_ref().is_some_and(|holder| !holder.is_forked())
             && let Err(error) = fs2::FileExt::unlock(&self.file)
         {
             log::warn!("cannot unlock {:?}: {error}", self.file);
@@ -154,4 +172,8 @@ impl Drop for FileLock {
 
 fn not_a_regular_file() -> io::Error {
     io::Error::other("not a regular file")
+}
+
+fn a_symbolic_link() -> io::Error {
+    io::Error::other("it is a symbolic link, and not a regular file; link the directory instead")
 }

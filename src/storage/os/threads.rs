@@ -1,21 +1,33 @@
 //! The real threads and monotonic clock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{io, thread};
 
-use crate::sync::{Host, Mutex, Rank, Runtime};
+use crate::sync::{Host, Runtime};
 
 /// Timeouts overflow somewhere short of `Duration::MAX`, and waking early does no harm.
 const LONGEST_PARK: Duration = Duration::from_secs(3600);
 
-/// The runtime of this process. A forked child gets a new one, since it has none of the threads.
+/// The runtime of one process, and that of its forked child, which has none of the threads.
+struct Generation {
+    runtime: Arc<Runtime>,
+    child: OnceLock<Box<Generation>>,
+}
+
+/// The runtime of this process. It takes no lock, because a fork may have copied one that is held.
 pub(super) fn runtime() -> Arc<Runtime> {
-    static SHARED: Mutex<Option<(u32, Arc<Runtime>)>> = Mutex::new(Rank::Leaf, None);
-    let (mut shared, pid) = (SHARED.lock(), process::id());
-    shared.take_if(|(owner, _)| *owner != pid);
-    shared.get_or_insert_with(|| (pid, Runtime::new(Threads { start: Instant::now() }))).1.clone()
+    static FIRST: OnceLock<Box<Generation>> = OnceLock::new();
+    let new = || {
+        let runtime = Runtime::new(Threads { start: Instant::now() });
+        Box::new(Generation { runtime, child: OnceLock::new() })
+    };
+    let mut generation = FIRST.get_or_init(new);
+    while generation.runtime.is_forked() {
+        generation = generation.child.get_or_init(new);
+    }
+    generation.runtime.clone()
 }
 
 struct Threads {

@@ -1,13 +1,14 @@
 //! Files on Unix.
 
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::not_a_regular_file;
+use super::{a_symbolic_link, is_contended, not_a_regular_file};
 use crate::storage::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
 
 /// An open directory. Calls go through its descriptor, so the directory that was checked is the
@@ -34,24 +35,12 @@ impl Handle {
     }
 
     pub fn open_file(&self, name: &str, access: Access) -> io::Result<Box<dyn RawFile>> {
-        // Opening a FIFO would wait for its other end.
-        let mode = rustix::fs::statat(&self.0, name, AtFlags::empty())?.st_mode;
-        if !rustix::fs::FileType::from_raw_mode(mode).is_file() {
-            return Err(not_a_regular_file());
-        }
         let flags = if access == Access::Read { OFlags::RDONLY } else { OFlags::RDWR };
-        Ok(Box::new(self.open_at(name, flags)?))
+        Ok(Box::new(open_regular(&self.0, Path::new(name), flags)?))
     }
 
     pub fn create(&self, name: &str, with: Permissions) -> io::Result<Box<dyn RawFile>> {
-        let file = self.open_at(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
-        grant(&file, with);
-        Ok(Box::new(file))
-    }
-
-    fn open_at(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
-        let private = Mode::RUSR | Mode::WUSR;
-        Ok(rustix::fs::openat(&self.0, name, flags | OFlags::CLOEXEC, private)?.into())
+        Ok(Box::new(create_new(&self.0, Path::new(name), with)?))
     }
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -61,6 +50,47 @@ impl Handle {
     pub fn remove(&self, name: &str) -> io::Result<()> {
         Ok(rustix::fs::unlinkat(&self.0, name, AtFlags::empty())?)
     }
+}
+
+/// Whoever may write to the directory could otherwise make root write to any file, or wait for ever
+/// at a FIFO.
+fn open_regular(dir: impl AsFd, path: &Path, flags: OFlags) -> io::Result<fs::File> {
+    // Opening a device can have effects of its own, so the kind is checked before it too.
+    let found = rustix::fs::statat(&dir, path, AtFlags::SYMLINK_NOFOLLOW)?;
+    match FileType::from_raw_mode(found.st_mode) {
+        FileType::RegularFile => {}
+        FileType::Symlink => return Err(a_symbolic_link()),
+        _ => return Err(not_a_regular_file()),
+    }
+    let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = fs::File::from(rustix::fs::openat(&dir, path, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_a_regular_file()) }
+}
+
+fn create_new(dir: impl AsFd, path: &Path, with: Permissions) -> io::Result<fs::File> {
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = fs::File::from(rustix::fs::openat(dir, path, flags, Mode::RUSR | Mode::WUSR)?);
+    grant(&file, with);
+    Ok(file)
+}
+
+pub(super) fn id_of(path: &Path) -> io::Result<FileId> {
+    // Once a file's times have been asked for, Linux dirties its inode at the next write. That would
+    // slow every `Synced` put by a third.
+    #[cfg(target_os = "linux")]
+    match rustix::fs::statx(CWD, path, AtFlags::empty(), rustix::fs::StatxFlags::INO) {
+        Err(Errno::NOSYS) => {}
+        stat => {
+            let stat = stat?;
+            let device = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+            return Ok(FileId { device, inode: stat.stx_ino });
+        }
+    }
+    fs::metadata(path).map(|metadata| id_in(&metadata))
+}
+
+fn id_in(metadata: &fs::Metadata) -> FileId {
+    FileId { device: metadata.dev(), inode: metadata.ino() }
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between platforms")]
@@ -86,38 +116,58 @@ fn grant(file: &fs::File, Permissions { mode, owner }: Permissions) {
 
 pub(super) fn stat_of(metadata: &fs::Metadata) -> Stat {
     let owner = Some((metadata.uid(), metadata.gid()));
-    Stat {
-        id: FileId { device: metadata.dev(), inode: metadata.ino() },
-        len: metadata.len(),
-        permissions: Permissions { mode: metadata.mode() & 0o777, owner },
-    }
+    let permissions = Permissions { mode: metadata.mode() & 0o777, owner };
+    // Those of a link say nothing about who should own the queue's files.
+    let permissions = if metadata.is_file() { permissions } else { Permissions::default() };
+    Stat { len: metadata.len(), permissions }
 }
 
 pub(super) fn can_lock(_: &Path) -> bool {
     true
 }
 
-pub(super) fn open_to_lock(path: &Path, mode: LockMode) -> io::Result<fs::File> {
-    let LockMode::Owner(permissions) = mode else { return fs::File::open(path) };
-    // NFS grants an exclusive lock only on a file that is open for writing.
-    let mut options = fs::File::options();
-    options.read(true).write(true).mode(0o600);
-    match options.clone().create_new(true).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            options.create(true).open(path)
+/// Also returns whether it has created the file.
+pub(super) fn open_to_lock(path: &Path, mode: LockMode) -> io::Result<(fs::File, bool)> {
+    let permissions = match mode {
+        LockMode::Owner(permissions) => permissions,
+        LockMode::Reader => return Ok((open_regular(CWD, path, OFlags::RDONLY)?, false)),
+        LockMode::SharedDirectory | LockMode::ExclusiveDirectory => {
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            return Ok((rustix::fs::open(path, flags, Mode::empty())?.into(), false));
         }
-        created => created.inspect(|file| grant(file, permissions)),
+    };
+    loop {
+        match create_new(CWD, path, permissions) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return Ok((created?, true)),
+        }
+        // NFS grants an exclusive lock only on a file that is open for writing.
+        match open_regular(CWD, path, OFlags::RDWR) {
+            // Its owner has just deleted the queue.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            opened => return Ok((opened?, false)),
+        }
     }
 }
 
-/// On macOS the standard library uses `F_FULLFSYNC`, which SMB mounts do not support.
+/// On macOS the standard library uses `F_FULLFSYNC`, which SMB mounts and others do not support.
 fn or_plain_fsync(file: &fs::File, synced: io::Result<()>) -> io::Result<()> {
-    let code = synced.as_ref().err().and_then(Errno::from_io_error);
-    if cfg!(target_vendor = "apple") && code == Some(Errno::NOTSUP) {
-        return Ok(rustix::fs::fsync(file)?);
+    match synced {
+        Err(error) if cfg!(target_vendor = "apple") && is_unsupported_request(&error) => {
+            Ok(rustix::fs::fsync(file)?)
+        }
+        synced => synced,
     }
-    synced
 }
+
+fn is_unsupported_request(error: &io::Error) -> bool {
+    const CODES: [Errno; 4] = [Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOTTY, Errno::INVAL];
+    Errno::from_io_error(error).is_some_and(|code| CODES.contains(&code))
+}
+
+/// The largest page of Linux's cache. It keeps a page that advice covers only in part.
+#[cfg(target_os = "linux")]
+const MAX_PAGE_BYTES: u64 = 2 << 20;
 
 impl RawFile for fs::File {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -142,30 +192,55 @@ impl RawFile for fs::File {
 
     #[cfg(target_os = "linux")]
     fn drop_cache(&self, offset: u64) -> io::Result<()> {
-        // Linux keeps a page, of up to 2 MiB, that the range covers only in part.
-        let offset = offset - offset % (2 << 20);
+        let offset = offset - offset % MAX_PAGE_BYTES;
         Ok(rustix::fs::fadvise(self, offset, None, rustix::fs::Advice::DontNeed)?)
     }
 
-    #[cfg(not(target_os = "linux"))]
-    fn drop_cache(&self, _: u64) -> io::Result<()> {
-        Ok(())
+    #[cfg(target_os = "linux")]
+    fn read_blocks_singly(&self, offset: u64) -> io::Result<()> {
+        use rustix::fs::{Advice, fadvise};
+        let (start, len) = (offset - offset % MAX_PAGE_BYTES, MAX_PAGE_BYTES.try_into().ok());
+        fadvise(self, 0, None, Advice::Random)?;
+        Ok(fadvise(self, start, len, Advice::DontNeed)?)
+    }
+
+    fn id(&self) -> io::Result<FileId> {
+        Ok(id_in(&self.metadata()?))
+    }
+
+    fn try_lock(&self, access: Access) -> io::Result<bool> {
+        let attempt = match access {
+            Access::Read => fs2::FileExt::try_lock_shared(self),
+            Access::Write => fs2::FileExt::try_lock_exclusive(self),
+        };
+        match attempt {
+            Err(error) if is_contended(&error) => Ok(false),
+            attempt => attempt.map(|()| true),
+        }
+    }
+
+    fn unlock(&self) -> io::Result<()> {
+        fs2::FileExt::unlock(self)
     }
 
     fn is_deleted(&self) -> io::Result<bool> {
-        // Once a file's times have been asked for, Linux dirties its inode at the next write. That
-        // would slow every `Synced` put by a third.
-        #[cfg(target_os = "linux")]
-        if let Ok(stat) =
-            rustix::fs::statx(self, "", AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK)
-        {
-            return Ok(stat.stx_nlink == 0);
-        }
         Ok(self.metadata()?.nlink() == 0)
     }
 
     #[cfg(all(feature = "mmap", target_os = "linux"))]
     fn map(&self, bytes: std::ops::Range<u64>) -> io::Result<Box<dyn crate::storage::Mapping>> {
         Ok(Box::new(super::mapping::Pages::map(self, bytes)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refused_request_falls_back_to_a_plain_fsync() {
+        let codes = [Errno::NOTSUP, Errno::NOTTY, Errno::INVAL, Errno::IO, Errno::NOSPC];
+        let falls_back = codes.map(|code| is_unsupported_request(&code.into()));
+        assert_eq!(falls_back, [true, true, true, false, false]);
     }
 }

@@ -5,11 +5,18 @@
 //! and its directory, so neither needs to be checked.
 
 use std::os::windows::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
-use super::not_a_regular_file;
+use super::{a_symbolic_link, not_a_regular_file};
 use crate::storage::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
+
+const FILE_SHARE_READ: u32 = 1;
+const FILE_SHARE_WRITE: u32 = 2;
+/// Opens a link itself, and not its target.
+const FILE_FLAG_OPEN_REPARSE_POINT: u32 = 0x0020_0000;
+/// Lets a directory be opened.
+const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
 
 pub(super) struct Handle<'a>(&'a Path);
 
@@ -18,18 +25,33 @@ impl<'a> Handle<'a> {
         Ok(Self(dir.path))
     }
 
-    /// Windows documents no way to sync a directory.
+    /// A flush needs a handle that may write. A file system that cannot flush a directory refuses
+    /// either call, each in its own way.
     pub fn sync(&self) -> io::Result<()> {
-        Ok(())
+        const ERROR_INVALID_FUNCTION: i32 = 1;
+        const ERROR_ACCESS_DENIED: i32 = 5;
+        const ERROR_INVALID_HANDLE: i32 = 6;
+        const ERROR_NOT_SUPPORTED: i32 = 50;
+        const REFUSALS: [i32; 4] = [
+            ERROR_INVALID_FUNCTION,
+            ERROR_ACCESS_DENIED,
+            ERROR_INVALID_HANDLE,
+            ERROR_NOT_SUPPORTED,
+        ];
+        let mut options = fs::File::options();
+        options.write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+        match options.open(self.0).and_then(|dir| dir.sync_all()) {
+            Err(error) if error.raw_os_error().is_some_and(|code| REFUSALS.contains(&code)) => {
+                Err(io::Error::new(io::ErrorKind::Unsupported, error))
+            }
+            synced => synced,
+        }
     }
 
     pub fn open_file(&self, name: &str, access: Access) -> io::Result<Box<dyn RawFile>> {
         let path = self.0.join(name);
-        if !fs::metadata(&path)?.is_file() {
-            return Err(not_a_regular_file());
-        }
         match access {
-            Access::Read => Ok(Box::new(fs::File::open(path)?)),
+            Access::Read => Ok(Box::new(open_regular(fs::File::options().read(true), &path)?)),
             Access::Write => Writable::open(&path, false),
         }
     }
@@ -47,8 +69,22 @@ impl<'a> Handle<'a> {
     }
 }
 
+fn open_regular(options: &mut fs::OpenOptions, path: &Path) -> io::Result<fs::File> {
+    let flags = FILE_FLAG_OPEN_REPARSE_POINT | FILE_FLAG_BACKUP_SEMANTICS;
+    let file = options.custom_flags(flags).open(path)?;
+    match file.metadata()?.file_type() {
+        kind if kind.is_symlink() => Err(a_symbolic_link()),
+        kind if kind.is_file() => Ok(file),
+        _ => Err(not_a_regular_file()),
+    }
+}
+
 pub(super) fn stat_of(metadata: &fs::Metadata) -> Stat {
-    Stat { id: FileId::default(), len: metadata.len(), permissions: Permissions::default() }
+    Stat { len: metadata.len(), permissions: Permissions::default() }
+}
+
+pub(super) fn id_of(path: &Path) -> io::Result<FileId> {
+    fs::metadata(path).map(|_| FileId::default())
 }
 
 /// Windows cannot lock a directory, so nobody else holds that lock either.
@@ -56,19 +92,21 @@ pub(super) fn can_lock(path: &Path) -> bool {
     !path.is_dir()
 }
 
-pub(super) fn open_to_lock(path: &Path, mode: LockMode) -> io::Result<fs::File> {
-    const FILE_SHARE_READ: u32 = 1;
-    const FILE_SHARE_WRITE: u32 = 2;
-    /// Lets a directory be opened too.
-    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+/// Also returns whether it has created the file.
+pub(super) fn open_to_lock(path: &Path, mode: LockMode) -> io::Result<(fs::File, bool)> {
     let mut options = fs::File::options();
+    options.read(true);
     match mode {
         LockMode::Owner(_) => {
-            options.write(true).create(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE)
+            let is_new = !path.try_exists()?;
+            options.write(true).create(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE);
+            Ok((open_regular(&mut options, path)?, is_new))
         }
-        LockMode::Exclusive | LockMode::Shared => options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS),
-    };
-    options.read(true).open(path)
+        LockMode::Reader => Ok((open_regular(&mut options, path)?, false)),
+        LockMode::ExclusiveDirectory | LockMode::SharedDirectory => {
+            Ok((options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?, false))
+        }
+    }
 }
 
 impl RawFile for fs::File {
@@ -91,14 +129,6 @@ impl RawFile for fs::File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
-
-    fn drop_cache(&self, _: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn is_deleted(&self) -> io::Result<bool> {
-        Ok(false)
-    }
 }
 
 /// Calls on one handle run one at a time. With a second handle for flushing, a put does not wait
@@ -106,14 +136,14 @@ impl RawFile for fs::File {
 struct Writable {
     file: fs::File,
     for_sync: fs::File,
-    path: PathBuf,
 }
 
 impl Writable {
     fn open(path: &Path, is_new: bool) -> io::Result<Box<dyn RawFile>> {
-        let file = fs::File::options().read(true).write(true).create_new(is_new).open(path)?;
-        let for_sync = fs::File::options().write(true).open(path)?;
-        Ok(Box::new(Self { file, for_sync, path: path.into() }))
+        let file =
+            open_regular(fs::File::options().read(true).write(true).create_new(is_new), path)?;
+        let for_sync = open_regular(fs::File::options().write(true), path)?;
+        Ok(Box::new(Self { file, for_sync }))
     }
 }
 
@@ -136,13 +166,5 @@ impl RawFile for Writable {
 
     fn sync(&self) -> io::Result<()> {
         self.for_sync.sync_data()
-    }
-
-    fn drop_cache(&self, _: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn is_deleted(&self) -> io::Result<bool> {
-        Ok(!self.path.try_exists()?)
     }
 }

@@ -8,6 +8,7 @@ use diskq::{Durability, Error, Options, Queue, Seek};
 
 use super::*;
 use crate::explained;
+use crate::flushed::flushed;
 
 const KINDS: [BadBlock; 2] = [BadBlock::Checksum, BadBlock::Dead];
 /// The default of `skip_unreadable_after`.
@@ -148,7 +149,7 @@ fn no_put_goes_into_a_block_that_has_been_given_up() {
 
 #[test]
 fn a_run_of_blocks_takes_one_timeout() {
-    let options = Options::new();
+    let options = flushed();
     let disk = backlog(&options, 400);
     (10..90).for_each(|nth| disk.break_block(&segment(0), nth, BadBlock::Checksum));
     let (queue, start) = (disk.open(&options).unwrap(), disk.uptime());

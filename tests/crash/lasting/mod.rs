@@ -13,6 +13,7 @@ use std::ops::Range;
 use diskq::sim::Disk;
 use diskq::{Error, Options, Queue};
 
+use crate::flushed::flushed;
 use crate::{SECOND, idle, segment};
 
 const METADATA: &str = "q.diskq.meta";
@@ -21,7 +22,7 @@ const CAP: u64 = 256 << 10;
 
 /// A segment has four blocks, and holds 15 messages.
 fn options() -> Options {
-    Options::new().segment_bytes(16 << 10)
+    flushed().segment_bytes(16 << 10)
 }
 
 /// Its frame takes 1 KiB.

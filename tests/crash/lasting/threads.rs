@@ -7,11 +7,13 @@ use diskq::{Error, WhenFull};
 
 use super::*;
 
+use crate::flushed::flushed;
+
 #[test]
 fn puts_keep_the_sync_interval_without_a_thread_and_background_syncs_resume() {
     let disk = Disk::new(1);
     disk.impose(Condition::NoThreads);
-    let queue = disk.open(&Options::new()).unwrap();
+    let queue = disk.open(&flushed()).unwrap();
     for nth in 0..50 {
         put(&queue, nth..nth + 1);
         disk.wait(SECOND / 10);

@@ -28,11 +28,11 @@ pub fn is_mapped_run() -> bool {
 /// The default options, but with mapped appends in a [mapped run](is_mapped_run).
 pub fn defaults() -> Options {
     #[cfg(feature = "mmap")]
-    return Options::new().mapped_appends(is_mapped_run());
+    return crate::flushed::flushed().mapped_appends(is_mapped_run());
     #[cfg(not(feature = "mmap"))]
     {
         assert!(!is_mapped_run(), "DISKQ_TEST_MAPPED needs the feature mmap");
-        Options::new()
+        crate::flushed::flushed()
     }
 }
 

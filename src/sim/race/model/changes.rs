@@ -117,15 +117,21 @@ impl Model {
         }
     }
 
-    pub fn begin_seek(&mut self, consumer: usize, to: Seek) -> Moment {
-        let began = self.record(format_args!("seeks {} to {to:?}", CONSUMERS[consumer]));
+    pub fn begin_seek(&mut self, consumer: usize, to: Seek, discards: bool) -> Moment {
+        let verb = if discards { "resets" } else { "seeks" };
+        let began = self.record(format_args!("{verb} {} to {to:?}", CONSUMERS[consumer]));
         for key in self.keys() {
-            let may_be_skipped = self.is_at_target(key, to, began) != Some(true);
+            let is_at_target = self.is_at_target(key, to, began);
+            let may_be_skipped = discards && is_at_target != Some(true);
             let entry = &mut self.consumers[consumer].entries[key];
+            let is_untouched = !discards && is_at_target == Some(false);
             *entry = Entry {
                 doubted: may_be_skipped.then_some(began).or(entry.doubted),
+                gone: entry.gone.filter(|_| is_untouched),
+                durably_gone: entry.durably_gone.filter(|_| is_untouched),
                 may_be_scheduled: entry.may_be_scheduled,
                 failures: entry.failures,
+                restarted: entry.restarted,
                 ..Entry::default()
             };
         }
@@ -134,7 +140,14 @@ impl Model {
         began
     }
 
-    pub fn end_seek(&mut self, consumer: usize, to: Seek, began: Moment, result: Result<Sought>) {
+    pub fn end_seek(
+        &mut self,
+        consumer: usize,
+        to: Seek,
+        discards: bool,
+        began: Moment,
+        result: Result<Sought>,
+    ) {
         let Some((sought, now)) = self.end_call("seek", Some(consumer), result) else { return };
         // Without a gap, nothing behind the target had been removed when the seek took effect.
         let is_complete = !sought.has_gap && to != Seek::Oldest;
@@ -143,7 +156,10 @@ impl Model {
             let is_kept_for = |it| self.is_steady(it, began) && self.must_be_there(it, key, began);
             let is_stored = is_complete || (0..self.consumers.len()).any(is_kept_for);
             let entry = &mut self.consumers[consumer].entries[key];
-            if is_at_target == Some(false) {
+            if discards || is_at_target == Some(true) {
+                entry.restarted = began;
+            }
+            if is_at_target == Some(false) && discards {
                 (entry.gone, entry.durably_gone) = (Some(now), Some(now));
             } else if is_at_target == Some(true) && entry.delivered < began {
                 entry.doubted.take_if(|doubted| is_stored && *doubted <= began);
@@ -151,7 +167,7 @@ impl Model {
             }
         }
         let model = &mut self.consumers[consumer];
-        (model.steady_since, model.last_seek, model.is_being_changed) = (Some(now), began, false);
+        (model.steady_since, model.is_being_changed) = (Some(now), false);
     }
 
     pub fn begin_remove(&mut self, consumer: usize, id: u64) -> Moment {

@@ -21,6 +21,7 @@ pub(in crate::sim::race) struct Handout {
 pub(in crate::sim::race) enum Settlement {
     Ack,
     Nack,
+    Release,
     RetryAfter(Duration),
     /// At so long from now.
     RetryAt(Duration),
@@ -147,18 +148,18 @@ impl Model {
             let is_current = self.is_steady(consumer, asked);
             let model = &mut self.consumers[consumer];
             model.back_offs_in_progress += u32::from(matches!(how, Settlement::BackOff(_)));
-            // Settling a delivery from before a seek has no effect.
-            if delivered < model.last_seek {
+            let entry = &mut model.entries[key];
+            // Settling it has no effect if a seek has started the message afresh.
+            if delivered < entry.restarted {
                 continue;
             }
-            let entry = &mut model.entries[key];
             entry.is_held &= !is_current;
             entry.may_be_scheduled |= matches!(how, Settlement::RetryAt(_));
             match how {
                 Settlement::Ack => {
                     (entry.doubted, model.acks_begun) = (Some(now), model.acks_begun + 1)
                 }
-                Settlement::BackOff(_) => {}
+                Settlement::BackOff(_) | Settlement::Release => {}
                 Settlement::Reject => (entry.failures, entry.is_rejected) = (u32::MAX, is_current),
                 _ => entry.failures = entry.failures.saturating_add(1),
             }
@@ -196,7 +197,7 @@ impl Settlement {
     fn delay(self) -> Duration {
         match self {
             Self::RetryAfter(delay) | Self::RetryAt(delay) | Self::BackOff(delay) => delay,
-            Self::Ack | Self::Nack | Self::Reject => Duration::ZERO,
+            Self::Ack | Self::Nack | Self::Release | Self::Reject => Duration::ZERO,
         }
     }
 }

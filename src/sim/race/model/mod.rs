@@ -78,8 +78,6 @@ struct ConsumerModel {
     removal: Change,
     /// When the last seek ended, or `None` while one is in progress.
     steady_since: Option<Moment>,
-    /// When the last seek that has ended began.
-    last_seek: Moment,
     /// A `seek` or a `remove` is in progress. They do not overlap.
     is_being_changed: bool,
     depth_at_open: u64,
@@ -103,6 +101,8 @@ struct Entry {
     ready: Option<Moment>,
     not_before: Duration,
     is_held: bool,
+    /// When the last seek began that is known to have started it afresh.
+    restarted: Moment,
     delivered: Moment,
     /// The least that the engine has counted, now and at the last checkpoint.
     attempts: u32,
