@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::format::encryption::{KeyId, Keys};
 use crate::format::frame::MAX_BODY_BYTES;
-use crate::format::settings::{MAX_CONSUMER_BYTES, MAX_CONSUMERS, is_consumer_name};
+use crate::format::position::whole_millis;
+use crate::format::settings::{Limits, MAX_CONSUMER_BYTES, MAX_CONSUMERS, is_consumer_name};
 use crate::text::Quoted;
 
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
@@ -142,6 +143,21 @@ impl Config {
             }
         };
         Err(Error::invalid(reason))
+    }
+
+    /// The limits as a checkpoint records them.
+    pub fn limits(&self) -> Limits {
+        let when_full = match self.when_full {
+            WhenFull::BlockFor(time) => WhenFull::BlockFor(Duration::from_millis(whole_millis(time))),
+            other => other,
+        };
+        Limits {
+            max_disk_bytes: self.max_disk_bytes,
+            min_free_bytes: 0,
+            when_full,
+            segment_bytes: self.segment_bytes,
+            max_message_bytes: self.max_message_bytes as u64,
+        }
     }
 
     pub fn compacts(&self) -> bool {

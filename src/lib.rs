@@ -4,61 +4,53 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
-// Imports point down this list. docs/architecture.md describes each module.
+// docs/architecture.md describes each module.
 
-// The edges.
+// The public types.
+mod adapters;
+mod config;
+mod delivery;
+mod error;
+mod message;
+mod options;
+mod queue;
+mod stats;
+
+// An open queue: how it begins and ends, and its three parts.
+mod close;
+mod consumer;
+mod engine;
+mod log;
+mod open;
+mod upkeep;
+
+// From the machine to values.
+mod format;
+mod recovery;
+mod sys;
+mod text;
+
+// Users of the parts above.
 pub mod go;
 pub mod inspect;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
 
-// The public handles, and what they hand out.
-mod api;
-
-// One file for each call on an open queue.
-mod calls;
-
-// The parts of an open queue. Each owns its data and its lock.
-mod checkpoint;
-mod compaction;
-mod consumer;
-mod log;
-mod retention;
-
-// What the parts share.
-mod age;
-mod context;
-mod quota;
-mod timers;
-
-// From files to values.
-mod files;
-mod recovery;
-
-// The machine: files, clocks, locks and threads.
-mod storage;
-mod sync;
-
-// Bytes, and plain values.
-mod config;
-mod error;
-mod format;
-mod message;
-mod stats;
-mod text;
-
 pub use crossbeam_channel;
 
 #[cfg(feature = "async")]
-pub use crate::api::Deliveries;
-pub use crate::api::{Batch, BatchLimits, Consumer, Delivery, Options, Queue};
-pub use crate::calls::seek::{Seek, Sought};
+pub use crate::adapters::Deliveries;
+pub use crate::adapters::{Batch, BatchLimits, BufferedChannel, BufferedIter};
 #[cfg(feature = "compression")]
 pub use crate::config::Compression;
 pub use crate::config::{Durability, WhenFull};
+pub use crate::consumer::{Consumer, Seek, Sought};
+pub use crate::delivery::Delivery;
 pub use crate::error::{Error, Result};
 pub use crate::message::Message;
+pub use crate::options::Options;
+pub use crate::queue::Queue;
 pub use crate::stats::{Recovery, Stats};
 
 /// Compiles and runs the README's code.

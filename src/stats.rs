@@ -19,16 +19,16 @@ pub struct Stats {
     pub depth: u64,
     /// Messages that are currently held by a [`Delivery`](crate::Delivery).
     pub in_flight: u64,
-    /// Messages that are waiting for the delay of a [`retry_after`](crate::Delivery::retry_after).
+    /// Messages that wait for the time of a [`retry_after`](crate::Delivery::retry_after) or a
+    /// [`retry_at`](crate::Delivery::retry_at). With dead letters, a dropped delivery waits too.
     pub retrying: u64,
-    /// Messages that wait for the time of a [`retry_at`](crate::Delivery::retry_at), or for room
-    /// in the dead-letter queue.
+    /// The retrying messages, and the dead letters that have not yet been moved.
     pub scheduled: u64,
-    /// Whether [`max_in_flight`](crate::Options::max_in_flight) is holding back unread messages.
+    /// Whether unread messages have to wait for an ack: because of
+    /// [`max_in_flight`](crate::Options::max_in_flight), or because the metadata cannot grow.
     pub stalled: bool,
-    /// Messages that have been handed out and are not acked: those that are in flight, retrying,
-    /// scheduled, or ready to be delivered again. [`max_in_flight`](crate::Options::max_in_flight)
-    /// limits this number, apart from the scheduled ones.
+    /// Messages that have been handed out and are not acked: those that are in flight, scheduled, or
+    /// ready to be delivered again.
     pub pending: u64,
     /// The total size of the queue's files.
     pub disk_bytes: u64,

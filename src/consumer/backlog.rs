@@ -1,30 +1,82 @@
-//! One consumer's unacked messages: which there are, which comes next, and how each one leaves.
+//! One consumer's unacked messages: which there are, which comes next, and how each one leaves. It
+//! does no I/O.
 //!
-//! A message is unread until it is first handed out, and then in the unacked set until its ack.
+//! A message is unread until it is first handed out. From then until its ack it has a record, in
+//! [`States`]. It is handed out only if the metadata has room for that record.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cache::Cache;
+use super::cache::{Cache, Payload};
 use super::cursor::Cursor;
+use super::dead_letters::DeadLetters;
 use super::epochs::{Epochs, Older};
-use super::flow::FlowControl;
-use super::handout::{Candidate, Next, Return, Taken};
 use super::losses::{Losses, Reason};
-use super::unacked::{Location, MessageState, Unacked};
-use crate::age::Now;
-use crate::context::Context;
-use crate::files::segment_file::Remainder;
+use super::reread::Location;
+use super::states::{Record, State, States};
+use super::suspects::Admission;
+use crate::format::chunk::Spot;
 use crate::format::position::{Id, SegmentNumber, Timestamp};
-use crate::format::progress::Pending;
 use crate::format::segment::Summary;
-use crate::log::{Log, Subscription};
+use crate::format::segment_file::Remainder;
+use crate::log::{Log, MIN_RECORDS, Subscription};
 use crate::message::Message;
 use crate::recovery::ConsumerBacklog;
+use crate::sys::{Due, Now};
 
-/// The wall clock may be set while a getter waits for a scheduled message.
+/// The wall clock may be set while a getter waits for a retry.
 const WALL_CLOCK_POLL: Duration = Duration::from_secs(1);
+
+/// What a get would find now.
+pub(crate) enum Next {
+    Ready(Candidate),
+    OnDisk,
+    /// The next message needs a record, and the metadata has to grow for that.
+    NeedsRoom,
+    /// A message is ready, but a suspect has to be held alone first.
+    BehindSuspect,
+    Nothing,
+}
+
+/// The next message, while it is cached.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate {
+    pub record: Record,
+    pub len: usize,
+    is_unread: bool,
+    is_suspect: bool,
+}
+
+/// A message that is held.
+pub(crate) struct Taken {
+    pub message: Message,
+    pub spot: Option<Spot>,
+    pub attempts: u32,
+}
+
+/// Why a held message comes back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Return {
+    /// Nobody has tried it, so this is no failure.
+    Untried,
+    /// The sink is down, which is no failure of the message. The consumer pauses for so long.
+    BackOff(Duration),
+    Nack,
+    Dropped,
+    RetryAt(Due),
+    Reject,
+}
+
+/// For how many records the metadata has room.
+#[derive(Default)]
+pub(crate) struct Room {
+    pub records: usize,
+    /// The metadata could not grow for more. The next checkpoint resets this.
+    pub cannot_grow: bool,
+    /// The most messages that were held at once since the last checkpoint.
+    pub peak_held: usize,
+}
 
 #[derive(Default)]
 pub(crate) struct Counters {
@@ -37,21 +89,19 @@ pub(crate) struct Counters {
 }
 
 pub(crate) struct Backlog {
-    context: Arc<Context>,
     pub(super) log: Arc<Log>,
     subscription: Arc<Subscription>,
     pub(super) cursor: Cursor,
-    pub(super) unacked: Unacked,
+    pub(super) states: States,
     pub(super) cache: Cache,
-    /// Unread messages that are to be skipped.
-    removed: BTreeSet<Id>,
-    pub flow: FlowControl,
-    /// Set if the consumer has dead letters.
-    pub(super) max_failures: Option<u32>,
+    /// Unread messages that are to be skipped. Each has a record too.
+    pub(super) removed: BTreeSet<Id>,
+    pub room: Room,
+    pub dead_letters: Option<Box<DeadLetters>>,
     /// An uptime.
     paused_until: Option<Duration>,
-    /// The log will get no more messages, and the cursor has seen them all.
-    is_log_complete: bool,
+    /// See [`SegmentTable::last_due`](crate::log::SegmentTable::last_due).
+    last_due: Option<Due>,
     /// Its consumer has been removed, so the log keeps nothing for it.
     is_detached: bool,
     pub counters: Counters,
@@ -60,35 +110,35 @@ pub(crate) struct Backlog {
     pub(super) released: BTreeSet<SegmentNumber>,
     /// A checkpoint has something to record, or a cache has been filled.
     pub(super) has_changed: bool,
+    /// The upkeep has something to do that should not wait for its next tick.
+    pub(super) must_wake_upkeep: bool,
 }
 
 impl Backlog {
-    pub(super) fn new(
-        context: &Arc<Context>,
-        log: &Arc<Log>,
-        subscription: Arc<Subscription>,
-        found: &ConsumerBacklog,
-    ) -> Self {
+    pub(super) fn new(log: &Arc<Log>, subscription: Arc<Subscription>, found: &ConsumerBacklog) -> Self {
         let cursor = Cursor::new(&log.table(), found.summary, found.rest);
         let losses = Losses { damaged: found.missing.messages, ..Losses::default() };
         let mut backlog = Self {
-            context: context.clone(),
             log: log.clone(),
             subscription,
             cursor,
-            unacked: Unacked::new(&found.pending),
+            states: States::default(),
             cache: Cache::default(),
             removed: found.removed.iter().copied().collect(),
-            flow: FlowControl::new(&context.config),
-            max_failures: None,
+            room: Room { records: MIN_RECORDS, ..Room::default() },
+            dead_letters: None,
             paused_until: None,
-            is_log_complete: false,
+            last_due: None,
             is_detached: false,
             counters: Counters { losses, ..Counters::default() },
             epochs: Epochs::default(),
             released: BTreeSet::new(),
             has_changed: false,
+            must_wake_upkeep: false,
         };
+        for pending in &found.pending {
+            backlog.states.restore(pending, found.time_of(pending));
+        }
         backlog.catch_up();
         backlog.pass_removed();
         backlog
@@ -101,33 +151,44 @@ impl Backlog {
         }
         let (segment, mut table) = (self.cursor.segment(), self.log.table());
         self.cursor.catch_up(&table, self.subscription.take_first_time());
-        self.is_log_complete = table.is_complete();
+        self.last_due = table.last_due();
         if self.cursor.unread() == 0 {
             table.subscribe(&self.subscription);
         }
         if self.cursor.segment() != segment {
             self.released.insert(segment);
+            self.must_wake_upkeep |= self.log.lacks_room();
         }
     }
 
     // The next few are as of the last catch-up.
 
     pub fn depth(&self) -> u64 {
-        self.unread() + self.unacked.len() as u64
+        self.unread() + self.states.len() as u64
     }
 
     pub(super) fn unread(&self) -> u64 {
         self.cursor.unread().saturating_sub(self.removed.len() as u64)
     }
 
-    /// Whether every message that there will ever be has been handed out once.
-    pub fn has_no_more_to_read(&self) -> bool {
-        self.is_log_complete && self.cursor.unread() == 0
+    #[inline]
+    pub fn records(&self) -> usize {
+        self.states.len() + self.removed.len()
     }
 
-    /// Whether gets have ended. They do not wait for parked messages.
+    /// Whether every message that there will ever be has been handed out once.
+    pub fn has_no_more_to_read(&self) -> bool {
+        self.last_due.is_some() && self.cursor.unread() == 0
+    }
+
+    /// Whether gets have ended. They do not wait for late retries, nor for dead letters that cannot
+    /// be moved now.
     pub fn is_drained(&self) -> bool {
-        self.has_no_more_to_read() && self.unacked.len() == self.flow.parked(&self.unacked)
+        self.has_no_more_to_read()
+            && self.states.held() == 0
+            && self.states.ready().is_empty()
+            && self.states.next_due().is_none_or(|due| Some(due) > self.last_due)
+            && !self.dead_letters.as_ref().is_some_and(|it| it.is_moving())
     }
 
     /// The segment of the first unread message.
@@ -145,70 +206,83 @@ impl Backlog {
     /// The oldest unacked message, and no later than its time.
     pub fn oldest(&self) -> Option<(Id, Timestamp)> {
         let unread = self.cursor.first_unread().filter(|_| self.unread() > 0);
-        let pending = self.unacked.first_from(Id(0)).map(|message| (message.id, message.time));
+        let pending = self.states.first_from(Id(0)).map(|record| (record.id, record.time));
         pending.or(unread.map(|(first, time)| (first.id(), time)))
     }
 
     pub fn needs(&self, segment: SegmentNumber) -> bool {
-        let has_messages =
-            || self.log.table().get(segment).is_some_and(|it| it.summary.messages > 0);
+        let has_messages = || self.log.table().get(segment).is_some_and(|it| it.summary.messages > 0);
         let is_unread = self.reading().is_some_and(|reading| reading <= segment) && has_messages();
-        is_unread || self.unacked.has_any_in(segment)
+        is_unread || self.states.in_segment(segment).next().is_some()
     }
 
-    pub fn unacked(&self) -> &Unacked {
-        &self.unacked
+    pub fn states(&self) -> &States {
+        &self.states
     }
 
     pub fn take_released(&mut self) -> BTreeSet<SegmentNumber> {
         std::mem::take(&mut self.released)
     }
 
-    /// Makes the messages ready whose wait is over. It reads a clock only if one is waiting.
+    /// Ends the waits that are over. It reads a clock only if there are any.
     #[inline]
     pub fn release_due(&mut self) {
-        if self.unacked.next_retry().is_some() || self.paused_until.is_some() {
-            let now = self.context.directory.runtime().uptime();
-            self.paused_until.take_if(|until| *until <= now);
-            while let Some((_, id)) = self.unacked.next_retry().filter(|&(due, _)| due <= now) {
-                self.unacked.set_state(id, MessageState::Ready);
-            }
+        if self.paused_until.is_some() {
+            self.paused_until.take_if(|until| *until <= self.log.clock.uptime());
         }
-        if self.unacked.next_scheduled().is_some() {
-            let now = self.context.directory.now();
-            while let Some((_, id)) = self.unacked.next_scheduled().filter(|&(due, _)| due <= now)
-                && self.flow.may_release_scheduled(&self.unacked)
-            {
-                self.unacked.set_state(id, MessageState::Ready);
-            }
+        if self.states.next_due().is_some() {
+            self.states.release_due(self.log.clock.due_now());
         }
     }
 
-    /// The uptime at which [`release_due`](Self::release_due) next has work.
-    pub fn next_due(&self) -> Option<Duration> {
-        let directory = &self.context.directory;
-        let scheduled = self.unacked.next_scheduled();
-        let scheduled = scheduled.filter(|_| self.flow.may_release_scheduled(&self.unacked));
-        let scheduled = scheduled.map(|(due, _)| {
-            directory.runtime().uptime() + due.since(directory.now()).min(WALL_CLOCK_POLL)
-        });
-        let retry = self.unacked.next_retry().map(|(due, _)| due);
-        self.paused_until.or(retry.into_iter().chain(scheduled).min())
+    /// How long until time alone may give a getter something.
+    pub fn time_to_next(&self) -> Option<Duration> {
+        let clock = &self.log.clock;
+        let retry = self.states.next_due().map(|due| due.since(clock.due_now()).min(WALL_CLOCK_POLL));
+        let suspects = self.dead_letters.as_ref().and_then(|it| it.suspects.deadline());
+        let uptime = self.paused_until.into_iter().chain(suspects).min();
+        retry.into_iter().chain(uptime.map(|it| it.saturating_sub(clock.uptime()))).min()
+    }
+
+    pub fn retry_now(&mut self) {
+        self.states.release_all();
+        (self.paused_until, self.has_changed) = (None, true);
     }
 
     pub fn is_paused(&self) -> bool {
         self.paused_until.is_some()
     }
 
-    /// Whether a get would find anything, or its end.
+    /// Waiting and dead messages count against `max_in_flight` only beyond `max_scheduled`.
+    #[inline]
+    fn is_at_max_in_flight(&self) -> bool {
+        let (config, len) = (&self.log.config, self.states.len());
+        len >= config.max_in_flight && {
+            let parked = self.states.waiting() + self.states.dead().len();
+            len - parked.min(config.max_scheduled) >= config.max_in_flight
+        }
+    }
+
+    #[inline]
+    fn lacks_room(&self) -> bool {
+        self.records() >= self.room.records
+    }
+
+    /// Whether the unread messages have to wait for an ack.
+    pub fn is_stalled(&self) -> bool {
+        self.unread() > 0
+            && (self.is_at_max_in_flight() || (self.lacks_room() && self.room.cannot_grow))
+    }
+
+    /// Whether a get might find anything, or its end.
     pub fn has_next(&mut self) -> bool {
         if self.cursor.unread() == 0 {
             self.catch_up();
         }
-        let may_read = self.flow.may_hand_out_unread(&self.unacked)
-            || self.flow.wants_secured(&self.unacked).is_some();
-        let has_message =
-            !self.unacked.ready().is_empty() || (self.cursor.unread() > 0 && may_read);
+        let has_message = match self.states.ready().is_empty() {
+            true => self.cursor.unread() > 0 && !self.is_stalled(),
+            false => self.states.held() < self.log.config.max_in_flight,
+        };
         (has_message && !self.is_paused()) || self.is_drained()
     }
 
@@ -216,91 +290,147 @@ impl Backlog {
     /// expired messages before that.
     #[inline(always)]
     pub fn next(&mut self, now: Option<&Now>) -> Next {
-        while let Some((message, _)) = self.first_ready() {
-            if !self.is_expired(message, now) {
-                let candidate =
-                    |payload: &[u8]| Candidate { message, len: payload.len(), is_unread: false };
-                return self
-                    .cache
-                    .payload(message.id)
-                    .map(candidate)
-                    .map_or(Next::OnDisk, Next::Ready);
-            }
-            self.counters.losses.expired += u64::from(self.forget(message.id));
+        if self.dead_letters.is_none() && !self.states.dead().is_empty() {
+            self.states.revive_dead();
         }
+        loop {
+            let mut candidate = match self.states.ready().first() {
+                Some(_) if self.states.held() >= self.log.config.max_in_flight => return Next::Nothing,
+                Some(&id) => {
+                    let Some(candidate) = self.cached_ready(id) else { return Next::OnDisk };
+                    candidate
+                }
+                None => match self.first_unread() {
+                    Next::Ready(candidate) => candidate,
+                    other => return other,
+                },
+            };
+            if self.is_expired(&candidate.record, now) {
+                self.discard_expired(&candidate);
+                continue;
+            }
+            let Some(dead_letters) = &mut self.dead_letters else { return Next::Ready(candidate) };
+            let (held, max_failures) = (self.states.held(), dead_letters.max_failures);
+            match dead_letters.suspects.admit(&candidate.record, held, max_failures, &self.log.clock) {
+                Admission::Free => {}
+                Admission::Alone => candidate.is_suspect = true,
+                Admission::Wait => return Next::BehindSuspect,
+                Admission::Dead { crashes } => {
+                    self.bury_suspect(candidate, crashes);
+                    continue;
+                }
+            }
+            return Next::Ready(candidate);
+        }
+    }
+
+    fn cached_ready(&self, id: Id) -> Option<Candidate> {
+        let ((record, _), entry) = (self.states.returned(id)?, self.cache.entry(id)?);
+        let record = Record { time: entry.time, ..record };
+        Some(Candidate { record, len: entry.payload.len(), is_unread: false, is_suspect: false })
+    }
+
+    #[inline(always)]
+    fn first_unread(&mut self) -> Next {
         loop {
             if self.cursor.unread() == 0 {
                 self.catch_up();
-                if self.cursor.unread() == 0 {
-                    return Next::Nothing;
-                }
             }
-            if !self.flow.may_hand_out_unread(&self.unacked) {
-                return self
-                    .flow
-                    .wants_secured(&self.unacked)
-                    .map_or(Next::Nothing, Next::NeedsRoom);
+            if self.cursor.unread() == 0 || self.is_at_max_in_flight() {
+                return Next::Nothing;
             }
             let Some(entry) = self.cache.first_unread() else { return Next::OnDisk };
-            let (id, offset, time, len) =
-                (entry.id, entry.frame_offset, entry.time, entry.payload.len());
-            let message = Pending { id, offset, time, ..Pending::default() };
-            if self.removed.first() != Some(&id) {
-                if !self.is_expired(message, now) {
-                    return Next::Ready(Candidate { message, len, is_unread: true });
-                }
-                self.counters.losses.expired += 1;
+            let (id, time, len) = (entry.id, entry.time, entry.payload.len());
+            if self.removed.first() == Some(&id) {
+                self.pass_unread();
+            } else if self.lacks_room() {
+                return if self.room.cannot_grow { Next::Nothing } else { Next::NeedsRoom };
+            } else {
+                let record = Record { id, time, len: Some(len as u32), ..Record::default() };
+                return Next::Ready(Candidate { record, len, is_unread: true, is_suspect: false });
             }
-            self.pass_unread();
         }
     }
 
     #[inline]
-    pub(super) fn first_ready(&self) -> Option<(Pending, Option<Location>)> {
-        self.unacked.returned(*self.unacked.ready().first()?)
+    fn is_expired(&self, record: &Record, now: Option<&Now>) -> bool {
+        self.time_to_expiry(record.id, record.time, now) == Some(Duration::ZERO)
     }
 
     #[inline]
-    fn is_expired(&self, message: Pending, now: Option<&Now>) -> bool {
-        self.time_to_expiry(message, now) == Some(Duration::ZERO)
+    pub fn time_to_expiry(&self, id: Id, time: Timestamp, now: Option<&Now>) -> Option<Duration> {
+        let (now, max_age) = now.zip(self.log.config.max_age)?;
+        Some(now.time_to_age(max_age, time, || self.log.table().get(id.segment())?.clock_origin))
     }
 
+    fn discard_expired(&mut self, candidate: &Candidate) {
+        if candidate.is_unread {
+            self.pass_unread();
+            self.counters.losses.expired += 1;
+        } else {
+            self.expire(candidate.record.id);
+        }
+    }
+
+    pub(super) fn expire(&mut self, id: Id) {
+        self.counters.losses.expired += u64::from(self.forget(id));
+    }
+
+    #[cold]
+    fn bury_suspect(&mut self, candidate: Candidate, crashes: u32) {
+        let id = candidate.record.id;
+        self.take(candidate);
+        self.states.give_back(id, None, crashes, |_| State::Dead);
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.suspects.failed(id);
+        }
+        self.note_death();
+    }
+
+    pub fn copy(&self, Candidate { record, .. }: Candidate) -> Option<Message> {
+        let payload = self.cache.payload(record.id)?.to_vec();
+        Some(Message { id: record.id, time: record.time, payload })
+    }
+
+    /// Whether a batch with this message must have no other, so that one bad message cannot take a
+    /// whole batch to the dead-letter queue.
     #[inline]
-    pub fn time_to_expiry(&self, message: Pending, now: Option<&Now>) -> Option<Duration> {
-        let (now, max_age) = now.zip(self.context.config.max_age)?;
-        let clock_origin = || self.log.table().get(message.id.segment())?.clock_origin;
-        Some(crate::age::time_to_exceed(now.age_of(message.time, clock_origin), max_age))
+    pub fn goes_alone(&self, candidate: &Candidate) -> bool {
+        let is_last_try = |max_failures| candidate.record.failures >= max_failures - 1;
+        candidate.is_suspect || self.dead_letters.as_ref().is_some_and(|it| is_last_try(it.max_failures))
     }
 
-    pub fn copy(&self, Candidate { message, .. }: Candidate) -> Option<Message> {
-        let payload = self.cache.payload(message.id)?.to_vec();
-        Some(Message { id: message.id, time: message.time, payload })
-    }
-
-    /// Puts the next message in flight. Its attempt is not yet counted.
+    /// Holds the next message. Its attempt is not yet counted.
     #[inline(always)]
-    pub fn take(&mut self, Candidate { message, is_unread, .. }: Candidate) -> Option<Taken> {
-        let Pending { id, time, .. } = message;
-        let (payload, offset) = if is_unread {
-            self.unacked.push_first_delivery(message);
+    pub fn take(&mut self, Candidate { record, len, is_unread, is_suspect }: Candidate) -> Option<Taken> {
+        let Record { id, time, .. } = record;
+        let (payload, spot) = if is_unread {
+            debug_assert!(!self.lacks_room(), "a message is handed out only if its record fits");
+            self.states.hold_first(record);
             self.pass_unread()?
         } else {
-            self.unacked.set_state(id, MessageState::InFlight);
+            self.states.hold(id);
+            self.states.learn(id, time, len as u32, None);
             self.cache.take_again(id)?
         };
-        Some(Taken { message: Message { id, time, payload }, offset, attempts: 0 })
+        self.room.peak_held = self.room.peak_held.max(self.states.held());
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.hold(id, is_suspect);
+            self.must_wake_upkeep |= is_suspect;
+        }
+        Some(Taken { message: Message { id, time, payload }, spot, attempts: 0 })
     }
 
     /// A message that was taken now reaches its getter.
     #[inline]
     pub fn count_attempt(&mut self, taken: &mut Taken) {
-        taken.attempts = self.unacked.count_attempt(taken.message.id).unwrap_or(1);
+        taken.attempts = self.states.count_attempt(taken.message.id).unwrap_or(1);
         self.counters.redeliveries += u64::from(taken.attempts > 1);
         self.has_changed = true;
     }
 
     #[inline(always)]
-    fn pass_unread(&mut self) -> Option<super::cache::Payload> {
+    fn pass_unread(&mut self) -> Option<Payload> {
         let (payload, next) = self.cache.pop_unread()?;
         let time = self.cache.first_unread().map_or(self.cursor.rest().time, |entry| entry.time);
         self.cursor.pass(1);
@@ -352,74 +482,65 @@ impl Backlog {
         self.counters.acks += u64::from(self.forget(id));
     }
 
-    /// A dead message is synced in the dead-letter queue.
-    pub fn ack_dead_letter(&mut self, id: Id) {
-        self.ack(id);
-        self.counters.dead_lettered += 1;
-        // Until a checkpoint has this ack, each crash repeats the dead letter.
-        self.context.timers.checkpoint_now();
+    /// Takes a held message back.
+    pub fn give_back(&mut self, id: Id, location: Option<Location>, why: Return) {
+        let clock = &self.log.clock;
+        if let Return::BackOff(delay) = why {
+            self.paused_until = self.paused_until.max(Some(clock.uptime().saturating_add(delay)));
+        }
+        let is_failure = !matches!(why, Return::Untried | Return::BackOff(_));
+        let max_failures = self.dead_letters.as_ref().map(|it| it.max_failures);
+        let next = |failures| match (why, max_failures) {
+            (Return::Reject, Some(_)) => State::Dead,
+            (_, Some(max_failures)) if is_failure && failures >= max_failures => State::Dead,
+            (Return::Dropped, Some(_)) => State::Waiting(clock.due_now().after(wait_after(failures))),
+            (Return::RetryAt(due), _) if due > clock.due_now() => State::Waiting(due),
+            _ => State::Ready,
+        };
+        let state = self.states.give_back(id, location, is_failure.into(), next);
+        if let Some(dead_letters) = &mut self.dead_letters {
+            match is_failure && state.is_some() {
+                true => dead_letters.suspects.failed(id),
+                false => dead_letters.suspects.clear(id),
+            }
+        }
+        self.has_changed = true;
+        if state == Some(State::Dead) {
+            self.note_death();
+        }
     }
 
-    /// The dead-letter queue cannot take this message, so it gets another try.
-    pub fn retry_dead(&mut self, id: Id) {
-        self.unacked.set_state(id, MessageState::Ready);
+    /// Takes a message's record away. `false` if it had left already.
+    #[inline]
+    pub(super) fn forget(&mut self, id: Id) -> bool {
+        if self.states.remove(id).is_none() {
+            return false;
+        }
+        self.has_changed = true;
+        if self.reading().is_none_or(|reading| id.segment() < reading) {
+            self.released.insert(id.segment());
+        }
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.suspects.clear(id);
+        }
+        true
     }
 
-    /// Takes the messages below `floor` out of the unacked set, and returns their number.
-    fn forget_below(&mut self, floor: Id) -> u64 {
+    /// Takes the records from `first` up to `end` away, and returns their number.
+    fn forget_range(&mut self, first: Id, end: Id) -> u64 {
         let mut forgotten = 0;
-        while let Some(message) = self.unacked.first_from(Id(0)).filter(|first| first.id < floor) {
-            forgotten += u64::from(self.forget(message.id));
+        while let Some(record) = self.states.first_from(first).filter(|record| record.id < end) {
+            forgotten += u64::from(self.forget(record.id));
         }
         forgotten
     }
 
-    /// Takes a message out of the unacked set. `false` if it had left already.
-    #[inline]
-    pub(super) fn forget(&mut self, id: Id) -> bool {
-        let was_there = self.unacked.remove(id).is_some();
-        self.has_changed |= was_there;
-        if was_there && self.reading().is_none_or(|reading| id.segment() < reading) {
-            self.released.insert(id.segment());
-        }
-        was_there
-    }
-
-    /// Takes a message back from flight.
-    pub fn take_back(&mut self, id: Id, location: Option<Location>, why: Return) {
-        let after = |delay| self.context.directory.runtime().uptime().saturating_add(delay);
-        if let Return::BackOff(delay) = why {
-            self.paused_until = self.paused_until.max(Some(after(delay)));
-        }
-        let Some(mut message) = self.unacked.remove(id) else { return };
-        let (is_failure, state) = match why {
-            Return::Untried | Return::BackOff(_) => (false, MessageState::Ready),
-            Return::RetryAfter(Duration::ZERO) | Return::Reject => (true, MessageState::Ready),
-            Return::RetryAfter(delay) => (true, MessageState::retrying_until(after(delay))),
-            Return::RetryAt(due) => {
-                (true, MessageState::Scheduled(due.max(Timestamp::from_millis(1))))
-            }
-        };
-        message.failures = message.failures.saturating_add(is_failure.into());
-        if let (Return::Reject, Some(max_failures)) = (why, self.max_failures) {
-            message.failures = message.failures.max(max_failures);
-        }
-        let is_dead = is_failure && self.max_failures.is_some_and(|max| message.failures >= max);
-        self.unacked.insert(message, location, if is_dead { MessageState::Dead } else { state });
-        self.has_changed = true;
-    }
-
-    /// Whether one more failure makes this message a dead letter.
-    #[inline]
-    pub fn is_last_try(&self, candidate: &Candidate) -> bool {
-        self.max_failures.is_some_and(|max| candidate.message.failures >= max - 1)
-    }
-
-    /// Writes off the messages below `floor`, which is the end of `last`. Returns their number.
+    /// Writes off the messages below `floor`. `last` describes the part of a segment that ends there.
+    /// Returns their number.
     pub fn discard_through(&mut self, last: &Summary, floor: Id, reason: Reason) -> u64 {
         self.catch_up();
         let unread = self.cursor.discard_through(&self.log.table(), last);
-        let mut discarded = self.forget_below(floor);
+        let mut discarded = self.forget_range(Id(0), floor);
         if unread > 0 {
             self.cache.drop_ahead();
             discarded += unread.saturating_sub(self.cursor_moved());
@@ -443,13 +564,11 @@ impl Backlog {
         if older == Older::Discard {
             let removed = self.removed.range(..first).count() as u64;
             let unread = self.cursor.unread().saturating_sub(target.unread());
-            let skipped = self.forget_below(first) + unread.saturating_sub(removed);
+            let skipped = self.forget_range(Id(0), first) + unread.saturating_sub(removed);
             self.counters.skipped += skipped;
             kept = kept.saturating_sub(skipped);
         }
-        while let Some(message) = self.unacked.first_from(restarted) {
-            self.unacked.remove(message.id);
-        }
+        self.forget_range(restarted, Id(u64::MAX));
         self.removed.retain(|&id| id < restarted);
         if older == Older::Discard || !is_forward {
             (self.cursor, self.cache) = (target, Cache::default());
@@ -460,18 +579,33 @@ impl Backlog {
         self.cursor_moved();
     }
 
+    /// The least room that keeps every record, and in which removed messages leave one for a get.
+    pub fn least_room(&self) -> usize {
+        self.records().max(self.removed.len() + 1).max(MIN_RECORDS)
+    }
+
+    /// If the records do not fit in their room, the first message that has to do without one.
+    pub fn first_without_room(&self) -> Option<Id> {
+        let ids = self.states.stored().map(|pending| pending.id);
+        let first = ids.chain(self.removed.iter().copied()).nth(self.room.records - 1);
+        first.filter(|_| self.least_room() > self.room.records)
+    }
+
+    /// A seek to `id` has not found the messages that still have records from there on.
+    pub(super) fn write_off_from(&mut self, id: Id) {
+        self.counters.losses.damaged += self.forget_range(id, Id(u64::MAX));
+        self.removed.retain(|&removed| removed < id);
+    }
+
     /// Whether a message with this id, if it is stored, is unread and not removed.
     pub fn is_unread(&self, id: Id) -> bool {
         self.cursor.first_unread().is_some_and(|(first, _)| first.id() <= id)
             && !self.removed.contains(&id)
     }
 
-    pub fn is_first_unread(&self, id: Id) -> bool {
-        self.cache.first_unread().is_some_and(|entry| entry.id == id)
-    }
-
-    pub fn removed(&self) -> &BTreeSet<Id> {
-        &self.removed
+    /// Whether removing this message would add a record. The first unread one is simply passed.
+    pub fn needs_record_to_remove(&self, id: Id) -> bool {
+        self.is_unread(id) && self.cache.first_unread().is_none_or(|entry| entry.id != id)
     }
 
     /// Removes a message that is stored. `false` if it is acked.
@@ -479,8 +613,7 @@ impl Backlog {
         let was_unacked = self.forget(id) || (self.is_unread(id) && self.removed.insert(id));
         self.counters.losses.cleared += u64::from(was_unacked);
         self.has_changed = true;
-        while self.cache.first_unread().is_some_and(|entry| self.removed.first() == Some(&entry.id))
-        {
+        while self.cache.first_unread().is_some_and(|entry| self.removed.first() == Some(&entry.id)) {
             self.pass_unread();
         }
         self.pass_removed();
@@ -491,14 +624,12 @@ impl Backlog {
     pub(super) fn detach(&mut self) {
         self.counters.losses.cleared += self.depth();
         self.cursor.detach();
-        (self.unacked, self.removed, self.is_detached) =
-            (Unacked::default(), BTreeSet::new(), true);
-        self.free_caches();
+        (self.states, self.removed, self.cache) = Default::default();
+        self.is_detached = true;
     }
+}
 
-    /// Gives back the memory of the caches.
-    pub fn free_caches(&mut self) {
-        self.cache = Cache::default();
-        self.unacked.shrink_to_fit();
-    }
+/// With dead letters, a dropped delivery waits, so that a short outage does not use up its tries.
+fn wait_after(failures: u32) -> Duration {
+    Duration::from_secs(2_u64.saturating_pow(failures.saturating_sub(1)).min(60))
 }

@@ -1,11 +1,12 @@
 //! The messages that a consumer has read and not yet handed out. They may be dropped at any time.
 
-use crate::files::chunk::Chunk;
+use crate::format::chunk::{Chunk, Spot};
 use crate::format::frame::Entry;
-use crate::format::position::Id;
+use crate::format::position::{Id, Place, Position};
+use crate::format::scanner::WINDOW_BYTES;
 
-/// A payload, and where it can be read from its file as it is.
-pub(super) type Payload = (Vec<u8>, Option<u64>);
+/// A payload, and where it can be read again.
+pub(super) type Payload = (Vec<u8>, Option<Spot>);
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -14,6 +15,8 @@ pub(super) struct Cache {
     next: usize,
     /// What was last read for redeliveries.
     again: Option<Chunk>,
+    /// Where the frames that were last read for redeliveries end. The next often starts there.
+    pub after_again: Option<Position>,
     /// Reads of unread messages since the consumer was last idle.
     pub reads: u64,
 }
@@ -27,6 +30,20 @@ impl Cache {
         self.ahead = None;
     }
 
+    /// Drops all but a large frame of which a part has been handed out. It would have to be read whole
+    /// again for each further message.
+    pub fn shrink(&mut self) {
+        let is_inside_large_frame = |chunk: &mut Chunk| {
+            let (read, unread) = chunk.entries.split_at(self.next.min(chunk.entries.len()));
+            let Some(start) = unread.first().map(|entry| entry.frame_offset) else { return false };
+            let mut later = unread.iter().map(|entry| entry.frame_offset).filter(|&it| it > start);
+            read.last().is_some_and(|entry| entry.frame_offset == start)
+                && later.next().unwrap_or(chunk.end.offset) - start > WINDOW_BYTES
+        };
+        let ahead = self.ahead.take_if(is_inside_large_frame);
+        *self = Self { ahead, next: self.next, ..Self::default() };
+    }
+
     pub fn set_again(&mut self, chunk: Chunk) {
         self.again = Some(chunk);
     }
@@ -38,7 +55,7 @@ impl Cache {
 
     /// Passes the first unread message. Returns its payload, and where the one after it starts.
     #[inline(always)]
-    pub fn pop_unread(&mut self) -> Option<(Payload, crate::format::position::Place)> {
+    pub fn pop_unread(&mut self) -> Option<(Payload, Place)> {
         let chunk = self.ahead.as_ref()?;
         let (nth, after) =
             (self.next, chunk.entries.get(self.next + 1).map_or(chunk.end, Entry::place));
@@ -47,9 +64,17 @@ impl Cache {
     }
 
     /// Any message that is cached.
-    pub fn payload(&self, id: Id) -> Option<&[u8]> {
+    fn find(&self, id: Id) -> Option<(&Chunk, &Entry)> {
         let mut chunks = self.again.iter().chain(&self.ahead);
-        chunks.find_map(|chunk| Some(chunk.payload(&chunk.entries[chunk.find(id)?])))
+        chunks.find_map(|chunk| Some((chunk, &chunk.entries[chunk.find(id)?])))
+    }
+
+    pub fn entry(&self, id: Id) -> Option<&Entry> {
+        self.find(id).map(|(_, entry)| entry)
+    }
+
+    pub fn payload(&self, id: Id) -> Option<&[u8]> {
+        self.find(id).map(|(chunk, entry)| chunk.payload(entry))
     }
 
     pub fn take_again(&mut self, id: Id) -> Option<Payload> {
@@ -67,12 +92,12 @@ fn take(cached: &mut Option<Chunk>, nth: usize) -> Option<Payload> {
         return Some(copy(cached.as_ref()?, nth));
     };
     let entry = chunk.entries.pop()?;
-    let offset = chunk.payload_offset(&entry);
-    Some((chunk.into_payload(&entry), offset))
+    let spot = chunk.spot(&entry);
+    Some((chunk.into_payload(&entry), spot))
 }
 
 #[inline(always)]
 fn copy(chunk: &Chunk, nth: usize) -> Payload {
     let entry = &chunk.entries[nth];
-    (chunk.payload(entry).to_vec(), chunk.payload_offset(entry))
+    (chunk.payload(entry).to_vec(), chunk.spot(entry))
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::files::chunk::Chunk;
-use crate::files::segment_file::{Remainder, Segment};
+use crate::format::chunk::Chunk;
+use crate::format::segment_file::{Remainder, Segment};
 use crate::format::position::{Place, Position, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
 use crate::log::SegmentTable;
@@ -172,8 +172,8 @@ impl Cursor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::files::segment_file::Layout;
-    use crate::format::position::Id;
+    use crate::format::segment_file::Layout;
+    use crate::log::Cap;
 
     /// Its messages take 100 bytes each, and the `nth` was put at the time `nth`.
     fn segment(number: u64, messages: u32) -> Segment {
@@ -190,7 +190,8 @@ mod tests {
     }
 
     fn at_start(counts: &[u32]) -> (SegmentTable, Cursor) {
-        let table = SegmentTable::new((0..).zip(counts).map(|(n, &m)| segment(n, m)), Id(0));
+        let cap = Cap::new(&<_>::default(), &<_>::default(), 0);
+        let table = SegmentTable::new((0..).zip(counts).map(|(n, &m)| segment(n, m)), cap);
         let first = segment(0, counts[0]);
         let cursor = Cursor::new(&table, first.summary, first.all());
         (table, cursor)
@@ -207,7 +208,7 @@ mod tests {
         assert_eq!((cursor.unread(), cursor.first_unread()), (0, None));
 
         let since = Timestamp::from_millis(1);
-        table.publish(segment(2, 4).summary, 500, since).wake();
+        table.publish(segment(2, 4).summary, 500, since, &mut <_>::default());
         cursor.catch_up(&table, since);
         assert_eq!(cursor.rest(), Remainder { next: place(1), time: since, messages: 3 });
     }

@@ -1,16 +1,16 @@
-//! A map from id to pending message, for ids that come in rising order and mostly leave in it.
+//! A map from id to record, for ids that come in rising order and mostly leave in it.
 //!
 //! A `BTreeMap` would do, but takes a seventh of the time of a get and its ack.
 
 use std::collections::VecDeque;
 
+use super::states::Record;
 use crate::format::position::Id;
-use crate::format::progress::Pending;
 
 #[derive(Default)]
 pub(super) struct InOrderMap {
     /// In order of id. The first slot is never a gap. Closing every gap at once would take quadratic time.
-    slots: VecDeque<(Id, Option<Pending>)>,
+    slots: VecDeque<(Id, Option<Record>)>,
     len: usize,
 }
 
@@ -20,36 +20,36 @@ impl InOrderMap {
     }
 
     /// In order of id.
-    pub fn iter(&self) -> impl Iterator<Item = &Pending> {
+    pub fn iter(&self) -> impl Iterator<Item = &Record> {
         self.slots.iter().filter_map(|(_, message)| message.as_ref())
     }
 
     /// The first message from `id` on.
-    pub fn first_from(&self, id: Id) -> Option<&Pending> {
+    pub fn first_from(&self, id: Id) -> Option<&Record> {
         let nth = self.find(id).unwrap_or_else(|nth| nth);
         self.slots.range(nth..).find_map(|(_, message)| message.as_ref())
     }
 
     /// No message has a higher id.
-    pub fn last_id(&self) -> Option<Id> {
+    fn last_id(&self) -> Option<Id> {
         self.slots.back().map(|&(id, _)| id)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: Id) -> Option<&mut Pending> {
+    pub fn get_mut(&mut self, id: Id) -> Option<&mut Record> {
         let nth = self.find(id).ok()?;
         self.slots[nth].1.as_mut()
     }
 
     #[inline]
-    pub fn push(&mut self, message: Pending) {
+    pub fn push(&mut self, message: Record) {
         debug_assert!(self.last_id() < Some(message.id), "messages are first handed out in order");
         self.slots.push_back((message.id, Some(message)));
         self.len += 1;
     }
 
     #[inline]
-    pub fn remove(&mut self, id: Id) -> Option<Pending> {
+    pub fn remove(&mut self, id: Id) -> Option<Record> {
         let nth = self.find(id).ok()?;
         let message = self.slots[nth].1.take()?;
         self.len -= 1;
@@ -95,7 +95,7 @@ mod tests {
             if rng.u32(..500) < attempts % 500 {
                 assert_eq!(map.remove(id), model.remove(&id));
             } else {
-                let message = Pending { id: Id(attempts.into()), attempts, ..Pending::default() };
+                let message = Record { id: Id(attempts.into()), attempts, ..Record::default() };
                 map.push(message);
                 model.insert(message.id, message);
             }

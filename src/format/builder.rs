@@ -5,7 +5,7 @@ use byteorder::{ByteOrder, LE};
 use super::Rejected;
 use super::encryption::{self, Sealer};
 use super::frame::{
-    BODY_CHECKSUM, BODY_LEN, COUNT, ENCRYPTED, END_BYTES, FIRST_INDEX, FLAGS, HAS_MARK,
+    BODY_CHECKSUM, BODY_LEN, COUNT, ENCRYPTED, END_BYTES, FIRST_INDEX, FLAGS, FOLLOWS_SYNC, HAS_MARK,
     HEADER_BYTES, HEADER_CHECKSUM, MAGIC, MAX_BODY_BYTES, MAX_MESSAGES, SourceMark, TIME,
     header_checksum,
 };
@@ -133,6 +133,13 @@ impl EncodedFrame {
     /// Where the frame would end if it began at `start`.
     pub fn end(&self, start: Place) -> Place {
         Place { offset: start.offset + self.len(), index: start.index + self.count }
+    }
+
+    /// Says whether everything before the frame has been synced. Call it before the stamp.
+    #[inline]
+    pub fn set_follows_sync(&mut self, follows_sync: bool) {
+        let others = LE::read_u16(&self.bytes[FLAGS..]) & !FOLLOWS_SYNC;
+        LE::write_u16(&mut self.bytes[FLAGS..], others | if follows_sync { FOLLOWS_SYNC } else { 0 });
     }
 
     /// The frame's bytes, valid at `position` and nowhere else.

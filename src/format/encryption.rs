@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use byteorder::{LE, ReadBytesExt};
 
@@ -15,7 +16,7 @@ use super::{Rejected, require};
 pub(crate) type Nonce = [u8; 24];
 
 /// What stands before the ciphertext.
-pub(super) const PREFIX_BYTES: usize = 8 + size_of::<Nonce>();
+pub(crate) const PREFIX_BYTES: usize = 8 + size_of::<Nonce>();
 pub(super) const TAG_BYTES: usize = 16;
 
 /// A key's fingerprint, from which the key cannot be worked out.
@@ -59,20 +60,38 @@ impl Sealer<'_> {
         prefix[..8].copy_from_slice(&self.key.get().to_le_bytes());
         prefix[8..].copy_from_slice(&self.nonce);
         let tag = self.keys.encrypt(self.key, &self.nonce, plaintext)?;
+        bytes.reserve_exact(TAG_BYTES);
         bytes.extend(tag);
         Ok(())
     }
 }
 
-/// Appends the plaintext of `content` to `out`. A tag that fails under the right key is corruption.
-pub(super) fn open(keys: &Keys, content: &[u8], out: &mut Vec<u8>) -> Result<(), Rejected> {
-    let key = KeyId::of(content)?;
-    let (nonce, rest) = content[8..].split_first_chunk().ok_or(Rejected::Unsound)?;
-    let (ciphertext, tag) = rest.split_last_chunk().ok_or(Rejected::Unsound)?;
-    let start = out.len();
-    out.try_reserve(ciphertext.len())?;
-    out.extend_from_slice(ciphertext);
-    keys.decrypt(key, nonce, &mut out[start..], tag)
+/// Decrypts `bytes[content]` in place, and returns where the plaintext lies. A tag that fails under
+/// the right key is corruption.
+pub(super) fn open(
+    keys: &Keys,
+    bytes: &mut [u8],
+    content: Range<usize>,
+) -> Result<Range<usize>, Rejected> {
+    let stored = &mut bytes[content.clone()];
+    let key = KeyId::of(stored)?;
+    let (nonce, rest) = stored[8..].split_first_chunk_mut().ok_or(Rejected::Unsound)?;
+    let (text, tag) = rest.split_last_chunk_mut().ok_or(Rejected::Unsound)?;
+    keys.decrypt(key, nonce, text, tag)?;
+    Ok(content.start + PREFIX_BYTES..content.end - TAG_BYTES)
+}
+
+/// Decrypts one payload of a frame in place, without the rest of that frame. `prefix` lies `distance`
+/// bytes before it. Nothing authenticates the result, so the caller must know what to expect.
+pub(crate) fn open_part(
+    keys: &Keys,
+    mut prefix: &[u8],
+    distance: u32,
+    payload: &mut [u8],
+) -> Result<(), Rejected> {
+    let key = KeyId::new(prefix.read_u64::<LE>()?).ok_or(Rejected::Unsound)?;
+    let nonce = prefix.first_chunk().ok_or(Rejected::Unsound)?;
+    keys.decrypt_part(key, nonce, u64::from(distance) - PREFIX_BYTES as u64, payload)
 }
 
 #[cfg(feature = "encryption")]
@@ -82,6 +101,8 @@ mod keys {
     use std::num::NonZeroU64;
     use std::sync::Arc;
 
+    use chacha20::XChaCha20;
+    use chacha20::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
     use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
     use zeroize::Zeroizing;
 
@@ -92,12 +113,12 @@ mod keys {
 
     /// The keys that a queue was given. Each is wiped from memory when its last user is dropped.
     #[derive(Clone, Default)]
-    pub(crate) struct Keys(BTreeMap<KeyId, Arc<XChaCha20Poly1305>>);
+    pub(crate) struct Keys(BTreeMap<KeyId, Arc<Zeroizing<[u8; 32]>>>);
 
     impl Keys {
         pub fn add(&mut self, key: [u8; 32]) -> KeyId {
-            let key = Zeroizing::new(key);
-            let cipher = Arc::new(XChaCha20Poly1305::new((&*key).into()));
+            let key = Arc::new(Zeroizing::new(key));
+            let cipher = XChaCha20Poly1305::new((&**key).into());
             let mut stream = [0; 8];
             // It fails only for a plaintext of 256 GiB.
             _ = cipher.encrypt_inout_detached(
@@ -106,16 +127,35 @@ mod keys {
                 (&mut stream[..]).into(),
             );
             let id = KeyId(NonZeroU64::new(u64::from_le_bytes(stream)).unwrap_or(NonZeroU64::MIN));
-            self.0.insert(id, cipher);
+            self.0.insert(id, key);
             id
         }
 
         pub fn check(&self, key: KeyId) -> Result<(), Rejected> {
-            self.cipher(key).map(drop)
+            self.secret(key).map(drop)
         }
 
-        fn cipher(&self, key: KeyId) -> Result<&XChaCha20Poly1305, Rejected> {
-            self.0.get(&key).map(|cipher| &**cipher).ok_or(Rejected::NoKey(key))
+        fn secret(&self, key: KeyId) -> Result<&[u8; 32], Rejected> {
+            self.0.get(&key).map(|secret| &***secret).ok_or(Rejected::NoKey(key))
+        }
+
+        fn cipher(&self, key: KeyId) -> Result<XChaCha20Poly1305, Rejected> {
+            Ok(XChaCha20Poly1305::new(self.secret(key)?.into()))
+        }
+
+        /// `bytes` lie at this offset in the ciphertext.
+        pub(super) fn decrypt_part(
+            &self,
+            key: KeyId,
+            nonce: &Nonce,
+            offset: u64,
+            bytes: &mut [u8],
+        ) -> Result<(), Rejected> {
+            /// The first block of the key stream goes to Poly1305.
+            const BLOCK_BYTES: u64 = 64;
+            let mut stream = XChaCha20::new(self.secret(key)?.into(), nonce.into());
+            stream.try_seek(BLOCK_BYTES + offset).map_err(|_| Rejected::Unsound)?;
+            stream.try_apply_keystream(bytes).map_err(|_| Rejected::Unsound)
         }
 
         pub(super) fn encrypt(
@@ -171,6 +211,10 @@ mod keys {
             _: &Nonce,
             _: &mut [u8],
         ) -> Result<[u8; TAG_BYTES], Rejected> {
+            Err(UNSUPPORTED)
+        }
+
+        pub(super) fn decrypt_part(&self, _: KeyId, _: &Nonce, _: u64, _: &mut [u8]) -> Result<(), Rejected> {
             Err(UNSUPPORTED)
         }
 

@@ -8,20 +8,22 @@ use super::{Feature, Rejected, require};
 
 pub(crate) type Magic = [u8; 8];
 
-/// A queue stays in format 1 until its user chooses a feature that needs format 2.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Only the latest is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Version {
     One = 1,
     Two = 2,
+    #[default]
+    Three = 3,
 }
 
 pub(crate) const PREFIX_BYTES: usize = 20;
 const CHECKSUM_AT: usize = 16;
 
-pub(crate) fn wrap(magic: &Magic, version: Version, body: &[u8]) -> Vec<u8> {
+pub(crate) fn wrap(magic: &Magic, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(PREFIX_BYTES + body.len());
     bytes.extend(magic);
-    bytes.extend((version as u32).to_le_bytes());
+    bytes.extend((Version::Three as u32).to_le_bytes());
     bytes.extend((body.len() as u32).to_le_bytes());
     bytes.extend(checksum(&bytes, body).to_le_bytes());
     bytes.extend(body);
@@ -41,6 +43,7 @@ pub(crate) fn unwrap<'a>(magic: &Magic, bytes: &'a [u8]) -> Result<(Version, &'a
     match LE::read_u32(&bytes[8..]) {
         1 => Ok((Version::One, body)),
         2 => Ok((Version::Two, body)),
+        3 => Ok((Version::Three, body)),
         version => Err(Rejected::Unknown(Feature::Version(version))),
     }
 }

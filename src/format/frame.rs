@@ -2,7 +2,7 @@
 //!
 //! The body is an optional source mark and then the content: the payloads back to back, and the
 //! end offset of each payload but the last. So a single message is stored with nothing around it.
-//! In format 2 the content may be [encrypted](super::encryption) or [packed](super::packed).
+//! The content may be [encrypted](super::encryption) or [packed](super::packed).
 
 use std::ops::Range;
 
@@ -27,6 +27,8 @@ pub(super) const HAS_MARK: u16 = 1;
 pub(super) const ENCRYPTED: u16 = 2;
 pub(super) const PACKED: u16 = 4;
 pub(super) const COMPRESSED: u16 = 8;
+/// Everything before this frame in its segment had been synced when it was written.
+pub(super) const FOLLOWS_SYNC: u16 = 16;
 pub(crate) const END_BYTES: usize = 4;
 
 // Where each field of the header starts.
@@ -115,12 +117,16 @@ impl Header {
     }
 
     /// Whether the payloads lie in the file as they were put.
-    pub fn is_plain(&self) -> bool {
+    fn is_plain(&self) -> bool {
         self.flags & (ENCRYPTED | PACKED) == 0
     }
 
     pub fn is_compressed(&self) -> bool {
         self.flags & COMPRESSED != 0
+    }
+
+    pub(super) fn follows_sync(&self) -> bool {
+        self.flags & FOLLOWS_SYNC != 0
     }
 
     fn count(&self) -> usize {
@@ -135,6 +141,8 @@ pub(crate) struct Entry {
     pub time: Timestamp,
     pub frame_offset: u64,
     pub payload: Range<u32>,
+    /// How far before the payload its frame's encrypted content starts, or zero.
+    pub cipher_distance: u32,
 }
 
 impl Entry {
@@ -159,7 +167,7 @@ impl Frame {
     pub fn decode(header: Header, body: &[u8]) -> Result<Self, Rejected> {
         require(crc32fast::hash(body) == header.body_checksum)?;
         let has = |flag| header.flags & flag != 0;
-        if has(!(HAS_MARK | ENCRYPTED | PACKED | COMPRESSED)) {
+        if has(!(HAS_MARK | ENCRYPTED | PACKED | COMPRESSED | FOLLOWS_SYNC)) {
             return Err(Rejected::Unknown(Feature::Flags(header.flags)));
         }
         require(has(PACKED) || !has(COMPRESSED))?;
@@ -198,36 +206,38 @@ impl Frame {
         last_run.map_or(self.header.time, |(_, time)| time)
     }
 
-    /// Lists the messages of a [plain](Header::is_plain) frame whose body is `bytes[body]`.
-    #[inline(always)]
-    pub fn list_plain(&self, bytes: &[u8], body: Range<usize>, entries: &mut Vec<Entry>) {
-        let start = body.start + self.content_at;
-        // `decode` has checked the content.
-        _ = self.list_payloads(&bytes[start..body.end], start, entries);
-    }
-
-    /// Decrypts and unpacks any other frame to the end of `out`, and lists its messages. After an
+    /// Lists the messages of a frame whose body is `bytes[body]`, and decrypts it there. The payloads
+    /// of a compressed frame are appended to `unpacked`, and any others stay in `bytes`. After an
     /// error, `entries` is unchanged.
-    pub fn unwrap(
+    #[inline(always)]
+    pub fn list(
         &self,
-        body: &[u8],
+        bytes: &mut [u8],
+        body: Range<usize>,
         keys: &Keys,
-        out: &mut Vec<u8>,
+        unpacked: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
     ) -> Result<(), Rejected> {
-        let (content, start) = (&body[self.content_at..], out.len());
-        match &self.table {
-            None => {
-                encryption::open(keys, content, out)?;
-                self.list_payloads(&out[start..], start, entries)
-            }
-            Some(table) if self.key.is_some() => {
-                let mut plaintext = Vec::new();
-                encryption::open(keys, content, &mut plaintext)?;
-                table.unpack(&self.header, &plaintext, out, entries)
-            }
-            Some(table) => table.unpack(&self.header, content, out, entries),
+        let stored = body.start + self.content_at..body.end;
+        if self.header.is_plain() {
+            return self.list_payloads(&bytes[stored.clone()], stored.start, entries);
         }
+        let content = match self.key {
+            Some(_) => encryption::open(keys, bytes, stored.clone())?,
+            None => stored.clone(),
+        };
+        let (at, content) = (content.start, &bytes[content]);
+        let first = entries.len();
+        match &self.table {
+            Some(table) => table.list(&self.header, content, at, unpacked, entries)?,
+            None => self.list_payloads(content, at, entries)?,
+        }
+        if self.key.is_some() && !self.header.is_compressed() {
+            for entry in &mut entries[first..] {
+                entry.cipher_distance = entry.payload.start - stored.start as u32;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -249,6 +259,7 @@ impl Frame {
                 time,
                 frame_offset: first.offset,
                 payload,
+                cipher_distance: 0,
             });
         }
         Ok(())

@@ -1,105 +1,158 @@
-//! A consumer's note of what is in flight. Each consumer has one slot of the in-flight file.
+//! A consumer's note of its suspects. Each consumer has one slot of the in-flight file.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use byteorder::{LE, ReadBytesExt};
 
 use super::envelope::{self, Version};
 use super::position::Id;
-use super::{Rejected, read_name, require, write_name};
+use super::{Rejected, legacy, read_name, require, varint, write_name};
 
 const MAGIC: &envelope::Magic = b"diskqFLY";
 pub(crate) const SLOT_BYTES: u64 = 1024;
-pub(crate) const MAX_RANGES: usize = 48;
 pub(crate) const MAX_CRASH_COUNTS: usize = 8;
+/// Once a note's body is this long, one more range covers all the ids that are left.
+const FULL_BYTES: usize = 960;
+
+/// A set of ids, as the first and the last of each range.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct IdSet(BTreeMap<Id, Id>);
+
+impl IdSet {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = (Id, Id)> {
+        self.0.iter().map(|(&first, &last)| (first, last))
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.0.range(..=id).next_back().is_some_and(|(_, &last)| id <= last)
+    }
+
+    pub fn insert_range(&mut self, mut first: Id, mut last: Id) {
+        while let Some((&start, &end)) = self.0.range(..=last.next()).next_back()
+            && first <= end.next()
+        {
+            self.0.remove(&start);
+            (first, last) = (first.min(start), last.max(end));
+        }
+        self.0.insert(first, last);
+    }
+
+    /// Forgets the ranges that lie wholly below `id`.
+    pub fn forget_below(&mut self, id: Id) {
+        self.0.retain(|_, last| *last >= id);
+    }
+
+    /// `true` if the set held it.
+    pub fn remove(&mut self, id: Id) -> bool {
+        let found = self.0.range(..=id).next_back().filter(|(_, last)| id <= **last);
+        let Some((&first, &last)) = found else { return false };
+        if first < id {
+            self.0.insert(first, Id(id.0 - 1));
+        } else {
+            self.0.remove(&first);
+        }
+        if id < last {
+            self.0.insert(id.next(), last);
+        }
+        true
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Note {
     pub uid: u128,
     pub consumer: String,
-    /// They cover every message that is a suspect if the process dies now.
-    pub ranges: Vec<RangeInclusive<Id>>,
-    /// How often the process has died, or by then will have, with each of these alone in flight.
+    /// How often the process has died with each of these alone in flight.
     pub crashes: BTreeMap<Id, u32>,
+    pub suspects: IdSet,
 }
 
 impl Note {
-    /// The ranges must have been [merged](Self::merge_ranges).
-    pub fn encode(&self) -> Vec<u8> {
+    /// `crashes` are at most [`MAX_CRASH_COUNTS`].
+    pub fn encode(uid: u128, consumer: &str, crashes: &[(Id, u32)], suspects: &IdSet) -> Vec<u8> {
         let mut body = Vec::with_capacity(128);
-        body.extend(self.uid.to_le_bytes());
-        write_name(&mut body, &self.consumer);
-        body.extend([self.ranges.len() as u8, self.crashes.len() as u8]);
-        for range in &self.ranges {
-            body.extend([range.start().0, range.end().0].map(u64::to_le_bytes).as_flattened());
-        }
-        for (id, crashes) in &self.crashes {
+        body.extend(uid.to_le_bytes());
+        write_name(&mut body, consumer);
+        body.push(crashes.len() as u8);
+        for (id, crashes) in crashes {
             body.extend(id.0.to_le_bytes());
             body.extend(crashes.to_le_bytes());
         }
-        envelope::wrap(MAGIC, Version::Two, &body)
+        let highest = suspects.0.values().next_back().copied().unwrap_or_default();
+        let mut previous = Id(0);
+        for (first, last) in suspects.ranges() {
+            let last = if body.len() < FULL_BYTES { last } else { highest };
+            varint::write(&mut body, first.0 - previous.0);
+            varint::write(&mut body, last.0 - first.0);
+            if last == highest {
+                break;
+            }
+            previous = last;
+        }
+        envelope::wrap(MAGIC, &body)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Rejected> {
-        let body = &mut envelope::unwrap(MAGIC, bytes)?.1;
+        let (version, mut body) = envelope::unwrap(MAGIC, bytes)?;
+        let body = &mut body;
         let mut note =
             Self { uid: body.read_u128::<LE>()?, consumer: read_name(body)?, ..<_>::default() };
-        let (ranges, crashes) = (body.read_u8()?, body.read_u8()?);
-        require(usize::from(ranges) <= MAX_RANGES && usize::from(crashes) <= MAX_CRASH_COUNTS)?;
-        for _ in 0..ranges {
-            note.ranges.push(Id(body.read_u64::<LE>()?)..=Id(body.read_u64::<LE>()?));
-        }
-        for _ in 0..crashes {
-            note.crashes
-                .insert(Id(body.read_u64::<LE>()?), body.read_u32::<LE>()?.min(u32::MAX - 1));
-        }
-        require(note.ranges.iter().all(|range| !range.is_empty()))?;
-        Ok(note)
-    }
-
-    pub fn remove(&mut self, id: Id) {
-        let without = |range: &RangeInclusive<Id>| {
-            let (start, end) = range.clone().into_inner();
-            let before = (start < id).then(|| start..=end.min(Id(id.0 - 1)));
-            before.into_iter().chain((id < end).then(|| start.max(id.next())..=end))
+        let crash_counts = match version {
+            Version::One | Version::Two => legacy::decode_suspects(body, &mut note.suspects)?,
+            Version::Three => body.read_u8()?,
         };
-        self.ranges = self.ranges.iter().flat_map(without).collect();
-        self.crashes.remove(&id);
-    }
-
-    /// Sorts and joins the ranges. If they are too many, the last one covers the rest.
-    pub fn merge_ranges(&mut self) {
-        self.ranges.sort_by_key(|range| *range.start());
-        let mut kept = 1;
-        self.ranges.dedup_by(|later, earlier| {
-            let is_joined = *later.start() <= earlier.end().next() || kept == MAX_RANGES;
-            match is_joined {
-                true => *earlier = *earlier.start()..=*earlier.end().max(later.end()),
-                false => kept += 1,
-            }
-            is_joined
-        });
+        require(usize::from(crash_counts) <= MAX_CRASH_COUNTS)?;
+        for _ in 0..crash_counts {
+            note.crashes.insert(Id(body.read_u64::<LE>()?), body.read_u32::<LE>()?);
+        }
+        let mut previous = 0_u64;
+        while !body.is_empty() {
+            let first = previous.checked_add(varint::read(body)?).ok_or(Rejected::Unsound)?;
+            previous = first.checked_add(varint::read(body)?).ok_or(Rejected::Unsound)?;
+            note.suspects.insert_range(Id(first), Id(previous));
+        }
+        Ok(note)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
+    fn ranges_behave_as_a_set_of_ids() {
+        let (mut set, mut model) = (IdSet::default(), BTreeSet::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (first, len) = (rng.u64(..60), rng.u64(..4));
+            if rng.u8(..4) == 0 {
+                set.insert_range(Id(first), Id(first + len));
+                model.extend(first..=first + len);
+            } else {
+                assert_eq!(set.remove(Id(first)), model.remove(&first));
+            }
+            assert!((0..70).all(|id| set.contains(Id(id)) == model.contains(&id)));
+        }
+    }
+
+    #[test]
     fn the_largest_note_fits_its_slot_and_still_covers_every_suspect() {
-        let ranges = (0..100).rev().map(|nth| Id(10 * nth)..=Id(10 * nth + 2)).collect();
-        let crashes = (0..MAX_CRASH_COUNTS as u64).map(|id| (Id(id), 2)).collect();
-        let mut note = Note { uid: 7, consumer: "c".repeat(64), ranges, crashes };
-        note.remove(Id(11));
-        note.merge_ranges();
-        assert_eq!(note.ranges[..3], [Id(0)..=Id(2), Id(10)..=Id(10), Id(12)..=Id(12)]);
-        assert_eq!(
-            (note.ranges.len(), note.ranges.last()),
-            (MAX_RANGES, Some(&(Id(460)..=Id(992))))
-        );
-        assert!(note.encode().len() as u64 <= SLOT_BYTES);
-        assert_eq!(Note::decode(&note.encode()), Ok(note));
+        for (count, step) in [(300, 2), (5000, 2), (500, 1 << 54)] {
+            let mut suspects = IdSet::default();
+            for nth in 0..count {
+                suspects.insert_range(Id(nth * step), Id(nth * step + step / 2 - 1));
+            }
+            let bytes = Note::encode(7, &"c".repeat(64), &[(Id(2), 3); MAX_CRASH_COUNTS], &suspects);
+            assert!(bytes.len() as u64 <= SLOT_BYTES);
+            let read = Note::decode(&bytes).unwrap().suspects;
+            assert!(suspects.ranges().all(|(first, last)| read.contains(first) && read.contains(last)));
+            assert_eq!(read == suspects, count == 300);
+        }
     }
 }

@@ -1,16 +1,15 @@
 //! What a checkpoint records.
 
-use std::collections::BTreeMap;
-
 use byteorder::{LE, ReadBytesExt};
 
 use super::envelope::{self, Version};
 use super::frame::SourceMark;
 use super::position::{Id, Timestamp};
-use super::progress::{MAX_REMOVED, Pending, Progress};
+use super::records::{self, Progress};
 use super::segment::Summary;
-use super::settings::Settings;
-use super::{Feature, Rejected, require};
+use super::settings::{Limits, Settings};
+use super::{Feature, Rejected, legacy, require};
+use crate::config::Config;
 
 pub(crate) const MAGIC: &envelope::Magic = b"diskqMET";
 pub(crate) const MAX_SOURCES: usize = 1024;
@@ -48,153 +47,125 @@ pub(crate) struct Metadata {
     /// The newest earlier segment with messages, which perhaps no header describes yet.
     pub sealed: Option<Summary>,
     pub marks: Vec<SourceMark>,
-    /// `None` in format 1.
-    pub settings: Option<Settings>,
-    /// Messages below this id were cleared, dropped or expired. Stored only in format 2.
+    pub settings: Settings,
+    /// `None` in the older formats.
+    pub limits: Option<Limits>,
+    /// Messages below this id were cleared, dropped or expired.
     pub floor: Id,
-    /// Stored only in format 2.
     pub horizon: Horizon,
-    /// One for each of the settings' consumers. Format 1 has exactly one.
+    /// One for each of the settings' consumers.
     pub consumers: Vec<Progress>,
+    /// When it was made, on the clock of the waits. Zero if no message waits.
+    pub time: Timestamp,
+    /// The format that it was read in.
+    pub version: Version,
 }
 
 impl Metadata {
-    /// The encoded length without marks, removed messages and pending messages.
-    pub fn fixed_bytes(settings: Option<&Settings>) -> usize {
-        let of_consumers =
-            |s: &Settings| s.encoded_len() + s.consumers.len() * Progress::FIXED_BYTES;
-        envelope::PREFIX_BYTES
-            + 28
-            + 2 * Summary::BYTES
-            + settings.map_or(36, |s| 24 + of_consumers(s))
+    /// The envelope, the generation and the time. They differ even if nothing else has changed.
+    pub const STAMP_BYTES: usize = envelope::PREFIX_BYTES + 16;
+
+    /// The encoded length without the marks and the records.
+    pub fn fixed_bytes(settings: &Settings) -> usize {
+        let of_consumers = settings.consumers.len() * Progress::FIXED_BYTES;
+        let of_queue = 48 + 2 * Summary::BYTES + Limits::BYTES;
+        Self::STAMP_BYTES + of_queue + settings.encoded_len() + of_consumers
     }
 
-    /// The encoded length without the removed and the pending messages.
-    pub fn bytes_before_lists(&self) -> usize {
-        let marks = self.marks.iter().map(|mark| SourceMark::encoded_len(&mark.source));
-        Self::fixed_bytes(self.settings.as_ref()) + marks.sum::<usize>()
-    }
-
-    /// Each consumer's progress, without its pending messages.
-    pub fn progress_by_name(&self) -> BTreeMap<String, Progress> {
-        let names = self.settings.clone().unwrap_or_default().consumers;
-        let brief = |all: &Progress| Progress {
-            removed: all.removed.clone(),
-            pending: <_>::default(),
-            ..*all
-        };
-        names.into_iter().zip(self.consumers.iter().map(brief)).collect()
-    }
-
-    fn version(&self) -> Version {
-        if self.settings.is_some() { Version::Two } else { Version::One }
-    }
-
-    pub fn encode(&self, generation: u64) -> Vec<u8> {
+    /// The records start at `head_bytes`, so that a new mark does not move them. `previous` are
+    /// those of the last checkpoint.
+    pub fn encode(&self, generation: u64, head_bytes: usize, previous: &[u8]) -> Vec<u8> {
+        debug_assert_eq!(self.settings.consumers.len(), self.consumers.len());
         let mut body = Vec::new();
-        body.extend(generation.to_le_bytes());
+        body.extend([generation, self.time.millis()].map(u64::to_le_bytes).as_flattened());
         body.extend(self.uid.to_le_bytes());
         body.extend(if self.clean { CLEAN } else { 0 }.to_le_bytes());
-        let only = self.consumers.first().filter(|_| self.settings.is_none());
-        only.inspect(|only| only.encode_read(&mut body));
         self.write.encode(&mut body);
         self.sealed.unwrap_or_default().encode(&mut body);
-        only.inspect(|only| body.extend(only.sealed_unread.to_le_bytes()));
-        body.extend((self.marks.len() as u16).to_le_bytes());
-        self.marks.iter().for_each(|mark| mark.encode(&mut body));
-        only.inspect(|only| _ = only.encode_pending(Version::One, usize::MAX, &mut body));
-        if let Some(settings) = &self.settings {
-            debug_assert_eq!(settings.consumers.len(), self.consumers.len());
-            settings.encode(&mut body);
-            let numbers = [self.floor.0, self.horizon.id.0, self.horizon.time.millis()];
-            body.extend(numbers.map(u64::to_le_bytes).as_flattened());
-            self.consumers.iter().for_each(|progress| progress.encode(&mut body));
+        let boundaries = [self.floor.0, self.horizon.id.0, self.horizon.time.millis()];
+        body.extend(boundaries.map(u64::to_le_bytes).as_flattened());
+        self.limits.unwrap_or(Config::default().limits()).encode(&mut body);
+        self.settings.encode(&mut body);
+        for progress in &self.consumers {
+            progress.encode(&mut body);
         }
-        envelope::wrap(MAGIC, self.version(), &body)
+        body.extend((self.marks.len() as u16).to_le_bytes());
+        for mark in &self.marks {
+            mark.encode(&mut body);
+        }
+        let padding = head_bytes.saturating_sub(envelope::PREFIX_BYTES + body.len() + 4);
+        body.extend((padding as u32).to_le_bytes());
+        body.resize(body.len() + padding, 0);
+        records::encode(&self.consumers, previous, &mut body);
+        envelope::wrap(MAGIC, &body)
     }
 
     /// The metadata in `bytes`, and its generation.
     pub fn decode(bytes: &[u8]) -> Result<(Self, u64), Rejected> {
         let (version, mut body) = envelope::unwrap(MAGIC, bytes)?;
-        let body = &mut body;
-        let (generation, uid) = (body.read_u64::<LE>()?, body.read_u128::<LE>()?);
-        let flags = body.read_u16::<LE>()?;
-        if flags & !CLEAN != 0 {
-            return Err(Rejected::Unknown(Feature::Flags(flags)));
-        }
-        let mut only =
-            (version == Version::One).then(|| Progress::decode_read(body)).transpose()?;
-        let (write, sealed) = (Summary::decode(body)?, Summary::decode_optional(body)?);
-        let mut metadata = Self { uid, clean: flags == CLEAN, write, sealed, ..Self::default() };
-        if let Some(only) = &mut only {
-            only.sealed_unread = body.read_u64::<LE>()?;
-        }
-        for _ in 0..body.read_u16::<LE>()? {
-            metadata.marks.push(SourceMark::decode(body)?);
-        }
-        if let Some(mut only) = only {
-            while !body.is_empty() {
-                only.decode_one_pending(version, body)?;
-            }
-            metadata.consumers.push(only);
-        } else {
-            let settings = metadata.settings.insert(Settings::decode(body)?);
-            metadata.floor = Id(body.read_u64::<LE>()?);
-            metadata.horizon.id = Id(body.read_u64::<LE>()?);
-            metadata.horizon.time = Timestamp::from_millis(body.read_u64::<LE>()?);
-            for _ in &settings.consumers {
-                metadata.consumers.push(Progress::decode(body)?);
-            }
-        }
+        let generation = body.read_u64::<LE>()?;
+        let metadata = match version {
+            Version::One | Version::Two => legacy::decode_metadata(version, &mut body)?,
+            Version::Three => Self::decode_body(&mut body)?,
+        };
         require(metadata.is_consistent())?;
         Ok((metadata, generation))
     }
 
+    fn decode_body(body: &mut &[u8]) -> Result<Self, Rejected> {
+        let time = Timestamp::from_millis(body.read_u64::<LE>()?);
+        let mut metadata = Self { time, ..Self::default() };
+        metadata.decode_identity(body)?;
+        metadata.decode_summaries(body)?;
+        metadata.decode_boundaries(body)?;
+        metadata.limits = Some(Limits::decode(body)?);
+        metadata.settings = Settings::decode(body)?;
+        for _ in &metadata.settings.consumers {
+            metadata.consumers.push(Progress::decode(body)?);
+        }
+        metadata.decode_marks(body)?;
+        let padding = body.read_u32::<LE>()? as usize;
+        records::decode(&mut metadata.consumers, body.get(padding..).ok_or(Rejected::Unsound)?)?;
+        Ok(metadata)
+    }
+
+    // Every format has the next four groups of fields, each in its own order.
+
+    pub(super) fn decode_identity(&mut self, body: &mut &[u8]) -> Result<(), Rejected> {
+        self.uid = body.read_u128::<LE>()?;
+        let flags = body.read_u16::<LE>()?;
+        if flags & !CLEAN != 0 {
+            return Err(Rejected::Unknown(Feature::Flags(flags)));
+        }
+        self.clean = flags == CLEAN;
+        Ok(())
+    }
+
+    pub(super) fn decode_summaries(&mut self, body: &mut &[u8]) -> Result<(), Rejected> {
+        self.write = Summary::decode(body)?;
+        self.sealed = Summary::decode_optional(body)?;
+        Ok(())
+    }
+
+    pub(super) fn decode_boundaries(&mut self, body: &mut &[u8]) -> Result<(), Rejected> {
+        self.floor = Id(body.read_u64::<LE>()?);
+        self.horizon.id = Id(body.read_u64::<LE>()?);
+        self.horizon.time = Timestamp::from_millis(body.read_u64::<LE>()?);
+        Ok(())
+    }
+
+    pub(super) fn decode_marks(&mut self, body: &mut &[u8]) -> Result<(), Rejected> {
+        for _ in 0..body.read_u16::<LE>()? {
+            self.marks.push(SourceMark::decode(body)?);
+        }
+        Ok(())
+    }
+
     fn is_consistent(&self) -> bool {
         let write = self.write.end_position();
-        let is_above_floor = |progress: &Progress| {
-            progress.pending.iter().next().map_or(progress.read.id(), |first| first.id)
-                >= self.floor
-        };
-        self.consumers.iter().all(|p| p.is_consistent(write) && is_above_floor(p))
+        self.consumers.iter().all(|it| it.is_consistent(write) && it.oldest() >= self.floor)
             && self.write.unbroken == self.write.end
             && self.sealed.is_none_or(|sealed| sealed.segment < write.segment)
             && self.marks.len() <= MAX_SOURCES
-    }
-
-    /// The encoded length of the removed and the pending messages.
-    pub fn list_bytes(&self) -> usize {
-        let of = |p: &Progress| size_of_val(&p.removed[..]) + p.pending_bytes(self.version());
-        self.consumers.iter().map(of).sum()
-    }
-
-    /// Makes the lists fit in `room` bytes, for a metadata file that cannot grow. It forgets
-    /// attempts, failures and due times, and moves each consumer's read position back to its first
-    /// pending message that still does not fit. After a crash, messages are then repeated.
-    ///
-    /// No stored ack or removal is undone. `stored` is the last checkpoint. The pending messages
-    /// below its read positions were in it, so they fit again, and they are given room first.
-    pub fn abridge(&mut self, room: usize, stored: &[Progress]) {
-        let (version, nothing) = (self.version(), Progress::default());
-        let mut full = Vec::new();
-        for (nth, progress) in self.consumers.iter_mut().enumerate() {
-            let stored = stored.get(nth).unwrap_or(&nothing);
-            let plain = |it| Pending { attempts: 1, failures: 0, due: Timestamp::default(), ..it };
-            progress.pending = progress.pending.iter().map(plain).collect();
-            let passed = stored.removed.iter().take_while(|&&id| id < progress.read.id());
-            progress.removed.splice(..0, passed.copied());
-            progress.removed.truncate(MAX_REMOVED);
-            full.push(progress.clone());
-            progress.keep_pending(
-                progress.pending.iter().take_while(|p| p.id < stored.read.id()).count(),
-            );
-        }
-        for (nth, mut progress) in full.into_iter().enumerate() {
-            let others = self.list_bytes() - self.consumers[nth].pending_bytes(version);
-            let share = room.saturating_sub(others);
-            progress.keep_pending(progress.encode_pending(version, share, &mut Vec::new()));
-            progress.removed.retain(|&id| id >= progress.read.id());
-            self.consumers[nth] = progress;
-        }
     }
 }

@@ -1,4 +1,5 @@
-//! The bytes on disk: bytes in, values out, no I/O. `docs/format.md` has the tables.
+//! The bytes of each kind of file, and reading them. `docs/format.md` has the tables. Nothing here
+//! knows of a running queue.
 //!
 //! Decoders trust nothing. A value that comes out of one is in range, so the layers above do
 //! plain arithmetic on it.
@@ -13,7 +14,14 @@ pub(crate) mod metadata;
 pub(crate) mod names;
 pub(crate) mod packed;
 pub(crate) mod position;
-pub(crate) mod progress;
+pub(crate) mod chunk;
+mod legacy;
+pub(crate) mod metadata_file;
+pub(crate) mod quarantine;
+pub(crate) mod records;
+pub(crate) mod scanner;
+pub(crate) mod search;
+pub(crate) mod segment_file;
 pub(crate) mod segment;
 pub(crate) mod settings;
 mod varint;

@@ -4,6 +4,7 @@
 //! The body is a table of the ids and times, which can be read without a key, and then the content:
 //! the length of each payload, and the payloads. The content may be compressed, and then encrypted.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use byteorder::{LE, ReadBytesExt};
@@ -18,6 +19,11 @@ use super::{Rejected, require, varint};
 
 /// The most content that a frame holds before compression, unless it has only one message.
 pub(crate) const MAX_CONTENT_BYTES: usize = 64 << 10;
+/// The longest frame that is not compressed, unless it has only one message. Corruption costs a frame.
+const MAX_PLAIN_FRAME_BYTES: usize = 4096;
+/// The most that a run takes in the table, and that a frame takes beside its runs and its content.
+const MAX_RUN_BYTES: usize = 14;
+const WRAPPING_BYTES: usize = HEADER_BYTES + 12 + encryption::PREFIX_BYTES + encryption::TAG_BYTES;
 /// The most that a payload's length takes.
 const MAX_LEN_BYTES: usize = 5;
 
@@ -67,34 +73,36 @@ impl Table {
         self.runs.iter().map(|run| (run.indexes.clone(), run.time))
     }
 
-    /// Appends the uncompressed `content` to `out`, and lists the messages in it.
-    pub(super) fn unpack(
+    /// Lists the messages in `content`, which lies at the offset `at` of its buffer. If it is
+    /// compressed, they are appended to `unpacked` instead.
+    pub(super) fn list(
         &self,
         header: &Header,
         content: &[u8],
-        out: &mut Vec<u8>,
+        at: usize,
+        unpacked: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
     ) -> Result<(), Rejected> {
-        let start = out.len();
-        if header.is_compressed() {
-            zstd_codec::decompress(content, self.content_bytes, out)?;
+        let (content, at) = if header.is_compressed() {
+            let at = unpacked.len();
+            zstd_codec::decompress(content, self.content_bytes, unpacked)?;
+            (&unpacked[at..], at)
         } else {
-            out.try_reserve(content.len())?;
-            out.extend_from_slice(content);
-        }
-        require(out.len() - start == self.content_bytes)?;
+            (content, at)
+        };
+        require(content.len() == self.content_bytes)?;
 
-        let rest = &mut &out[start..];
+        let rest = &mut &content[..];
         let lens: Vec<u32> =
             (0..self.messages).map(|_| varint::read(rest)).collect::<Result<_, _>>()?;
         require(lens.iter().map(|&len| u64::from(len)).sum::<u64>() == rest.len() as u64)?;
-        let mut end = (out.len() - rest.len()) as u32;
+        let mut end = (at + content.len() - rest.len()) as u32;
         let messages =
             self.runs().flat_map(|(indexes, time)| indexes.map(move |index| (index, time)));
         entries.extend(messages.zip(lens).map(|((index, time), len)| {
             end += len;
             let (id, frame_offset) = (header.segment.id(index), header.start.offset);
-            Entry { id, time, frame_offset, payload: end - len..end }
+            Entry { id, time, frame_offset, payload: end - len..end, cipher_distance: 0 }
         }));
         Ok(())
     }
@@ -119,21 +127,32 @@ pub(crate) struct Packed {
 }
 
 impl Packer {
-    pub fn has_room_for(&self, index: u32, len: usize) -> bool {
-        self.runs.first().is_none_or(|first| {
-            index - first.indexes.start < MAX_MESSAGES
-                && self.lens.len() + self.payloads.len() + MAX_LEN_BYTES + len <= MAX_CONTENT_BYTES
-        })
+    pub fn has_room_for(&self, index: u32, len: usize, compresses: bool) -> bool {
+        let content_bytes = self.lens.len() + self.payloads.len() + MAX_LEN_BYTES + len;
+        let frame_bytes = WRAPPING_BYTES + (self.runs.len() + 1) * MAX_RUN_BYTES + content_bytes;
+        let fits = match compresses {
+            true => content_bytes <= MAX_CONTENT_BYTES,
+            false => frame_bytes <= MAX_PLAIN_FRAME_BYTES,
+        };
+        self.runs.first().is_none_or(|first| fits && index - first.indexes.start < MAX_MESSAGES)
+    }
+
+    /// Whether no other message can join it.
+    pub fn is_full(&self) -> bool {
+        self.payloads.len() >= MAX_CONTENT_BYTES
     }
 
     /// Indexes must rise, and times must not fall.
-    pub fn push(&mut self, index: u32, time: Timestamp, payload: &[u8]) {
+    pub fn push(&mut self, index: u32, time: Timestamp, payload: Cow<[u8]>) {
         match self.runs.last_mut() {
             Some(run) if (run.indexes.end, run.time) == (index, time) => run.indexes.end += 1,
             _ => self.runs.push(Run { indexes: index..index + 1, time }),
         }
         varint::write(&mut self.lens, payload.len() as u64);
-        self.payloads.extend_from_slice(payload);
+        match payload {
+            Cow::Owned(payload) if self.payloads.is_empty() => self.payloads = payload,
+            payload => self.payloads.extend_from_slice(&payload),
+        }
         self.messages += 1;
     }
 
@@ -144,11 +163,11 @@ impl Packer {
         compresses: bool,
         sealer: Option<Sealer>,
     ) -> Result<Option<Packed>, Rejected> {
-        let Self { runs, lens: mut content, payloads, messages } = self;
+        let Self { runs, lens, payloads: mut content, messages } = self;
         let Some(Run { indexes, time: first_time }) = runs.first().cloned() else {
             return Ok(None);
         };
-        content.extend(payloads);
+        prepend(&mut content, &lens);
 
         let mut bytes = vec![0; HEADER_BYTES];
         bytes.extend(
@@ -163,12 +182,12 @@ impl Packer {
         }
 
         let (mut flags, content_at) = (PACKED, bytes.len());
-        let compressed = compresses.then(|| zstd_codec::compress(&content)).flatten();
-        if let Some(compressed) = compressed.filter(|bytes| bytes.len() < content.len()) {
-            (content, flags) = (compressed, flags | COMPRESSED);
+        if compresses && zstd_codec::compress(&mut content)? {
+            flags |= COMPRESSED;
         }
         bytes.resize(content_at + sealer.map_or(0, |_| encryption::PREFIX_BYTES), 0);
-        bytes.extend(content);
+        prepend(&mut content, &bytes);
+        let mut bytes = content;
         if let Some(sealer) = sealer {
             sealer.seal(&mut bytes, content_at)?;
             flags |= ENCRYPTED;
@@ -184,20 +203,61 @@ impl Packer {
     }
 }
 
+/// A long message is never copied whole, so that it takes its size in memory only once.
+fn prepend(bytes: &mut Vec<u8>, prefix: &[u8]) {
+    bytes.reserve_exact(prefix.len() + encryption::TAG_BYTES);
+    bytes.splice(..0, prefix.iter().copied());
+}
+
 #[cfg(feature = "compression")]
 mod zstd_codec {
-    use std::io::Cursor;
+    use std::io::{self, Cursor, Write};
 
     use zstd::zstd_safe::DCtx;
 
     use super::{Rejected, require};
 
     const LEVEL: i32 = 3;
+    /// Longer content is compressed only if its start shrinks.
+    const SAMPLE_BYTES: usize = 1 << 20;
     /// At best, four bytes stand for a block of 128 KiB.
     const MAX_RATIO: usize = 32 << 10;
 
-    pub fn compress(content: &[u8]) -> Option<Vec<u8>> {
-        zstd::bulk::compress(content, LEVEL).ok()
+    /// Compresses `content` in place. `false` if it is left as it was, because it does not shrink.
+    pub fn compress(content: &mut Vec<u8>) -> Result<bool, Rejected> {
+        // The encoder writes to memory, so it can fail only for the lack of that.
+        let no_memory = |_| Rejected::NoMemory;
+        let sample = &content[..content.len().min(SAMPLE_BYTES)];
+        let compressed = zstd::bulk::compress(sample, LEVEL).map_err(no_memory)?;
+        if compressed.len() >= sample.len() {
+            return Ok(false);
+        }
+        if sample.len() == content.len() {
+            *content = compressed;
+        } else {
+            compress_long(content).map_err(no_memory)?;
+        }
+        Ok(true)
+    }
+
+    /// The output overwrites the input that the encoder has already taken.
+    fn compress_long(content: &mut Vec<u8>) -> io::Result<()> {
+        let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
+        let mut written = 0;
+        for start in (0..content.len()).step_by(SAMPLE_BYTES) {
+            let end = content.len().min(start + SAMPLE_BYTES);
+            encoder.write_all(&content[start..end])?;
+            let output = encoder.get_mut();
+            let len = output.len().min(end - written);
+            content[written..written + len].copy_from_slice(&output[..len]);
+            output.drain(..len);
+            written += len;
+        }
+        let rest = encoder.finish()?;
+        content.truncate(written);
+        content.reserve_exact(rest.len());
+        content.extend(rest);
+        Ok(())
     }
 
     /// All memory is taken first, so that any error of the decoder means corruption.
@@ -216,8 +276,8 @@ mod zstd_codec {
 mod zstd_codec {
     use crate::format::{Feature, Rejected};
 
-    pub fn compress(_: &[u8]) -> Option<Vec<u8>> {
-        None
+    pub fn compress(_: &mut Vec<u8>) -> Result<bool, Rejected> {
+        Ok(false)
     }
 
     pub fn decompress(_: &[u8], _: usize, _: &mut Vec<u8>) -> Result<(), Rejected> {

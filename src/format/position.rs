@@ -126,12 +126,6 @@ impl Timestamp {
         self.0
     }
 
-    /// The first whole millisecond that is not before `time`.
-    pub fn rounded_up(time: SystemTime) -> Self {
-        let down = Self::from(time);
-        Self::from_millis(down.0 + u64::from(SystemTime::from(down) < time))
-    }
-
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

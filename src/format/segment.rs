@@ -6,7 +6,7 @@ use super::envelope::{self, Version};
 use super::frame::Frame;
 use super::position::{Place, Position, SegmentNumber, Timestamp};
 use super::settings::Settings;
-use super::{Feature, Rejected, require};
+use super::{Feature, Rejected, legacy, require};
 
 pub(crate) const MAGIC: &envelope::Magic = b"diskqDAT";
 /// The length of a header in format 1. Later ones are longer.
@@ -86,6 +86,11 @@ impl Summary {
     /// Adds a frame that a scan has found, less any messages that are counted already.
     pub fn extend_to(&mut self, frame: &Frame) {
         let (header, first) = (&frame.header, frame.header.start.index.max(self.end.index));
+        // No power cut explains a gap before this frame, so the messages that it held count.
+        if header.follows_sync() && header.start.index >= self.end.index {
+            self.count(header.start.index - self.messages, header.time, header.time);
+            self.unbroken = header.start;
+        }
         match &frame.table {
             None => self.extend(Place { index: first, ..header.start }, header.end, header.time),
             Some(table) => {
@@ -145,16 +150,16 @@ pub(crate) struct Header {
     pub segment: SegmentNumber,
     /// An earlier segment, which was complete and synced when this one was created.
     pub predecessor: Option<Summary>,
-    /// `None` in format 1.
-    pub settings: Option<Settings>,
-    /// Only in format 2.
+    pub settings: Settings,
     pub compacted: Option<Compacted>,
+    /// The format that it was read in.
+    pub version: Version,
 }
 
 impl Header {
     /// The length of the header of a segment that is not compacted.
-    pub fn len_with(settings: Option<&Settings>) -> u64 {
-        MIN_HEADER_BYTES + settings.map_or(0, |settings| 2 + settings.encoded_len() as u64)
+    pub fn len_with(settings: &Settings) -> u64 {
+        MIN_HEADER_BYTES + 2 + settings.encoded_len() as u64
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -162,10 +167,7 @@ impl Header {
         body.extend(self.uid.to_le_bytes());
         body.extend(self.segment.get().to_le_bytes());
         self.predecessor.unwrap_or_default().encode(&mut body);
-        let Some(settings) = &self.settings else {
-            return envelope::wrap(MAGIC, Version::One, &body);
-        };
-        settings.encode(&mut body);
+        self.settings.encode(&mut body);
         match self.compacted {
             None => body.extend(0_u16.to_le_bytes()),
             Some(Compacted { summary, original_bytes, is_compressed }) => {
@@ -174,29 +176,27 @@ impl Header {
                 body.extend(original_bytes.to_le_bytes());
             }
         }
-        envelope::wrap(MAGIC, Version::Two, &body)
+        envelope::wrap(MAGIC, &body)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Rejected> {
-        let (version, mut body) = envelope::unwrap(MAGIC, bytes)?;
-        let body = &mut body;
+        let (version, body) = envelope::unwrap(MAGIC, bytes)?;
+        let body = &mut &*legacy::complete_header(version, body);
         let (uid, segment) = (body.read_u128::<LE>()?, SegmentNumber::decode(body)?);
         let predecessor = Summary::decode_optional(body)?;
         require(predecessor.is_none_or(|summary| summary.segment < segment))?;
-        let mut header = Self { uid, segment, predecessor, settings: None, compacted: None };
-        if version == Version::Two {
-            header.settings = Some(Settings::decode(body)?);
-            let flags = body.read_u16::<LE>()?;
-            if flags & !(COMPACTED | COMPRESSED) != 0 {
-                return Err(Rejected::Unknown(Feature::Flags(flags)));
-            }
-            if flags & COMPACTED != 0 {
-                let (summary, original_bytes) = (Summary::decode(body)?, body.read_u64::<LE>()?);
-                require(summary.segment == segment && summary.is_created())?;
-                let is_compressed = flags & COMPRESSED != 0;
-                header.compacted = Some(Compacted { summary, original_bytes, is_compressed });
-            }
+        let settings = Settings::decode(body)?;
+        let flags = body.read_u16::<LE>()?;
+        if flags & !(COMPACTED | COMPRESSED) != 0 {
+            return Err(Rejected::Unknown(Feature::Flags(flags)));
         }
-        Ok(header)
+        let mut compacted = None;
+        if flags & COMPACTED != 0 {
+            let (summary, original_bytes) = (Summary::decode(body)?, body.read_u64::<LE>()?);
+            require(summary.segment == segment && summary.is_created())?;
+            let is_compressed = flags & COMPRESSED != 0;
+            compacted = Some(Compacted { summary, original_bytes, is_compressed });
+        }
+        Ok(Self { uid, segment, predecessor, settings, compacted, version })
     }
 }

@@ -1,4 +1,4 @@
-//! The options that format 2 stores, in the metadata and again in each segment's header.
+//! The options that a queue stores.
 
 use std::time::Duration;
 
@@ -7,12 +7,13 @@ use byteorder::{LE, ReadBytesExt};
 use super::encryption::KeyId;
 use super::position::whole_millis;
 use super::{Rejected, read_name, require, write_name};
+use crate::config::WhenFull;
 
 pub(crate) const DEFAULT_CONSUMER: &str = "default";
 pub(crate) const MAX_CONSUMERS: usize = 32;
 pub(crate) const MAX_CONSUMER_BYTES: usize = 64;
 
-/// The default is what format 1 implies.
+/// They are stored in the metadata, and again in each segment's header.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     /// Sorted, and never empty.
@@ -50,6 +51,60 @@ impl Settings {
         require(consumers.iter().all(|name| is_consumer_name(name)))?;
         require(consumers.is_sorted_by(|earlier, later| earlier < later))?;
         Ok(Self { consumers, retain_acked, key })
+    }
+}
+
+/// The limits that the last owner set. The metadata records them for the tool, and the library's
+/// options always override them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The [cap](crate::Options::max_disk_bytes), if there is one.
+    pub max_disk_bytes: Option<u64>,
+    /// The space to leave free on the file system, or zero.
+    pub min_free_bytes: u64,
+    /// What a put does at either limit.
+    pub when_full: WhenFull,
+    /// The size at which a [new segment](crate::Options::segment_bytes) is started.
+    pub segment_bytes: u64,
+    /// The [longest message](crate::Options::max_message_bytes) that a put accepts.
+    pub max_message_bytes: u64,
+}
+
+impl Limits {
+    pub(super) const BYTES: usize = 41;
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let (policy, timeout) = match self.when_full {
+            WhenFull::Block => (0, Duration::ZERO),
+            WhenFull::BlockFor(timeout) => (1, timeout),
+            WhenFull::Reject => (2, Duration::ZERO),
+            WhenFull::DropOldest => (3, Duration::ZERO),
+        };
+        let numbers = [
+            self.max_disk_bytes.unwrap_or(0),
+            self.min_free_bytes,
+            self.segment_bytes,
+            self.max_message_bytes,
+            whole_millis(timeout),
+        ];
+        out.extend(numbers.map(u64::to_le_bytes).as_flattened());
+        out.push(policy);
+    }
+
+    pub(super) fn decode(bytes: &mut &[u8]) -> Result<Self, Rejected> {
+        let mut numbers = [0; 5];
+        bytes.read_u64_into::<LE>(&mut numbers)?;
+        let [cap, min_free_bytes, segment_bytes, max_message_bytes, timeout] = numbers;
+        let when_full = match bytes.read_u8()? {
+            0 => WhenFull::Block,
+            1 => WhenFull::BlockFor(Duration::from_millis(timeout)),
+            2 => WhenFull::Reject,
+            3 => WhenFull::DropOldest,
+            _ => return Err(Rejected::Unsound),
+        };
+        let max_disk_bytes = (cap > 0).then_some(cap);
+        Ok(Self { max_disk_bytes, min_free_bytes, when_full, segment_bytes, max_message_bytes })
     }
 }
 

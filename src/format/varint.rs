@@ -26,19 +26,6 @@ pub(super) fn read<T: TryFrom<u128>>(bytes: &mut &[u8]) -> Result<T, Rejected> {
     Err(Rejected::Unsound)
 }
 
-/// The magnitude, with the sign in the lowest bit.
-pub(super) fn write_difference(out: &mut Vec<u8>, value: u64, base: u64) {
-    write(out, u128::from(value.abs_diff(base)) << 1 | u128::from(value < base));
-}
-
-pub(super) fn read_difference(bytes: &mut &[u8], base: u64) -> Result<u64, Rejected> {
-    let signed: u128 = read(bytes)?;
-    let magnitude = narrow(signed >> 1)?;
-    let value =
-        if signed & 1 == 1 { base.checked_sub(magnitude) } else { base.checked_add(magnitude) };
-    value.ok_or(Rejected::Unsound)
-}
-
 pub(super) fn narrow<T: TryFrom<u128>>(value: u128) -> Result<T, Rejected> {
     value.try_into().map_err(|_| Rejected::Unsound)
 }

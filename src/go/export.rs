@@ -8,14 +8,15 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::sys::logger;
 use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
 use super::report::Exported;
 use super::{files_of, read_metadata, refusal};
 use crate::error::Result;
-use crate::files::metadata_file::MetadataFile;
+use crate::format::metadata_file::MetadataFile;
 use crate::format::names::FileName;
 use crate::inspect::{Options, Snapshot};
-use crate::storage::{Access, Directory, File, LockMode, Os, Storage};
+use crate::sys::{Access, Directory, File, LockMode, Os, Storage};
 
 /// nsqd's default.
 const FILE_BYTES: u64 = 100 << 20;
@@ -82,14 +83,14 @@ pub(crate) fn export_on(
     let exported = write(&snapshot, &target, progress).inspect_err(|_| {
         // The disk may be full, and this gives its space back.
         if let Err(error) = remove_unfinished(&target) {
-            log::warn!("{source}: leaving the files of a failed export: {error}");
+            logger::warn!("{source}: leaving the files of a failed export: {error}");
         }
     })?;
     if snapshot.is_metadata_lost() {
-        log::warn!("{source}: the metadata is lost, so the export may hold acked messages");
+        logger::warn!("{source}: the metadata is lost, so the export may hold acked messages");
     }
     if exported.damaged > 0 {
-        log::error!("{source}: damage kept {} messages out of the export", exported.damaged);
+        logger::error!("{source}: damage kept {} messages out of the export", exported.damaged);
     }
     Ok(exported)
 }
@@ -157,7 +158,7 @@ fn write(
     target.sync().inspect_err(|_| {
         // The export has failed, so it must not look finished: the next one would refuse to run.
         if let Err(error) = target.rename(GoFile::Metadata, GoFile::StagedMetadata) {
-            log::warn!("{target}: the export is complete, but may not be on the disk: {error}");
+            logger::warn!("{target}: the export is complete, but may not be on the disk: {error}");
         }
     })?;
     Ok(exported)

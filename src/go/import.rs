@@ -6,15 +6,16 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::sys::logger;
 use super::format::GoFile;
 use super::load::Loader;
 use super::plan::{Plan, Step};
 use super::records::Records;
 use super::report::Imported;
 use super::{files_of, refusal};
-use crate::api::Queue;
+use crate::Queue;
 use crate::error::Result;
-use crate::storage::{Directory, Lock, LockMode, Os, Storage};
+use crate::sys::{Directory, Lock, LockMode, Os, Storage};
 use crate::text::Shown;
 
 /// A go-diskqueue queue to import from. On Unix, nsqd cannot start in its directory until this is
@@ -146,17 +147,17 @@ impl Source {
 
     fn log(&self, imported: &Imported) {
         if imported.read_position_ignored {
-            log::warn!(
+            logger::warn!(
                 "{}: it gives no read position that fits the files; imported all that they hold, \
                  some of which may have been consumed",
                 Shown(&self.path())
             );
         }
         for stretch in &imported.passed_over {
-            log::warn!("{stretch}");
+            logger::warn!("{stretch}");
         }
         for path in &imported.bad_files {
-            log::warn!("{}: left out, because go-diskqueue set it aside", Shown(path));
+            logger::warn!("{}: left out, because go-diskqueue set it aside", Shown(path));
         }
     }
 }

@@ -9,9 +9,9 @@ use std::ops::Range;
 use super::format::{GoFile, LENGTH_BYTES, Position};
 use super::records::Record;
 use super::refusal;
-use crate::api::Queue;
+use crate::Queue;
 use crate::error::{Error, Result};
-use crate::storage::Directory;
+use crate::sys::Directory;
 use crate::text::Shown;
 
 const BATCH_BYTES: u64 = 128 << 10;
@@ -65,7 +65,7 @@ impl<'a> Loader<'a> {
         let earlier_mark = queue.source_mark(source_name);
         let skips_zero_tails = match earlier_mark {
             Some(mark) => mark & SKIPS_ZERO_TAILS != 0,
-            None => queue.parts().context.config.min_message_bytes > 0,
+            None => queue.engine().log.config.min_message_bytes > 0,
         };
         let digest = Digest { skips_zero_tails, ..Digest::default() };
         let (batch, messages) = Default::default();
@@ -95,7 +95,7 @@ impl<'a> Loader<'a> {
 
     /// Refuses a message by its length alone, before any memory is spent on it.
     pub fn admit(&mut self, record: Record) -> Result<()> {
-        let config = &self.queue.parts().context.config;
+        let config = &self.queue.engine().log.config;
         let (min, max) = (config.min_message_bytes as u64, config.max_message_bytes as u64);
         let (len, Position { file, offset }) = (record.message_bytes(), record.start);
         let limit = if len > max {
@@ -117,7 +117,7 @@ impl<'a> Loader<'a> {
 
     pub fn put(&mut self, record: Record, message: &[u8]) -> Result<()> {
         // A batch is at most one segment, so that it fits a small cap wherever its messages would.
-        let limit = BATCH_BYTES.min(self.queue.parts().context.config.roll_bytes());
+        let limit = BATCH_BYTES.min(self.queue.engine().log.config.roll_bytes());
         let span = self.batch.len() + message.len();
         if span as u64 + self.messages.len() as u64 * LENGTH_BYTES > limit {
             self.flush()?;
@@ -147,7 +147,7 @@ impl<'a> Loader<'a> {
         self.batch.clear();
         // If two batches were unsynced, a power cut could keep only the second, which the next run
         // would then import again. A `Synced` put has made this fsync already.
-        self.queue.parts().log.sync()
+        self.queue.engine().log.sync()
     }
 
     fn refusal(&self, kind: ErrorKind, cause: &str) -> Error {

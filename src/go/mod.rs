@@ -40,7 +40,7 @@ use self::format::{GoFile, Metadata};
 pub use self::import::Source;
 pub use self::report::{Exported, Imported, PassedOver, Reason};
 use crate::error::{Error, Result};
-use crate::storage::{Access, Directory, Os};
+use crate::sys::{Access, Directory, Os};
 
 /// Returns the names of the go-diskqueue queues in `dir`, sorted.
 pub fn queues(dir: impl AsRef<Path>) -> Result<Vec<String>> {

@@ -9,7 +9,7 @@ use super::read_metadata;
 use super::records::{Evidence, Records};
 use super::report::{PassedOver, Reason};
 use crate::error::Result;
-use crate::storage::{Access, Directory};
+use crate::sys::{Access, Directory};
 
 pub(super) struct Plan {
     /// `None` if it is missing or cannot be parsed.

@@ -10,7 +10,7 @@ use super::format::{GoFile, LENGTH_BYTES, Position};
 use super::refusal;
 use super::report::{PassedOver, Reason};
 use crate::error::Result;
-use crate::storage::{Access, Directory, File};
+use crate::sys::{Access, Directory, File};
 
 const READ_AHEAD_BYTES: u64 = 256 << 10;
 /// The smallest unit that a disk loses.

@@ -16,9 +16,9 @@ pub struct ConsumerState {
     pub depth: u64,
     /// How many of them have been handed out before.
     pub pending: u64,
-    /// How many of them wait for the time of a [`retry_at`](crate::Delivery::retry_at).
+    /// How many of them wait for a retry, or for their move to the dead-letter queue.
     pub scheduled: u64,
-    /// The earliest of those times.
+    /// When the first of those retries is due.
     pub next_due: Option<SystemTime>,
     /// How many of its unacked messages have failed at least once. Format 1 does not record this.
     pub failing: u64,
@@ -29,12 +29,13 @@ pub struct ConsumerState {
 impl ConsumerState {
     pub(super) fn of(backlog: &ConsumerBacklog) -> Self {
         let due_times = backlog.pending.iter().filter_map(|pending| pending.due());
-        let oldest = backlog.pending.first().map(|pending| pending.time);
+        let dead = backlog.pending.iter().filter(|pending| pending.is_dead);
+        let oldest = backlog.pending.first().map(|pending| backlog.time_of(pending));
         Self {
             name: backlog.name.clone(),
             depth: backlog.depth(),
             pending: backlog.pending.len() as u64,
-            scheduled: due_times.clone().count() as u64,
+            scheduled: (due_times.clone().count() + dead.count()) as u64,
             next_due: due_times.min().map(SystemTime::from),
             failing: backlog.pending.iter().filter(|pending| pending.failures > 0).count() as u64,
             oldest: oldest
@@ -52,7 +53,7 @@ pub struct History {
     pub attempts: u32,
     /// How often it has [failed](crate::Consumer::dead_letters). Format 1 does not record this.
     pub failures: u32,
-    /// The time of its [`retry_at`](crate::Delivery::retry_at), if it is waiting for one.
+    /// When its retry is due, if it is waiting for one.
     pub due: Option<SystemTime>,
 }
 

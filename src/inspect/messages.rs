@@ -4,11 +4,12 @@ use std::fmt;
 
 use super::Snapshot;
 use crate::error::Result;
-use crate::files::chunk::Chunk;
-use crate::files::scanner::Scanner;
-use crate::files::segment_file::Segment;
+use crate::format::chunk::Chunk;
+use crate::format::scanner::Scanner;
+use crate::format::segment_file::Segment;
+use crate::format::search;
 use crate::message::Message;
-use crate::storage::File;
+use crate::sys::File;
 
 impl Snapshot {
     /// Reads the unacked messages in order of id, holding only a few in memory at a time.
@@ -35,8 +36,10 @@ impl Snapshot {
         let mut span = now.whole_file();
         // In a compacted segment the stored offsets are only hints.
         if !now.layout.is_compacted {
-            span.start =
-                self.backlog.pending_in(number).first().map_or(rest.next, |it| it.position().place);
+            span.start = match self.backlog.pending_in(number).first() {
+                Some(first) => search::by_index(&file, number, span.clone(), first.id.index())?,
+                None => rest.next,
+            };
             span.end = if rest.messages > 0 { segment.summary.end } else { span.end };
         }
         Ok(Some((file, Scanner::new(number, span))))
@@ -58,14 +61,17 @@ pub struct Messages<'a> {
 
 impl Messages<'_> {
     fn try_next(&mut self) -> Result<Option<Message>> {
-        let Snapshot { backlog, keys, .. } = self.snapshot;
+        let Snapshot { backlog, keys, found, .. } = self.snapshot;
         if !std::mem::replace(&mut self.is_checked, true) {
             self.snapshot.check_readable()?;
         }
+        let end = found.segments.last().map(|newest| newest.summary.end_position().id());
+        let end = end.unwrap_or_default().max(found.recorded.id());
         loop {
             if let Some(entry) = self.chunk.entries.get(self.next).cloned() {
                 self.next += 1;
-                if backlog.is_unacked(entry.id) {
+                // A segment that has been compacted since may hold later puts too.
+                if backlog.is_unacked(entry.id) && entry.id < end {
                     let payload = match self.next == self.chunk.entries.len() {
                         true => std::mem::take(&mut self.chunk).into_payload(&entry),
                         false => self.chunk.payload(&entry).to_vec(),

@@ -31,14 +31,15 @@ pub use self::consumers::{ConsumerState, History};
 pub use self::messages::Messages;
 pub use self::options::Options;
 pub use self::verify::{Finding, FindingKind};
+pub use crate::format::settings::Limits;
 use crate::error::Result;
-use crate::files::metadata_file::MetadataFile;
-use crate::files::segment_file::{Head, Segment};
+use crate::format::metadata_file::MetadataFile;
+use crate::format::segment_file::{Head, Segment};
 use crate::format::encryption::Keys;
 use crate::format::names::FileName;
 use crate::format::position;
 use crate::recovery::{self, ConsumerBacklog, Missing, Recovered};
-use crate::storage::{Access, Directory, File, Os, Unreadable};
+use crate::sys::{Access, Directory, File, Os, Unreadable};
 
 /// How many attempts to make at a snapshot, if files are removed while they are being read.
 const MAX_LOOKS: usize = 8;
@@ -104,7 +105,7 @@ pub struct Snapshot {
     pub depth: u64,
     /// How many of them have been handed out before.
     pub pending: u64,
-    /// How many of them wait for the time of a [`retry_at`](crate::Delivery::retry_at).
+    /// How many of them wait for a retry, or for their move to the dead-letter queue.
     pub scheduled: u64,
     /// When the oldest of them was put, or an earlier time.
     pub oldest: Option<SystemTime>,
@@ -123,10 +124,12 @@ pub struct Snapshot {
     pub source_marks: BTreeMap<String, u64>,
     /// Every consumer of the queue, sorted by name.
     pub consumers: Vec<ConsumerState>,
-    /// The version of the queue's file format: 1 or 2.
+    /// The version of the queue's file format: 1, 2 or 3. The next open moves it to 3.
     pub format: u32,
     /// The stored value of [`retain_acked`](crate::Options::retain_acked).
     pub retain_acked: Duration,
+    /// The limits that the last owner set, unless the format is older than 3 or the metadata is lost.
+    pub limits: Option<Limits>,
     /// Whether opening the queue needs a key.
     pub encrypted: bool,
     /// The total size of the segments that are compressed.
@@ -194,7 +197,7 @@ impl Snapshot {
         let (metadata, stored) = MetadataFile::read(directory, file, Access::Read)?;
         let generation = stored.as_ref().map(|stored| stored.generation);
         let files = listing
-            .map_or_else(|| directory.list_all().map(|all| directory.own_files(&all)), Ok)?;
+            .map_or_else(|| directory.list().map(|names| directory.own_files(&names)), Ok)?;
         if files.is_empty() {
             return Err(directory.no_such_queue("inspect"));
         }
@@ -213,7 +216,7 @@ impl Snapshot {
         let compressed = compacted.filter(|compacted| compacted.is_compressed);
         let newest = found.segments.last().map(|segment| segment.summary.end_position());
         let write = newest.unwrap_or_default().max(found.recorded);
-        let settings = found.settings.clone().unwrap_or_default();
+        let settings = &found.settings;
         let has_key = |segment: &Segment| segment.has_frames() && segment.layout.key.is_some();
         let ConsumerState { depth, pending, scheduled, oldest, .. } = ConsumerState::of(&backlog);
         let snapshot = Self {
@@ -229,8 +232,9 @@ impl Snapshot {
             clean: !found.is_rotated,
             source_marks: found.marks.clone(),
             consumers: found.consumers.iter().map(ConsumerState::of).collect(),
-            format: if found.settings.is_some() { 2 } else { 1 },
+            format: found.version as u32,
             retain_acked: settings.retain_acked,
+            limits: found.limits,
             encrypted: settings.key.is_some() || found.segments.iter().any(has_key),
             compressed_bytes: compressed
                 .clone()
@@ -258,7 +262,7 @@ impl Snapshot {
 
     #[cfg(feature = "sim")]
     pub(crate) fn has_stored_key(&self) -> bool {
-        self.found.settings.as_ref().is_some_and(|settings| settings.key.is_some())
+        self.found.settings.key.is_some()
     }
 
     /// Fails unless the keys and the Cargo features that [`messages`](Self::messages) needs are there.

@@ -7,7 +7,7 @@ use super::Snapshot;
 use crate::error::{Error, Result};
 use crate::format::encryption::Keys;
 use crate::recovery::ConsumerBacklog;
-use crate::storage::{Directory, Os};
+use crate::sys::{Directory, Os};
 
 /// The settings of a [`Snapshot`], or of a [Go export](crate::go::export_with).
 ///

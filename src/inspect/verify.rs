@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use super::Snapshot;
 use crate::error::Result;
-use crate::files::scanner::{self, Scanner};
-use crate::files::segment_file::Segment;
+use crate::format::scanner::{self, Scanner};
+use crate::format::segment_file::Segment;
 use crate::format::Rejected;
 use crate::format::frame::Frame;
 use crate::format::names::FileName;
 use crate::format::position::{Id, Place, SegmentNumber};
 use crate::recovery::Recovered;
-use crate::storage::{Access, File};
+use crate::sys::{Access, File};
 
 /// A problem in a queue's files. None needs a manual step.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ impl Snapshot {
             return Ok(Vec::new());
         };
         let mut findings = Vec::new();
-        // A header of format 2 that was never finished may be longer than the shortest whole one.
+        // A header that was never finished may be longer than the shortest whole one.
         let is_used = !seen.is_counted || seen.summary.end != seen.start();
         if is_used && self.found.heads.get(&number).is_some_and(|head| head.header.is_none()) {
             let finding = self.finding(FindingKind::DamagedHeader, name);
@@ -211,7 +211,7 @@ impl Snapshot {
         let mut scanner = Scanner::new(number, segment.start()..limit);
         let (mut end, mut gaps, mut stored, mut intact) = (segment.start(), Vec::new(), 0, 0);
         while let Some(frame) = scanner.next(file)? {
-            if !self.is_authentic(&scanner, &frame) {
+            if !self.is_authentic(&mut scanner, &frame) {
                 continue;
             }
             let (start, table) = (frame.header.start, frame.table.as_deref());
@@ -237,11 +237,13 @@ impl Snapshot {
     }
 
     /// `false` if a get would find that the frame does not decrypt or decompress.
-    fn is_authentic(&self, scanner: &Scanner, frame: &Frame) -> bool {
-        let body = &scanner.window()[scanner.body(&frame.header)];
-        frame.header.is_plain()
-            || frame.unwrap(body, &self.keys, &mut Vec::new(), &mut Vec::new())
-                != Err(Rejected::Unsound)
+    fn is_authentic(&self, scanner: &mut Scanner, frame: &Frame) -> bool {
+        if frame.key.is_none() && frame.table.is_none() {
+            return true;
+        }
+        let body = scanner.body(&frame.header);
+        let listed = frame.list(scanner.window(), body, &self.keys, &mut Vec::new(), &mut Vec::new());
+        listed != Err(Rejected::Unsound)
     }
 
     /// Returns the finding for a `span` that has no valid frame. In a compacted segment, `stored`

@@ -1,321 +1,421 @@
-//! Appending one frame, which is one write under the append lock.
+//! Appending frames under the append lock: what stands in their way, and the one write of a group.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Log;
-use super::marks::Marks;
-use super::roll::Pause;
-use super::table::Subscribers;
-use super::writer::{Phase, Writer};
+use super::cap::{Growth, MARKS_STEP_BYTES};
+use super::line::{Put, Shortage, Torn};
+use super::writer::Writer;
 use crate::config::Durability;
 use crate::error::{Error, Result};
-use crate::files::scanner::PREALLOCATION_UNIT_BYTES;
 use crate::format::builder::EncodedFrame;
-use crate::format::position::Timestamp;
-use crate::format::segment::{Header, Summary};
-use crate::quota::Growth;
-use crate::sync::{Guard, Latch};
+use crate::format::frame::SourceMark;
+use crate::format::metadata::MAX_SOURCES;
+use crate::format::metadata_file;
+use crate::format::position::{Place, Position, Timestamp};
+use crate::format::scanner::PREALLOCATION_UNIT_BYTES;
+use crate::sys::logger;
 
+/// Frames are copied together only up to this length.
+const MAX_GROUP_BYTES: u64 = 256 << 10;
 const MAX_PREALLOCATION_BYTES: u64 = 256 << 10;
-/// For a longer frame, writing its place twice costs more than preallocation saves.
-const MAX_PREALLOCATED_FRAME_BYTES: u64 = 32 << 10;
-
+/// For a longer write, writing its place twice costs more than preallocation saves.
+const MAX_PREALLOCATED_WRITE_BYTES: u64 = 32 << 10;
 /// With more than this for each fsync, few of them would stay within one page.
 const MAX_TRICKLE_BYTES: u64 = 1 << 10;
-
-/// So many new bytes start a checkpoint ahead of the timer, so that an open after a crash has
+/// So many new bytes call for a checkpoint ahead of the timer, so that an open after a crash has
 /// little to scan.
 const EARLY_CHECKPOINT_BYTES: u64 = 8 << 20;
-/// Smaller segments fill too quickly for the next one to be created in the background.
-const MIN_SEGMENT_BYTES_FOR_SPARE: u64 = 1 << 20;
 
-/// The append lock, held by one put.
-pub(crate) struct Appender<'a> {
-    log: &'a Arc<Log>,
-    writer: Guard<'a, Writer>,
-    /// Read under the lock, so that times are in the order of ids.
-    time: Timestamp,
-    clock_origin: Option<i64>,
-    /// How long the active segment's file will be. `None` if the frame needs a new segment.
-    file_bytes: Option<u64>,
-}
-
-/// Slow work that must come before an append.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Prerequisite {
+/// Slow work that must come before a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Preparation {
     /// Without this, a power cut that erased the whole tail would look like a clean close, and the
     /// ids in that tail would be given out again.
     UnsetCleanFlag,
+    Roll,
     /// The previous segment is not synced yet. If a power cut took its end and left this frame's
     /// mark, a replay would skip the lost messages.
     SyncBeforeMark,
-    Roll,
+    /// The metadata has no room for the mark of a new source.
+    GrowMarks,
+    UndoWrite,
 }
 
-/// What a put has done, and what is left to do.
-pub(crate) struct Appended {
-    /// `None` if the put repeats an earlier one.
-    pub ids: Option<Range<u64>>,
-    /// The put may return only once the log is [synced](Log::commit) up to here.
-    pub commit_to: Option<u64>,
-    pub wants_spare: bool,
+/// Why the line cannot be written further.
+pub(super) enum Obstacle {
+    /// For the put with this ticket.
+    Prepare(u64, Preparation),
+    NoRoom(Shortage),
 }
 
-pub(crate) enum AppendLock<'a> {
-    Held(Appender<'a>),
-    /// The latch opens when appends go on.
-    Paused(Arc<Latch>),
+/// What can be done with one frame.
+enum Verdict {
+    Append,
+    /// It has nothing to write, or it repeats an earlier put.
+    Skip { is_repeat: bool },
+    Refuse(Box<Error>),
+    Prepare(Preparation),
+    NoRoom(Growth),
+}
+
+/// The frames of one write.
+struct Group {
+    /// Read under the lock, so that times are in the order of ids.
+    time: Timestamp,
+    clock_origin: Option<i64>,
+    start: Position,
+    end: Place,
+}
+
+impl Group {
+    fn bytes(&self) -> u64 {
+        self.end.offset - self.start.place.offset
+    }
+
+    fn messages(&self) -> u64 {
+        (self.end.index - self.start.place.index).into()
+    }
 }
 
 impl Log {
+    /// Writes a frame at once, if it needs no fsync and nothing is in its way. `None` otherwise.
     #[inline]
-    pub fn lock_for_append(self: &Arc<Self>) -> Result<AppendLock<'_>> {
+    pub(super) fn write_in_place(
+        &self,
+        writer: &mut Writer,
+        frame: &mut EncodedFrame,
+    ) -> Result<Option<Range<u64>>> {
+        let sequence = writer.written.sequence + u64::from(frame.count().max(1));
+        if self.must_sync(writer, sequence) || writer.is_paused || !writer.line.is_nobody_ahead() {
+            return Ok(None);
+        }
+        let mut group = self.empty_group(writer);
+        let Verdict::Append = self.judge(writer, &group, frame, None) else { return Ok(None) };
+        group.end = frame.end(group.end);
+        let Some(file_bytes) = self.reserve(writer, &group) else { return Ok(None) };
+        self.append(writer, &group, file_bytes, &mut [frame])?;
+        let first = group.start.id().0;
+        Ok(Some(first..first + group.messages()))
+    }
+
+    /// Writes the puts in line, until none is left or the next one cannot be written.
+    pub(super) fn write_line(&self, writer: &mut Writer) -> Option<Obstacle> {
+        while !writer.is_paused && writer.line.has_writes() {
+            if writer.line.torn.is_some() {
+                return Some(Obstacle::Prepare(0, Preparation::UndoWrite));
+            }
+            let (first, group) = (writer.line.waiting.front()?, self.empty_group(writer));
+            let ticket = first.ticket;
+            match self.judge(writer, &group, &first.frame, None) {
+                Verdict::Append => self.write_group(writer, group),
+                Verdict::Skip { is_repeat } => self.skip_first(writer, is_repeat),
+                Verdict::Refuse(error) => _ = writer.line.fail(ticket, &error),
+                Verdict::Prepare(Preparation::Roll) if writer.can_switch_to_spare() => {
+                    self.switch_to_spare(writer);
+                }
+                verdict => return obstacle(first, verdict),
+            }
+        }
+        None
+    }
+
+    pub(super) fn first_obstacle(&self) -> Option<Obstacle> {
         let writer = self.writer.lock();
-        writer.check()?;
-        if writer.phase != Phase::Open {
-            return Err(Error::Closed);
-        }
-        if let Some((_, resumed)) = &writer.pauses {
-            return Ok(AppendLock::Paused(resumed.clone()));
-        }
-        let (time, clock_origin) = match self.tracks_ages.then(|| self.context.now()) {
+        let first = writer.line.waiting.front()?;
+        obstacle(first, self.judge(&writer, &self.empty_group(&writer), &first.frame, None))
+    }
+
+    #[inline]
+    fn empty_group(&self, writer: &Writer) -> Group {
+        let (time, clock_origin) = match self.tracks_ages.then(|| self.clock.now()) {
             Some(now) => (now.wall, Some(now.clock_origin())),
-            None => (self.context.directory.now(), None),
+            None => (self.directory.now(), None),
         };
-        Ok(AppendLock::Held(Appender { log: self, writer, time, clock_origin, file_bytes: None }))
+        let start = writer.written.summary.end_position();
+        Group { time, clock_origin, start, end: start.place }
     }
 
-    /// Makes what `summary` covers readable.
+    /// Decides what to do with a frame that would follow `group`. `mark_in_group` is the last mark of
+    /// its source there.
     #[inline]
-    pub(super) fn publish(&self, writer: &mut Writer, summary: Summary) -> Subscribers {
-        let since = writer.unpublished_since.unwrap_or(summary.last_time);
-        let is_all = summary.messages == writer.written.summary.messages;
-        writer.unpublished_since = (!is_all).then_some(since.max(summary.last_time));
-        let file_bytes = writer.active.as_ref().map_or(0, |active| active.segment.file_bytes);
-        let mut table = self.table();
-        let readers = table.publish(summary, file_bytes, since);
-        if writer.is_complete() { readers.and(table.complete()) } else { readers }
-    }
-}
-
-impl Appender<'_> {
-    pub fn marks(&self) -> &Marks {
-        &self.writer.marks
-    }
-
-    /// Finds a segment for `frame`, switching to the spare one if the active one is full. Returns by
-    /// how many bytes the frame will make the log grow.
-    #[inline]
-    pub fn place(&mut self, frame: &EncodedFrame) -> u64 {
-        let (clock, roll_bytes) =
-            ((self.time, self.clock_origin), self.log.context.config.roll_bytes());
-        if self.writer.active_for(frame, clock, roll_bytes).is_none() {
-            self.log.switch_to_spare(&mut self.writer);
+    fn judge(
+        &self,
+        writer: &Writer,
+        group: &Group,
+        frame: &EncodedFrame,
+        mark_in_group: Option<u64>,
+    ) -> Verdict {
+        let mut needs_marks_room = false;
+        match frame.mark() {
+            Some(SourceMark { source, mark }) => {
+                match mark_in_group.or(writer.marks.written(source)) {
+                    Some(last) if *mark <= last => return Verdict::Skip { is_repeat: true },
+                    Some(_) => {}
+                    None if writer.marks.len() >= MAX_SOURCES => return too_many_sources(source),
+                    None => {
+                        let bytes = writer.marks.encoded_bytes() + SourceMark::encoded_len(source);
+                        needs_marks_room = !self.table().cap.has_room_for_marks(bytes);
+                    }
+                }
+            }
+            None if frame.count() == 0 => return Verdict::Skip { is_repeat: false },
+            None => {}
         }
-        let Some(active) = self.writer.active_for(frame, clock, roll_bytes) else {
-            let header_bytes = Header::len_with(self.writer.settings.as_ref());
-            return header_bytes.saturating_sub(self.log.table().next_header_bytes()) + frame.len();
-        };
-        let old = active.segment.file_bytes;
-        self.file_bytes
-            .insert(old.max(frame.end(self.writer.written.summary.end).offset))
-            .abs_diff(old)
-    }
 
-    #[inline]
-    pub fn prerequisite(&self, frame: &EncodedFrame) -> Option<Prerequisite> {
-        if !self.writer.is_marked_unclean {
-            Some(Prerequisite::UnsetCleanFlag)
-        } else if self.file_bytes.is_none() {
-            Some(Prerequisite::Roll)
-        } else if frame.mark().is_some() && self.writer.unsynced_previous.is_some() {
-            Some(Prerequisite::SyncBeforeMark)
+        let clock = (group.time, group.clock_origin);
+        let active = writer.active_for(frame, group.end, clock, self.config.roll_bytes());
+        if self.config.max_disk_bytes.is_some() {
+            let cap = &self.table().cap;
+            let for_marks =
+                if needs_marks_room { metadata_file::len_for(MARKS_STEP_BYTES) } else { 0 };
+            let messages = u64::from(frame.count());
+            if let Err(error) = cap.check_can_ever_fit(frame.len(), for_marks, messages) {
+                return Verdict::Refuse(Box::new(error));
+            }
+            let for_log = match active {
+                Some(active) => frame.end(group.end).offset.saturating_sub(active.segment.file_bytes),
+                None => cap.unreserved_header_bytes() + frame.len(),
+            };
+            let growth = Growth { bytes: for_log + for_marks, messages: group.messages() + messages };
+            if cap.excess(growth) > 0 {
+                return Verdict::NoRoom(growth);
+            }
+        }
+
+        Verdict::Prepare(if !writer.is_marked_unclean {
+            Preparation::UnsetCleanFlag
+        } else if active.is_none() {
+            Preparation::Roll
+        } else if frame.mark().is_some() && writer.unsynced_previous.is_some() {
+            Preparation::SyncBeforeMark
+        } else if needs_marks_room {
+            Preparation::GrowMarks
         } else {
-            None
+            return Verdict::Append;
+        })
+    }
+
+    /// If the put repeats an earlier one, that may still be waiting for its fsync.
+    fn skip_first(&self, writer: &mut Writer, is_repeat: bool) {
+        let Some(put) = writer.line.waiting.pop_front() else { return };
+        let (next, sequence) = (writer.written.summary.end_position().id().0, writer.written.sequence);
+        let waits = is_repeat && sequence > writer.synced.sequence && self.must_sync(writer, sequence);
+        self.gauges.skipped_puts.fetch_add(is_repeat.into(), Relaxed);
+        writer.line.finish(put, (!is_repeat).then_some(next..next), waits.then_some(sequence));
+    }
+
+    /// Writes the first put in line, and as many of the next ones as can go with it.
+    fn write_group(&self, writer: &mut Writer, mut group: Group) {
+        let (waiting, mut len) = (&writer.line.waiting, 0);
+        for Put { frame, .. } in waiting {
+            if len > 0 && !self.may_follow(writer, &group, len, frame) {
+                break;
+            }
+            (group.end, len) = (frame.end(group.end), len + 1);
+        }
+        // If another file has just taken the room, the next verdict says so.
+        let Some(file_bytes) = self.reserve(writer, &group) else { return };
+
+        let mut puts = Vec::from_iter(writer.line.waiting.drain(..len));
+        let mut frames = Vec::from_iter(puts.iter_mut().map(|put| &mut put.frame));
+        let (mut id, mut sequence) = (group.start.id().0, writer.written.sequence);
+        if let Err(error) = self.append(writer, &group, file_bytes, &mut frames) {
+            writer.line.torn = Some(Torn { puts, error });
+            return;
+        }
+        for put in puts {
+            let count = u64::from(put.frame.count());
+            (id, sequence) = (id + count, sequence + count.max(1));
+            let needs_fsync = self.must_sync(writer, sequence);
+            writer.line.finish(put, Some(id - count..id), needs_fsync.then_some(sequence));
         }
     }
 
-    /// Plans to write zeros behind the frame, so that later fsyncs need not record a new length,
-    /// and so that mapped appends have their space before they need it.
-    /// `has_room` is asked whether the log may grow by so many bytes in all.
-    ///
-    /// The zeros never more than double a segment, because those that a crash leaves stay until
-    /// the segment is drained.
+    /// Whether `frame` can join a group of the first `len` puts in line.
+    fn may_follow(&self, writer: &Writer, group: &Group, len: usize, frame: &EncodedFrame) -> bool {
+        let mut mark_in_group = None;
+        if let Some(SourceMark { source, .. }) = frame.mark() {
+            // A new source goes first, so that a group adds at most one.
+            if writer.marks.written(source).is_none() {
+                return false;
+            }
+            let mut marks = writer.line.waiting.range(..len).filter_map(|put| put.frame.mark());
+            mark_in_group = marks.rfind(|it| it.source == *source).map(|it| it.mark);
+        }
+        group.bytes() + frame.len() <= MAX_GROUP_BYTES
+            && matches!(self.judge(writer, group, frame, mark_in_group), Verdict::Append)
+    }
+
+    /// Whether a put that brings the log to `sequence` has to wait for an fsync.
     #[inline]
-    pub fn preallocate(&mut self, frame: &EncodedFrame, has_room: impl FnOnce(u64) -> bool) {
-        let (Some(active), Some(end)) = (&self.writer.active, self.file_bytes) else { return };
-        let config = &self.log.context.config;
-        let is_worthwhile = (config.durability == Durability::Synced || self.writer.is_mapping_on)
-            && end > active.segment.file_bytes
-            && frame.len() <= MAX_PREALLOCATED_FRAME_BYTES
-            && active.can_preallocate;
-        if is_worthwhile {
-            let wanted = end + end.min(MAX_PREALLOCATION_BYTES);
-            let allowed = config.roll_bytes() / PREALLOCATION_UNIT_BYTES * PREALLOCATION_UNIT_BYTES;
-            let len = wanted.next_multiple_of(PREALLOCATION_UNIT_BYTES).min(allowed).max(end);
-            if has_room(len - active.segment.file_bytes) {
-                self.file_bytes = Some(len);
-            }
-        }
+    fn must_sync(&self, writer: &Writer, sequence: u64) -> bool {
+        self.config.durability == Durability::Synced
+            || self.config.sync_every.is_some_and(|every| sequence - writer.synced.sequence >= every)
     }
 
-    /// Counts the planned growth in the segment table before it is written, as a cap needs.
-    pub fn reserve(&self) {
-        match self.file_bytes {
-            Some(bytes) => {
-                self.log.table().set_file_bytes(self.writer.written.summary.segment, bytes)
-            }
-            None => self.log.reserve_header(&self.writer),
+    /// Counts a group's bytes before they are written, and returns how long the file will be. `None`
+    /// if the cap has no room.
+    ///
+    /// It may add zeros behind the group, so that later fsyncs need not record a new length, and so
+    /// that mapped appends have their space before they need it. They never more than double a file.
+    #[inline]
+    fn reserve(&self, writer: &Writer, group: &Group) -> Option<u64> {
+        let active = writer.active.as_ref()?;
+        let (old, end) = (active.segment.file_bytes, group.end.offset);
+        let is_synced = self.config.durability == Durability::Synced;
+        if end <= old {
+            return Some(old);
         }
+        let mut wanted = end;
+        if (is_synced || self.is_mapping_on)
+            && group.bytes() <= MAX_PREALLOCATED_WRITE_BYTES
+            && active.can_preallocate
+        {
+            let allowed = self.config.roll_bytes() / PREALLOCATION_UNIT_BYTES * PREALLOCATION_UNIT_BYTES;
+            wanted = end + end.min(MAX_PREALLOCATION_BYTES);
+            wanted = wanted.next_multiple_of(PREALLOCATION_UNIT_BYTES).min(allowed).max(end);
+        }
+        // Publishing counts the bytes too, which is soon enough without a cap.
+        if !is_synced && self.config.max_disk_bytes.is_none() {
+            return Some(wanted);
+        }
+        let mut table = self.table();
+        let growth = |len| Growth { bytes: len - old, messages: group.messages() };
+        let len = [wanted, end].into_iter().find(|&len| table.cap.excess(growth(len)) == 0)?;
+        table.set_file_bytes(group.start.segment, len);
+        Some(len)
+    }
+
+    /// After an error, part of the group may lie behind the last frame.
+    #[inline]
+    fn append(
+        &self,
+        writer: &mut Writer,
+        group: &Group,
+        file_bytes: u64,
+        frames: &mut [&mut EncodedFrame],
+    ) -> Result<()> {
+        frames[0].set_follows_sync(writer.written.sequence == writer.synced.sequence);
+        let written = match frames {
+            [only] => self.write(writer, group, only.stamp(group.start, group.time), file_bytes),
+            _ => self.write(writer, group, &concatenate(group, frames), file_bytes),
+        };
+        if let Err(error) = written {
+            self.table().set_file_bytes(group.start.segment, file_bytes);
+            return Err(error);
+        }
+
+        let bytes_before = writer.written.bytes;
+        for frame in frames {
+            writer.appended(frame, group.time);
+        }
+        self.gauges.unsynced_bytes.store(writer.written.bytes - writer.synced.bytes, Relaxed);
+        if self.config.durability == Durability::Flushed {
+            self.publish(writer, writer.written.summary);
+        }
+        self.upkeep.note_change();
+        let span = group.start.place.offset..group.end.offset;
+        if bytes_before / EARLY_CHECKPOINT_BYTES < writer.written.bytes / EARLY_CHECKPOINT_BYTES
+            || self.spare_offset().is_some_and(|offset| span.contains(&offset))
+        {
+            self.upkeep.wake();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&self, writer: &mut Writer, group: &Group, bytes: &[u8], file_bytes: u64) -> Result<()> {
+        let Writer { active: Some(active), mapping, written, synced, .. } = writer else {
+            return Err(Error::Closed);
+        };
+        if let Some(origin) = group.clock_origin
+            && active.segment.clock_origin.is_none_or(|known| origin < known)
+        {
+            active.segment.clock_origin = Some(origin);
+            self.table().update(group.start.segment, |segment| segment.clock_origin = Some(origin));
+        }
+        let old_file_bytes = std::mem::replace(&mut active.segment.file_bytes, file_bytes);
+        let offset = group.start.place.offset;
+        if mapping.as_mut().is_some_and(|mapping| mapping.write_at(bytes, offset)) {
+            return Ok(());
+        }
+        active.file.write(bytes, offset)?;
+
+        let zeros = group.end.offset.max(old_file_bytes)..file_bytes;
+        if zeros.is_empty() {
+            return Ok(());
+        }
+        let is_busy = written.bytes - synced.bytes >= MAX_PREALLOCATION_BYTES;
+        let step = if is_busy { 2 * MAX_PREALLOCATION_BYTES } else { PREALLOCATION_UNIT_BYTES };
+        let mut preallocated = active.file.write_zeros(zeros.clone(), step);
+        if self.is_mapping_on && preallocated.is_ok() {
+            *mapping = None;
+            preallocated = active.file.map(zeros).map(|pages| *mapping = Some(pages));
+        }
+        // The zeros only make later calls cheaper, so the frames stand without them.
+        if let Err(error) = preallocated {
+            active.can_preallocate = false;
+            logger::info!("{}: {error}", self.directory);
+        }
+        Ok(())
+    }
+
+    /// Whether so much has been written since the last call that a checkpoint should not wait.
+    pub fn has_written_much(&self) -> bool {
+        let Writer { written, bytes_at_last_look, .. } = &mut *self.writer.lock();
+        let before = std::mem::replace(bytes_at_last_look, written.bytes);
+        before / EARLY_CHECKPOINT_BYTES < written.bytes / EARLY_CHECKPOINT_BYTES
     }
 
     /// Fills the rest of the last page with zeros, if only a trickle awaits the next fsync. That page
     /// is written anyway, and the next few fsyncs then have no new length to journal.
-    pub fn pad_last_page(mut self) -> Result<()> {
-        let (log, Writer { active, written, synced, .. }) = (self.log, &mut *self.writer);
-        let Some(active) = active.as_mut().filter(|active| active.can_preallocate) else {
+    pub fn pad_last_page(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        let may_write = writer.check_takes_puts().is_ok() && writer.line.torn.is_none();
+        let Writer { active: Some(active), written, synced, .. } = &mut *writer else {
             return Ok(());
         };
         let end = active.segment.file_bytes;
         let padded = end.next_multiple_of(PREALLOCATION_UNIT_BYTES);
         let is_trickle = (1..=MAX_TRICKLE_BYTES).contains(&(written.bytes - synced.bytes));
-        let quota = log.context.quota.lock();
-        let has_room = quota.excess(log.table().size(), Growth::bytes(padded - end)) == 0;
-        if !is_trickle || !has_room || padded > log.context.config.roll_bytes() {
+        let mut table = self.table();
+        let has_room =
+            padded <= self.config.roll_bytes() && table.cap.excess(Growth::bytes(padded - end)) == 0;
+        if !(may_write && active.can_preallocate && is_trickle && has_room) {
             return Ok(());
         }
         active.segment.file_bytes = padded;
-        log.table().set_file_bytes(written.summary.segment, padded);
-        drop(quota);
-        active
-            .file
-            .write_zeros(end..padded, PREALLOCATION_UNIT_BYTES)
-            .inspect_err(|_| active.can_preallocate = false)
+        table.set_file_bytes(written.summary.segment, padded);
+        drop(table);
+        let padding = active.file.write_zeros(end..padded, PREALLOCATION_UNIT_BYTES);
+        active.can_preallocate = padding.is_ok();
+        padding
     }
+}
 
-    /// Ends a put that has nothing to write. If it repeats an earlier one, that may still be
-    /// waiting for its fsync.
-    pub fn skip(mut self, is_repeat: bool) -> Appended {
-        let next = self.writer.written.summary.end_position().id().0;
-        self.writer.skipped_puts += u64::from(is_repeat);
-        let commit_to = self.commit_to().filter(|_| is_repeat);
-        Appended { ids: (!is_repeat).then_some(next..next), commit_to, wants_spare: false }
+fn concatenate(group: &Group, frames: &mut [&mut EncodedFrame]) -> Vec<u8> {
+    let (mut bytes, mut position) = (Vec::with_capacity(group.bytes() as usize), group.start);
+    for frame in frames {
+        bytes.extend_from_slice(frame.stamp(position, group.time));
+        position.place = frame.end(position.place);
     }
+    bytes
+}
 
-    /// Writes a frame that has been placed, and has no prerequisite left. After an error, appends
-    /// stay paused until the caller has [removed](super::Roller::undo_write) what was written.
-    #[inline]
-    pub fn write(mut self, frame: &mut EncodedFrame) -> Result<Appended, (Error, Pause)> {
-        let (log, context) = (self.log, &self.log.context);
-        let position = self.writer.written.summary.end_position();
-        let preallocated = match self.write_at_end(frame) {
-            Ok(preallocated) => preallocated,
-            Err(error) => {
-                self.reserve();
-                self.writer.has_torn_write = true;
-                return Err((error, self.pause()));
-            }
-        };
-        self.writer.appended(frame, self.time);
-        let readers = match context.config.durability {
-            Durability::Flushed => {
-                let written = self.writer.written.summary;
-                log.publish(&mut self.writer, written)
-            }
-            Durability::Synced => {
-                self.reserve();
-                Subscribers::default()
-            }
-        };
-        let commit_to = self.commit_to();
-        let completes_group = commit_to.is_some() && self.writer.group.join();
-        let (wants_checkpoint, wants_spare) = (self.wants_checkpoint(), self.wants_spare());
-        drop(self);
-
-        readers.wake();
-        if completes_group {
-            log.leaders.wake_first();
+fn obstacle(&Put { ticket, deadline, .. }: &Put, verdict: Verdict) -> Option<Obstacle> {
+    match verdict {
+        Verdict::Prepare(preparation) => Some(Obstacle::Prepare(ticket, preparation)),
+        Verdict::NoRoom(growth) => {
+            Some(Obstacle::NoRoom(Shortage { ticket, growth, may_wait: !deadline.is_zero() }))
         }
-        match wants_checkpoint {
-            true => context.timers.checkpoint_now(),
-            false => context.timers.note_change(),
-        }
-        // The zeros only make later calls cheaper, so the put stands without them.
-        if let Err(error) = preallocated {
-            log::info!("{}: {error}", context.directory);
-        }
-        let first = position.id().0;
-        Ok(Appended { ids: Some(first..first + u64::from(frame.count())), commit_to, wants_spare })
+        Verdict::Append | Verdict::Skip { .. } | Verdict::Refuse(_) => None,
     }
+}
 
-    /// The inner result is that of the preallocation.
-    #[inline]
-    fn write_at_end(&mut self, frame: &mut EncodedFrame) -> Result<Result<()>> {
-        let position = self.writer.written.summary.end_position();
-        let Writer { active, mapping, is_mapping_on, written, synced, .. } = &mut *self.writer;
-        let (Some(active), Some(file_bytes)) = (active, self.file_bytes) else {
-            return Err(Error::Closed);
-        };
-        if let Some(origin) = self.clock_origin
-            && active.segment.clock_origin.is_none_or(|known| origin < known)
-        {
-            active.segment.clock_origin = Some(origin);
-            self.log
-                .table()
-                .update(position.segment, |segment| segment.clock_origin = Some(origin));
-        }
-        let old_file_bytes = std::mem::replace(&mut active.segment.file_bytes, file_bytes);
-        let (end, bytes) = (frame.end(position.place).offset, frame.stamp(position, self.time));
-        if mapping.as_mut().is_some_and(|mapping| mapping.write_at(bytes, position.place.offset)) {
-            return Ok(Ok(()));
-        }
-        active.file.write(bytes, position.place.offset)?;
-
-        let zeros = end.max(old_file_bytes)..file_bytes;
-        if zeros.is_empty() {
-            return Ok(Ok(()));
-        }
-        let is_busy = written.bytes - synced.bytes >= MAX_PREALLOCATION_BYTES;
-        let step = if is_busy { 2 * MAX_PREALLOCATION_BYTES } else { PREALLOCATION_UNIT_BYTES };
-        let mut preallocated = active.file.write_zeros(zeros.clone(), step);
-        if *is_mapping_on && preallocated.is_ok() {
-            *mapping = None;
-            preallocated = active.file.map(zeros).map(|pages| *mapping = Some(pages));
-        }
-        active.can_preallocate = preallocated.is_ok();
-        Ok(preallocated)
-    }
-
-    #[inline]
-    fn commit_to(&self) -> Option<u64> {
-        let (config, Writer { written, synced, .. }) = (&self.log.context.config, &*self.writer);
-        let must_sync = config.durability == Durability::Synced
-            || config.sync_every.is_some_and(|every| written.sequence - synced.sequence >= every);
-        must_sync.then_some(written.sequence)
-    }
-
-    #[inline]
-    fn wants_checkpoint(&mut self) -> bool {
-        let Writer { written, bytes_at_early_checkpoint: last, .. } = &mut *self.writer;
-        let is_due = written.bytes - *last >= EARLY_CHECKPOINT_BYTES;
-        *last = if is_due { written.bytes } else { *last };
-        is_due
-    }
-
-    /// Under `Synced` every put waits for an fsync anyway.
-    #[inline]
-    fn wants_spare(&mut self) -> bool {
-        let config = &self.log.context.config;
-        !self.writer.has_asked_for_spare
-            && self.writer.written.summary.end.offset > config.roll_bytes() / 8
-            && config.roll_bytes() >= MIN_SEGMENT_BYTES_FOR_SPARE
-            && config.durability == Durability::Flushed
-            && !std::mem::replace(&mut self.writer.has_asked_for_spare, true)
-    }
-
-    /// Pauses appends, and lets go of the lock.
-    pub fn pause(mut self) -> Pause {
-        Pause::new(self.log, &mut self.writer)
-    }
+#[cold]
+fn too_many_sources(source: &str) -> Verdict {
+    let reason = format!("cannot add the source {source:?}: a queue keeps at most {MAX_SOURCES}");
+    Verdict::Refuse(Box::new(Error::invalid(reason)))
 }

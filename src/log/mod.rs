@@ -1,111 +1,150 @@
-//! The append-only log: the segments, and the one that takes writes. It knows nothing of consumers.
+//! The append-only log: the segments, the puts that wait to be written, and the cap.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `append` | Writes one frame, under the append lock. |
-//! | `commit` | Syncs, and lets concurrent puts share an fsync. |
-//! | `roll` | Creates, trims and seals segments, while appends are paused. |
-//! | `writer` | The state of those three. |
-//! | `table` | What readers see: each segment's summary, and totals. |
+//! | `put` | A put from start to end, and the leader that writes and syncs for a group. |
+//! | `line` | The puts that wait, in order. |
+//! | `append` | Decides whether a frame can be written, and writes a group with one call. |
+//! | `sync` | The fsync, and what a failed one means. |
+//! | `roll` | Creates, trims and seals segments. |
+//! | `writer`, `marks` | The state behind the append lock. |
+//! | `table`, `cap` | What readers see of each segment, and how many bytes the files may take. |
+//! | `locate` | Finds a message by its id or its time. |
 
 mod append;
-mod commit;
-mod group;
+mod cap;
+mod line;
+mod locate;
 mod marks;
+pub(crate) mod put;
 mod roll;
+mod sync;
 mod table;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-pub(crate) use self::append::{AppendLock, Appended, Appender, Prerequisite};
+pub(crate) use self::cap::{Account, Cap, Growth, MARKS_STEP_BYTES, MIN_RECORDS};
+pub(crate) use self::line::Shortage;
+pub(crate) use self::locate::Target;
 use self::marks::Marks;
-pub(crate) use self::roll::{Pause, Roller};
 pub(crate) use self::table::{SegmentTable, Subscription};
-pub(crate) use self::writer::Phase;
-use self::writer::{OpenSegment, Writer};
-use crate::config::Durability;
-use crate::context::Context;
+use self::writer::{OpenSegment, Phase, Writer};
+use crate::config::{Config, Durability};
 use crate::error::{Error, Result};
+use crate::format::encryption::{KeyId, Sealer};
 use crate::format::metadata::Metadata;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::format::segment::Summary;
 use crate::format::settings::Settings;
-use crate::quota::{Account, Growth};
-use crate::storage::{Access, File};
-use crate::sync::{Guard, Mutex, Rank, WaitList};
+use crate::recovery::Recovered;
+use crate::stats::Stats;
+use crate::sys::{Access, Clock, Directory, File, Guard, Job, Mutex, Rank, logger};
+use crate::upkeep::Wakeup;
+
+/// `finish` waits for the retries that are due within this time.
+const FINISH_WAITS_FOR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Log {
-    context: Arc<Context>,
+    pub directory: Directory,
+    pub config: Config,
+    pub uid: u128,
+    pub clock: Clock,
+    pub upkeep: Wakeup,
+    /// Leads a group of puts that has no thread in it.
+    leader: Job,
     /// Whether some rule depends on the age of messages.
     tracks_ages: bool,
-    /// Guards the file that a failed or unfinished roll may have left.
-    roll: Mutex<Option<SegmentNumber>>,
+    is_mapping_on: bool,
     /// One fsync runs at a time, because the kernel reports a failure to only one caller.
     fsync: Mutex<()>,
     writer: Mutex<Writer>,
     table: Mutex<SegmentTable>,
-    /// A copy of the writer's, so that the puts that an fsync releases need no lock.
-    synced_sequence: AtomicU64,
-    /// The leader of a group commit, while it waits for the rest of its group.
-    leaders: Arc<WaitList>,
+    gauges: Gauges,
 }
 
-/// The log's part of [`Stats`](crate::Stats).
-pub(crate) struct LogStats {
-    pub unsynced_bytes: u64,
-    pub syncs: u64,
-    pub has_failed: bool,
-    pub skipped_puts: u64,
-    pub is_mapping_on: bool,
+/// Copies of the writer's state, for those who must not wait behind a write that hangs.
+#[derive(Default)]
+struct Gauges {
+    unsynced_bytes: AtomicU64,
+    syncs: AtomicU64,
+    skipped_puts: AtomicU64,
+    has_failed: AtomicBool,
+    lacks_room: AtomicBool,
+}
+
+/// Opens the segment that writes go on in, if recovery has found one.
+pub(crate) fn open_active(directory: &Directory, found: &mut Recovered) -> Result<Option<File>> {
+    let number = found.active.segment;
+    if !found.segments.iter().any(|segment| segment.number() == number) {
+        return Ok(None);
+    }
+    match directory.open(FileName::Segment(number), Access::Write) {
+        // A segment that has been made read-only is sealed as it is.
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            directory.housekeeping_failed(&error, log::Level::Warn);
+            found.active = Summary::uncreated(number.next());
+            Ok(None)
+        }
+        opened => opened.map(Some),
+    }
 }
 
 impl Log {
-    /// Writes go on at the end of `write`, whose segment may be yet to be created.
-    pub fn open(
-        context: Arc<Context>,
-        mut table: SegmentTable,
-        write: Summary,
-        marks: &BTreeMap<String, u64>,
-        settings: Option<Settings>,
-    ) -> Result<Self> {
-        let open = |&segment| -> Result<OpenSegment> {
-            let file = context.directory.open(FileName::Segment(write.segment), Access::Write)?;
-            Ok(OpenSegment::new(file, segment))
-        };
-        let (write, active) = match table.get(write.segment).map(open).transpose() {
-            // A segment that has been made read-only is sealed as it is.
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                context.directory.housekeeping_failed(&error, log::Level::Warn);
-                (Summary::uncreated(write.segment.next()), None)
-            }
-            active => (write, active?),
-        };
-        active.iter().for_each(|active| table.set_active_file(write.segment, &active.file));
-        let retains = settings.as_ref().is_some_and(|settings| !settings.retain_acked.is_zero());
-        let mut writer = Writer::new(write, active, Marks::new(marks), settings);
-        let fall_back =
-            |error: &_| log::warn!("{}: appending with write: {error}", context.directory);
-        writer.is_mapping_on = context.config.mapped_appends
-            && context.directory.check_can_map().inspect_err(fall_back).is_ok();
-        Ok(Self {
-            tracks_ages: retains || context.config.max_age.is_some(),
-            roll: Mutex::new(Rank::Roll, None),
+    /// `active` comes from [`open_active`].
+    pub fn new(
+        (directory, config, uid): (Directory, Config, u128),
+        found: &Recovered,
+        active: Option<File>,
+        upkeep: Job,
+        leader: Job,
+    ) -> Self {
+        let marks = Marks::new(&found.marks);
+        let cap = Cap::new(&config, &found.settings, marks.encoded_bytes());
+        let mut table = SegmentTable::new(found.segments.iter().copied(), cap);
+        table.raise_floor(found.floor);
+        table.raise_horizon(found.horizon);
+        let active = active.zip(table.get(found.active.segment));
+        let active = active.map(|(file, &segment)| OpenSegment::new(file, segment));
+        if let Some(active) = &active {
+            table.set_active_file(found.active.segment, &active.file);
+        }
+        let mut is_mapping_on = config.mapped_appends;
+        if is_mapping_on && let Err(error) = directory.check_can_map() {
+            logger::warn!("{directory}: appending with write: {error}");
+            is_mapping_on = false;
+        }
+        let writer = Writer::new(found.active, active, marks, found.settings.clone());
+        Self {
+            clock: Clock::new(&directory, found.time),
+            upkeep: Wakeup::new(directory.runtime(), &config, upkeep),
+            leader,
+            tracks_ages: !found.settings.retain_acked.is_zero() || config.max_age.is_some(),
+            is_mapping_on,
             fsync: Mutex::new(Rank::Fsync, ()),
             writer: Mutex::new(Rank::Append, writer),
-            table: Mutex::new(Rank::SegmentTable, table),
-            synced_sequence: AtomicU64::new(0),
-            leaders: WaitList::new(context.directory.runtime()),
-            context,
-        })
+            table: Mutex::new(Rank::Segments, table),
+            gauges: Gauges::default(),
+            directory,
+            config,
+            uid,
+        }
     }
 
     #[inline]
     pub fn table(&self) -> Guard<'_, SegmentTable> {
         self.table.lock()
+    }
+
+    /// What encrypts one frame with `key`. Each nonce comes straight from the system, because a fork
+    /// or a cloned virtual machine would copy a supply of them.
+    #[inline]
+    pub fn sealer(&self, key: Option<KeyId>) -> Result<Option<Sealer<'_>>> {
+        let Some(key) = key else { return Ok(None) };
+        Ok(Some(Sealer { keys: &self.config.keys, key, nonce: self.directory.random()? }))
     }
 
     /// A sealed segment is open only while it is read: an idle queue then needs no descriptor for
@@ -114,33 +153,8 @@ impl Log {
         if let Some(active) = self.table().active_file(segment) {
             return Ok(Some(active));
         }
-        let file =
-            self.context.directory.open_if_present(FileName::Segment(segment), Access::Read)?;
+        let file = self.directory.open_if_present(FileName::Segment(segment), Access::Read)?;
         Ok(file.map(Arc::new))
-    }
-
-    /// Makes the next put start a new segment if this is the active one, which has a bad block.
-    pub fn stop_appending_to(&self, segment: SegmentNumber) {
-        let mut writer = self.writer.lock();
-        writer.active.iter_mut().for_each(|it| it.must_roll |= it.segment.number() == segment);
-    }
-
-    /// Books one of the queue's other files at `bytes`, if the cap has room beside the log.
-    pub fn reserve(&self, account: Account, bytes: u64) -> bool {
-        let mut quota = self.context.quota.lock();
-        quota.reserve(account, bytes, self.table().size())
-    }
-
-    /// By how much the files would be over the cap after `growth`.
-    pub fn excess(&self, growth: Growth) -> u64 {
-        let quota = self.context.quota.lock();
-        quota.excess(self.table().size(), growth)
-    }
-
-    /// By how much the files are over the cap now.
-    pub fn overrun(&self) -> u64 {
-        let quota = self.context.quota.lock();
-        quota.overrun_after(self.table().size(), Growth::default())
     }
 
     /// How far the log is written. Its segment is the active one.
@@ -152,7 +166,7 @@ impl Log {
         self.writer.lock().synced.summary
     }
 
-    pub fn settings(&self) -> Option<Settings> {
+    pub fn settings(&self) -> Settings {
         self.writer.lock().settings.clone()
     }
 
@@ -161,15 +175,15 @@ impl Log {
         let (writer, table) = (self.writer.lock(), self.table());
         let write = writer.synced.summary;
         Metadata {
-            uid: self.context.uid,
-            clean: false,
+            uid: self.uid,
             write,
             sealed: table.predecessors(write.segment).next().map(|segment| segment.summary),
             marks: writer.marks.all_synced(),
             settings: writer.settings.clone(),
+            limits: Some(self.config.limits()),
             floor: table.floor().min(write.end_position().id()),
             horizon: table.horizon(),
-            consumers: Vec::new(),
+            ..Metadata::default()
         }
     }
 
@@ -181,10 +195,14 @@ impl Log {
     /// The last mark of `source` whose put has the durability that the options ask for.
     pub fn source_mark(&self, source: &str) -> Option<u64> {
         let marks = &self.writer.lock().marks;
-        match self.context.config.durability {
+        match self.config.durability {
             Durability::Flushed => marks.written(source),
             Durability::Synced => marks.synced(source),
         }
+    }
+
+    pub fn forget_source(&self, source: &str) {
+        self.writer.lock().marks.forget(source);
     }
 
     /// The `SyncFailed` that has ended all writing, if any.
@@ -196,43 +214,44 @@ impl Log {
         if self.writer.lock().phase == Phase::Closed { Err(Error::Closed) } else { Ok(()) }
     }
 
-    /// Refuses puts from now on. One that is in the middle of its write is published first.
-    pub fn enter(&self, phase: Phase) {
-        self.stop_puts(|writer| writer.phase = writer.phase.max(phase));
+    /// Refuses the puts that are not yet written, and tells the consumers that no more will come.
+    pub fn finish(&self) {
+        self.enter(Phase::Finished(self.clock.due_now().after(FINISH_WAITS_FOR)));
     }
 
-    /// Stops all writing for good, and returns the `SyncFailed` that puts get from now on.
-    fn fail<T>(&self, error: Error) -> Result<T> {
-        let Error::Io { operation, path, source } = error else { return Err(error) };
-        let failure = Error::SyncFailed { operation, path, source };
-        let mut is_first = false;
-        self.stop_puts(|writer| {
-            is_first = writer.failure.is_none();
-            writer.failure.get_or_insert_with(|| failure.duplicate());
-        });
-        if is_first {
-            log::error!("{}: {failure}", self.context.directory);
-        }
-        self.check().and(Err(failure))
+    /// Refuses the puts that are not yet written.
+    pub fn stop_puts(&self) {
+        self.enter(Phase::Closed);
     }
 
-    fn stop_puts(&self, stop: impl FnOnce(&mut Writer)) {
+    fn enter(&self, phase: Phase) {
         let mut writer = self.writer.lock();
-        stop(&mut writer);
-        let readers = writer.is_complete().then(|| self.table().complete());
-        drop(writer);
-        readers.unwrap_or_default().wake();
-        self.context.putters.wake_all();
+        if writer.phase == Phase::Open || phase == Phase::Closed {
+            writer.phase = phase;
+        }
+        writer.line.fail_waiting(&Error::Closed);
+        self.announce_completion(&mut writer);
+        self.unlock(writer);
     }
 
-    pub fn stats(&self) -> LogStats {
-        let writer = self.writer.lock();
-        LogStats {
-            unsynced_bytes: writer.written.bytes - writer.synced.bytes,
-            syncs: writer.syncs,
-            has_failed: writer.failure.is_some(),
-            skipped_puts: writer.skipped_puts,
-            is_mapping_on: writer.is_mapping_on,
+    fn announce_completion(&self, writer: &mut Writer) {
+        if let Some(last_due) = writer.completion() {
+            self.table().complete(last_due, &mut writer.readers);
+        }
+    }
+
+    /// The log's part of the statistics.
+    pub fn stats(&self, others: Stats) -> Stats {
+        let Gauges { unsynced_bytes, syncs, skipped_puts, has_failed, .. } = &self.gauges;
+        Stats {
+            disk_bytes: self.table().cap.used(),
+            unsynced_bytes: unsynced_bytes.load(Relaxed),
+            syncs: syncs.load(Relaxed),
+            skipped_puts: skipped_puts.load(Relaxed),
+            sync_failed: has_failed.load(Relaxed),
+            mapped_appends: self.is_mapping_on,
+            housekeeping_errors: self.directory.housekeeping_errors(),
+            ..others
         }
     }
 }

@@ -7,37 +7,49 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use crate::files::segment_file::Segment;
+use super::Cap;
+use crate::format::segment_file::Segment;
 use crate::format::metadata::Horizon;
 use crate::format::position::{Id, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
-use crate::quota::LogSize;
-use crate::storage::File;
-use crate::sync::WaitList;
+use crate::sys::{Due, File, WaitList};
 
-#[derive(Default)]
 pub(crate) struct SegmentTable {
     /// Under `Synced`, the active segment's summary leaves out the frames that await their fsync.
     segments: BTreeMap<SegmentNumber, Segment>,
-    size: LogSize,
-    /// The header of the next segment, while it is created and until it takes writes.
-    next_header_bytes: u64,
+    pub cap: Cap,
     /// Messages made readable since open.
     published: u64,
     /// Messages below this id were cleared, dropped or expired.
     floor: Id,
     horizon: Horizon,
-    /// No more messages will be published.
-    is_complete: bool,
+    /// Set once no more messages will be published. Gets then wait only for the retries that are
+    /// due up to this time.
+    last_due: Option<Due>,
+    /// It rises before and after a compaction replaces a file, so it is odd in between. A read
+    /// counts only if this was even and has not changed.
+    pub swaps: u64,
     subscribers: Subscribers,
     /// The active segment's file, so that reading it needs no open and no append lock.
     active: Option<(SegmentNumber, Weak<File>)>,
 }
 
 impl SegmentTable {
-    pub fn new(segments: impl IntoIterator<Item = Segment>, floor: Id) -> Self {
-        let mut table = Self { floor, ..Self::default() };
-        segments.into_iter().for_each(|segment| table.insert(segment));
+    pub fn new(segments: impl IntoIterator<Item = Segment>, cap: Cap) -> Self {
+        let mut table = Self {
+            segments: BTreeMap::new(),
+            cap,
+            published: 0,
+            floor: Id(0),
+            horizon: Horizon::default(),
+            last_due: None,
+            swaps: 0,
+            subscribers: Subscribers::default(),
+            active: None,
+        };
+        for segment in segments {
+            table.insert(segment);
+        }
         table
     }
 
@@ -56,10 +68,6 @@ impl SegmentTable {
         self.segments.values().next_back()
     }
 
-    pub fn size(&self) -> LogSize {
-        LogSize { bytes: self.size.bytes.saturating_add(self.next_header_bytes), ..self.size }
-    }
-
     pub fn published(&self) -> u64 {
         self.published
     }
@@ -68,8 +76,8 @@ impl SegmentTable {
         self.floor
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.is_complete
+    pub fn last_due(&self) -> Option<Due> {
+        self.last_due
     }
 
     /// The segments that may hold a message at or above the floor, oldest first.
@@ -114,22 +122,21 @@ impl SegmentTable {
     /// Adds a segment, or replaces one.
     pub fn insert(&mut self, segment: Segment) {
         self.remove(segment.number());
-        self.size.bytes = self.size.bytes.saturating_add(segment.file_bytes);
-        self.size.messages += u64::from(segment.summary.messages);
+        self.cap.resize_segment(0, segment.file_bytes);
+        self.cap.messages += u64::from(segment.summary.messages);
         self.segments.insert(segment.number(), segment);
     }
 
     pub fn remove(&mut self, number: SegmentNumber) {
         if let Some(segment) = self.segments.remove(&number) {
-            self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes);
-            self.size.messages -= u64::from(segment.summary.messages);
+            self.cap.resize_segment(segment.file_bytes, 0);
+            self.cap.messages -= u64::from(segment.summary.messages);
         }
     }
 
     pub fn set_file_bytes(&mut self, number: SegmentNumber, bytes: u64) {
         if let Some(segment) = self.segments.get_mut(&number) {
-            self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes) + bytes;
-            segment.file_bytes = bytes;
+            self.cap.resize_segment(std::mem::replace(&mut segment.file_bytes, bytes), bytes);
         }
     }
 
@@ -141,45 +148,45 @@ impl SegmentTable {
         self.active = Some((number, Arc::downgrade(file)));
     }
 
-    pub(super) fn next_header_bytes(&self) -> u64 {
-        self.next_header_bytes
+    /// `update` must leave the summary and the length alone.
+    pub fn update(&mut self, number: SegmentNumber, update: impl FnOnce(&mut Segment)) {
+        if let Some(segment) = self.segments.get_mut(&number) {
+            update(segment);
+        }
     }
 
-    pub(super) fn set_next_header_bytes(&mut self, bytes: u64) {
-        self.next_header_bytes = bytes;
-    }
-
-    pub(super) fn update(&mut self, number: SegmentNumber, update: impl FnOnce(&mut Segment)) {
-        self.segments.get_mut(&number).map(update);
-    }
-
-    /// Makes a segment readable up to the end of `summary`. No new message is older than `since`.
+    /// Makes a segment readable up to the end of `summary`, and adds those who waited for that to
+    /// `readers`. No new message is older than `since`.
     #[inline]
     pub(crate) fn publish(
         &mut self,
         summary: Summary,
         file_bytes: u64,
         since: Timestamp,
-    ) -> Subscribers {
-        let Some(segment) = self.segments.get_mut(&summary.segment) else { return <_>::default() };
+        readers: &mut Subscribers,
+    ) {
+        let Some(segment) = self.segments.get_mut(&summary.segment) else { return };
         debug_assert!(segment.summary.end.is_within(summary.end), "a segment only grows");
         let added = u64::from(summary.messages - segment.summary.messages);
-        self.size.bytes = self.size.bytes.saturating_sub(segment.file_bytes) + file_bytes;
+        self.cap.resize_segment(segment.file_bytes, file_bytes);
         (segment.summary, segment.file_bytes) = (summary, file_bytes);
-        self.size.messages += added;
+        self.cap.messages += added;
         self.published += added;
-        if added == 0 { Subscribers::default() } else { self.take_subscribers(since) }
+        if added > 0 && !self.subscribers.0.is_empty() {
+            self.notify(since, readers);
+        }
     }
 
-    pub(super) fn complete(&mut self) -> Subscribers {
-        self.is_complete = true;
-        self.take_subscribers(Timestamp::default())
+    pub(super) fn complete(&mut self, last_due: Due, readers: &mut Subscribers) {
+        self.last_due = Some(last_due);
+        self.notify(Timestamp::default(), readers);
     }
 
-    #[inline]
-    fn take_subscribers(&mut self, since: Timestamp) -> Subscribers {
-        self.subscribers.0.iter().for_each(|one| one.first_time.store(since.millis(), Relaxed));
-        std::mem::take(&mut self.subscribers)
+    fn notify(&mut self, since: Timestamp, readers: &mut Subscribers) {
+        for subscription in self.subscribers.0.drain(..) {
+            subscription.first_time.store(since.millis(), Relaxed);
+            readers.0.push(subscription);
+        }
     }
 }
 
@@ -212,11 +219,8 @@ pub(crate) struct Subscribers(SmallVec<[Arc<Subscription>; 2]>);
 impl Subscribers {
     #[inline]
     pub fn wake(self) {
-        self.0.iter().for_each(|subscription| subscription.waiters.wake_first());
-    }
-
-    pub(super) fn and(mut self, others: Self) -> Self {
-        self.0.extend(others.0);
-        self
+        for subscription in &self.0 {
+            subscription.waiters.wake_first();
+        }
     }
 }

@@ -5,25 +5,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::group::Group;
+use super::line::Line;
 use super::marks::Marks;
+use super::table::Subscribers;
 use crate::error::{Error, Result};
-use crate::files::segment_file::Segment;
+use crate::format::segment_file::Segment;
 use crate::format::builder::EncodedFrame;
-use crate::format::position::{MAX_INDEX, Timestamp};
+use crate::format::position::{MAX_INDEX, Place, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
 use crate::format::settings::Settings;
-use crate::storage::{File, Mapping};
-use crate::sync::Latch;
+use crate::sys::{Due, File, Mapping};
 
 /// The clocks may drift apart by this much before it counts as a step of the wall clock.
 const CLOCK_TOLERANCE_MILLIS: u64 = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
     Open,
-    /// No more puts.
-    Finished,
+    /// No more puts. Gets wait for the retries that are due up to this time.
+    Finished(Due),
     Closed,
 }
 
@@ -63,49 +63,41 @@ pub(super) struct Writer {
     pub unsynced_previous: Option<(OpenSegment, Summary)>,
     /// The zeros behind the active segment's last frame, under mapped appends.
     pub mapping: Option<Box<dyn Mapping>>,
-    pub is_mapping_on: bool,
+    /// The segment that a failed roll has left. None of its ids was given out.
+    pub unfinished: Option<SegmentNumber>,
     pub written: Watermark,
     pub synced: Watermark,
     /// No later than the time of the first message that is written and not yet published.
     pub unpublished_since: Option<Timestamp>,
     pub marks: Marks,
-    /// For new headers and checkpoints. `None` in format 1.
-    pub settings: Option<Settings>,
+    /// For new headers and checkpoints.
+    pub settings: Settings,
 
     pub phase: Phase,
     /// The stored metadata has its clean flag unset, which must come before any append.
     pub is_marked_unclean: bool,
-    /// Part of a failed write may lie behind the last frame.
-    pub has_torn_write: bool,
+    /// The holder of the lock on the queue's files keeps the line from being written.
+    pub is_paused: bool,
     /// The `SyncFailed` that has ended all writing.
     pub failure: Option<Error>,
-    /// How many callers keep appends paused, and the latch that opens when none does.
-    pub pauses: Option<(usize, Arc<Latch>)>,
 
-    /// Opens when the leader of the group commit in progress is done.
-    pub leader: Option<Arc<Latch>>,
-    pub group: Group,
-    pub syncs: u64,
-    pub skipped_puts: u64,
-    /// `written.bytes` when a checkpoint was last asked for ahead of the timer.
-    pub bytes_at_early_checkpoint: u64,
-    pub has_asked_for_spare: bool,
+    pub line: Line,
+    /// To be woken once the lock has been released.
+    pub readers: Subscribers,
+    /// `written.bytes` when the upkeep last looked.
+    pub bytes_at_last_look: u64,
+    pub has_tried_spare: bool,
 }
 
 impl Writer {
-    pub fn new(
-        write: Summary,
-        active: Option<OpenSegment>,
-        marks: Marks,
-        settings: Option<Settings>,
-    ) -> Self {
+    pub fn new(write: Summary, active: Option<OpenSegment>, marks: Marks, settings: Settings) -> Self {
         let start = Watermark { summary: write, ..Watermark::default() };
         Self {
             active,
             spare: None,
             unsynced_previous: None,
             mapping: None,
-            is_mapping_on: false,
+            unfinished: None,
             written: start,
             synced: start,
             unpublished_since: None,
@@ -113,15 +105,12 @@ impl Writer {
             settings,
             phase: Phase::Open,
             is_marked_unclean: false,
-            has_torn_write: false,
+            is_paused: false,
             failure: None,
-            pauses: None,
-            leader: None,
-            group: Group::default(),
-            syncs: 0,
-            skipped_puts: 0,
-            bytes_at_early_checkpoint: 0,
-            has_asked_for_spare: false,
+            line: Line::default(),
+            readers: Subscribers::default(),
+            bytes_at_last_look: 0,
+            has_tried_spare: false,
         }
     }
 
@@ -130,29 +119,41 @@ impl Writer {
         self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.duplicate()))
     }
 
+    #[inline]
+    pub fn check_takes_puts(&self) -> Result<()> {
+        self.check()?;
+        if matches!(self.phase, Phase::Open) { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    /// Whether a leader would have anything to do.
+    pub fn has_work(&self) -> bool {
+        self.line.needs_fsync() || (self.line.has_writes() && !self.is_paused)
+    }
+
     pub fn is_synced(&self) -> bool {
         self.synced.sequence == self.written.sequence && self.unsynced_previous.is_none()
     }
 
-    /// Whether every message that there will ever be has been published. A close does not count,
-    /// or a lingering batch could be handed out just before its ack becomes impossible.
-    pub fn is_complete(&self) -> bool {
-        self.phase == Phase::Finished
-            && (self.unpublished_since.is_none() || self.failure.is_some())
+    /// The time of the phase, if every message that there will ever be has been published. A close
+    /// does not count, or a lingering batch could be handed out just before its ack becomes impossible.
+    pub fn completion(&self) -> Option<Due> {
+        let Phase::Finished(last_due) = self.phase else { return None };
+        (self.unpublished_since.is_none() || self.failure.is_some()).then_some(last_due)
     }
 
-    /// The active segment, if `frame` belongs in it.
+    /// The active segment, if `frame` belongs in it at `start`.
     #[inline]
     pub fn active_for(
         &self,
         frame: &EncodedFrame,
+        start: Place,
         (time, clock_origin): (Timestamp, Option<i64>),
         roll_bytes: u64,
     ) -> Option<&OpenSegment> {
         let (active, written) = (self.active.as_ref()?, &self.written.summary);
-        let end = frame.end(written.end);
+        let end = frame.end(start);
         // A frame that is longer than a segment gets one of its own.
-        let fits = end.offset <= roll_bytes || written.end == active.segment.start();
+        let fits = end.offset <= roll_bytes || start == active.segment.start();
         // A new segment starts where the clock steps back, so that a segment's first and last time
         // bound all those between. If ages matter, it also starts where the clock steps forward.
         let origins = clock_origin.zip(active.segment.clock_origin);
@@ -177,41 +178,42 @@ impl Writer {
 
     /// Ends the active segment, which must be synced. It is never written again.
     pub fn seal(&mut self) {
-        debug_assert!(self.is_synced() && !self.has_torn_write && self.active.is_some());
+        debug_assert!(self.is_synced() && self.active.is_some());
         let next = Summary::uncreated(self.written.summary.segment.next());
         (self.active, self.written.summary, self.synced.summary) = (None, next, next);
         self.mapping = None;
     }
 
-    /// Moves the writes to the spare segment, and returns it. The active segment need not be
-    /// synced, but the one before it must be.
-    pub fn switch_to_spare(&mut self) -> Option<Segment> {
+    /// The active segment need not be synced, but the one before it must be.
+    pub fn can_switch_to_spare(&self) -> bool {
+        self.spare.is_some() && self.unsynced_previous.is_none()
+    }
+
+    /// Moves the writes to the spare segment, and returns it.
+    pub fn switch_to_spare(&mut self) -> Option<&OpenSegment> {
         let spare = self.spare.take_if(|_| self.unsynced_previous.is_none())?;
-        let (segment, last) = (spare.segment, self.written.summary);
-        debug_assert!(segment.number() >= last.segment && !self.has_torn_write);
+        let (first, last) = (spare.segment.summary, self.written.summary);
+        debug_assert!(first.segment >= last.segment);
         self.unsynced_previous = self.active.replace(spare).map(|previous| (previous, last));
         if self.unsynced_previous.is_none() {
-            self.synced.summary = segment.summary;
+            self.synced.summary = first;
         }
-        (self.written.summary, self.has_asked_for_spare) = (segment.summary, false);
-        self.mapping = None;
-        Some(segment)
+        (self.written.summary, self.has_tried_spare, self.mapping) = (first, false, None);
+        self.active.as_ref()
     }
 
     /// What an fsync that starts now will cover.
     pub fn begin_sync(&mut self) -> Watermark {
-        self.group.begin_sync();
         self.marks.begin_sync();
         self.written
     }
 
     pub fn end_sync(&mut self, covered: Watermark, took: Duration) {
         debug_assert!(self.synced.sequence <= covered.sequence, "one fsync runs at a time");
-        self.group.end_sync(took);
         self.marks.end_sync();
         self.unsynced_previous.take_if(|(_, previous)| previous.segment < covered.summary.segment);
         self.synced = covered;
-        self.syncs += 1;
+        self.line.synced(covered.sequence, took);
     }
 }
 
@@ -221,10 +223,12 @@ mod tests {
 
     #[test]
     fn only_a_finish_tells_the_consumers_that_the_log_is_complete() {
-        let mut writer = Writer::new(Summary::default(), None, Marks::new(&[].into()), None);
-        for phase in [Phase::Open, Phase::Finished, Phase::Closed] {
+        let (marks, due) = (Marks::new(&[].into()), Due::from(Timestamp::from_millis(1)));
+        let mut writer = Writer::new(Summary::default(), None, marks, Settings::default());
+        let completions = [Phase::Open, Phase::Finished(due), Phase::Closed].map(|phase| {
             writer.phase = phase;
-            assert_eq!(writer.is_complete(), phase == Phase::Finished);
-        }
+            writer.completion()
+        });
+        assert_eq!(completions, [None, Some(due), None]);
     }
 }

@@ -6,12 +6,12 @@ use std::ops::Range;
 use super::salvage::Salvage;
 use super::stat::Files;
 use crate::error::Result;
-use crate::files::segment_file::{Remainder, Segment};
+use crate::format::segment_file::{Remainder, Segment};
 use crate::format::names::FileName;
-use crate::format::position::{Id, Place, Position, SegmentNumber};
-use crate::format::progress::{Pending, Progress};
+use crate::format::position::{Id, Place, Position, SegmentNumber, Timestamp};
+use crate::format::records::{Pending, Progress};
 use crate::format::segment::Summary;
-use crate::storage::{Access, Directory};
+use crate::sys::{Access, Directory};
 
 /// Unacked messages whose segments are gone, or truncated to no frame at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,12 +34,19 @@ pub(crate) struct ConsumerBacklog {
     /// Both in order of id.
     pub removed: Vec<Id>,
     pub pending: Vec<Pending>,
+    /// For each segment with pending messages, a time no later than any of theirs.
+    pub pending_times: BTreeMap<SegmentNumber, Timestamp>,
     pub missing: Missing,
 }
 
 impl ConsumerBacklog {
     pub fn depth(&self) -> u64 {
         self.unread.saturating_sub(self.removed.len() as u64) + self.pending.len() as u64
+    }
+
+    /// No later than the time of a pending message.
+    pub fn time_of(&self, pending: &Pending) -> Timestamp {
+        self.pending_times.get(&pending.id.segment()).copied().unwrap_or_default()
     }
 
     pub fn first_unread(&self) -> Option<Position> {
@@ -101,6 +108,11 @@ impl ConsumerBacklog {
         union.pending.sort_by_key(|pending| (pending.id, std::cmp::Reverse(pending.attempts)));
         union.pending.dedup_by_key(|pending| pending.id);
 
+        for (&segment, &time) in consumers.iter().flat_map(|consumer| &consumer.pending_times) {
+            let earliest = union.pending_times.entry(segment).or_insert(time);
+            *earliest = time.min(*earliest);
+        }
+
         let by_loss = consumers.iter().max_by_key(|consumer| consumer.missing.messages);
         let missing = by_loss.map(|consumer| consumer.missing.clone()).unwrap_or_default();
         Self { name: String::new(), missing, ..union }
@@ -110,10 +122,10 @@ impl ConsumerBacklog {
 pub(super) fn of_each_consumer(
     directory: &Directory,
     files: &Files,
-    salvage: &mut Salvage,
+    salvage: &Salvage,
     active: Summary,
 ) -> Result<Vec<ConsumerBacklog>> {
-    let names = files.metadata.settings.clone().unwrap_or_default().consumers;
+    let names = files.metadata.settings.consumers.clone();
     let mut backlogs = Vec::new();
     for (name, progress) in names.into_iter().zip(&files.metadata.consumers) {
         let mut backlog = ConsumerBacklog { name, summary: active, ..<_>::default() };
@@ -133,7 +145,11 @@ pub(super) fn of_each_consumer(
         for &id in progress.removed.iter().filter(|id| is_stored(id)) {
             backlog.removed.extend(is_counted(directory, salvage, id)?.then_some(id));
         }
-        backlog.pending = progress.pending.iter().filter(|p| is_stored(&p.id)).collect();
+        backlog.pending = progress.pending.iter().filter(|it| is_stored(&it.id)).copied().collect();
+        for segment in backlog.pending.iter().map(|pending| pending.id.segment()) {
+            let bound = || earliest_time_in(segment, files, salvage, progress);
+            backlog.pending_times.entry(segment).or_insert_with(bound);
+        }
         // Against a checkpoint that may be outdated, files that were rightly removed look missing.
         if files.is_certain {
             let missing = find_missing(files, salvage, progress, sealed_unread);
@@ -141,14 +157,24 @@ pub(super) fn of_each_consumer(
             backlog.missing =
                 Missing { messages: missing.messages.saturating_sub(removed), ..missing };
         }
-        // For a segment that is not counted, only its pending messages tell how old it is.
-        for segment in salvage.segments.iter_mut().filter(|segment| !segment.is_counted) {
-            let newest = backlog.pending_in(segment.number()).last().map(|pending| pending.time);
-            segment.summary.last_time = segment.summary.last_time.max(newest.unwrap_or_default());
-        }
         backlogs.push(backlog);
     }
     Ok(backlogs)
+}
+
+/// A checkpoint stores only the time of a consumer's first pending message.
+fn earliest_time_in(
+    number: SegmentNumber,
+    files: &Files,
+    salvage: &Salvage,
+    progress: &Progress,
+) -> Timestamp {
+    if progress.pending.first().is_some_and(|first| first.id.segment() == number) {
+        return progress.pending_time;
+    }
+    let in_summary = salvage.summaries.get(&number).map(|summary| summary.first_time);
+    let in_file = files.heads.get(&number).and_then(|head| head.first_time);
+    in_file.or(in_summary).unwrap_or_default()
 }
 
 /// Whether a segment's count includes this message. If its summary was lost, the scan that replaced

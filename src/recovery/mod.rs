@@ -17,16 +17,17 @@ pub(crate) use self::backlog::{ConsumerBacklog, Missing};
 use self::salvage::Salvage;
 use self::stat::Files;
 use crate::error::Result;
-use crate::files::metadata_file::Stored;
-use crate::files::segment_file::{Head, Layout, Segment};
+use crate::format::metadata_file::Stored;
+use crate::format::segment_file::{Head, Layout, Segment};
 use crate::format::encryption::Keys;
 use crate::format::metadata::Horizon;
 use crate::format::names::FileName;
-use crate::format::position::{Id, Position, SegmentNumber};
+use crate::format::position::{Id, Position, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
-use crate::format::settings::Settings;
+use crate::format::settings::{Limits, Settings};
+use crate::format::envelope::Version;
 use crate::format::{Feature, Rejected};
-use crate::storage::{Access, Directory};
+use crate::sys::{Access, Directory};
 
 /// What a queue's files hold.
 pub(crate) struct Recovered {
@@ -50,8 +51,11 @@ pub(crate) struct Recovered {
     /// Files with a segment's name whose header is that of another queue or another segment.
     pub foreign: Vec<SegmentNumber>,
     pub marks: BTreeMap<String, u64>,
-    /// `None` in format 1.
-    pub settings: Option<Settings>,
+    pub version: Version,
+    pub settings: Settings,
+    pub limits: Option<Limits>,
+    /// The time of the last checkpoint, if messages wait.
+    pub time: Timestamp,
     /// Both slots of the metadata and the newest segment's header have these settings.
     pub are_settings_stored: bool,
     pub floor: Id,
@@ -67,7 +71,7 @@ impl Recovered {
             check_layout(directory, FileName::Segment(segment.number()), segment.layout, keys)?;
         }
         // Even with no message left, an encrypted queue must not turn plain by mistake.
-        let key = self.settings.as_ref().and_then(|settings| settings.key);
+        let key = self.settings.key;
         check_layout(directory, FileName::Metadata, Layout { key, ..Layout::default() }, keys)
     }
 }
@@ -106,7 +110,8 @@ pub(crate) fn recover(
         salvage.discount_unused_headers(&files);
     }
 
-    let consumers = backlog::of_each_consumer(directory, &files, &mut salvage, active)?;
+    let consumers = backlog::of_each_consumer(directory, &files, &salvage, active)?;
+    salvage.discount_truncated(&files, &consumers);
     Ok(Recovered {
         uid: files.uid,
         horizon: find_horizon(directory, &files, &salvage, active),
@@ -121,6 +126,9 @@ pub(crate) fn recover(
         // Without the metadata, marks in older segments are gone, so none can be trusted.
         marks: if files.is_rebuilt { BTreeMap::new() } else { salvage.marks },
         are_settings_stored: files.are_settings_stored(),
+        version: files.version(),
+        limits: files.metadata.limits,
+        time: files.metadata.time,
         floor: files.metadata.floor,
         settings: files.metadata.settings,
         heads: files.heads,
@@ -155,7 +163,7 @@ fn find_horizon(
     salvage: &Salvage,
     active: Summary,
 ) -> Horizon {
-    if files.is_certain && files.has_stored_horizon {
+    if files.is_certain && files.metadata.version > Version::One {
         let gone = salvage.summaries.values().filter(|summary| !files.has_frames(summary.segment));
         return gone.map(Horizon::behind).fold(files.metadata.horizon, Horizon::max);
     }

@@ -3,16 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::ConsumerBacklog;
 use super::stat::Files;
 use crate::error::Result;
-use crate::files::scanner::{self, Scanner};
-use crate::files::segment_file::{Head, Segment};
+use crate::format::scanner::{self, Scanner};
+use crate::format::segment_file::{Head, Segment};
 use crate::format::frame::SourceMark;
 use crate::format::metadata::MAX_SOURCES;
 use crate::format::names::FileName;
 use crate::format::position::{SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
-use crate::storage::{Access, Directory};
+use crate::sys::{Access, Directory};
 
 pub(super) struct Salvage {
     /// Oldest first.
@@ -49,7 +50,7 @@ impl Salvage {
         };
         // Before this, only pending messages matter, and the metadata says where those are.
         let first_read = files.first_read();
-        let retains = metadata.settings.as_ref().is_some_and(|s| !s.retain_acked.is_zero());
+        let retains = !metadata.settings.retain_acked.is_zero();
 
         for (&number, head) in &files.heads {
             let mut segment = Segment::empty(number, head.layout);
@@ -88,6 +89,21 @@ impl Salvage {
         self.segments.iter_mut().for_each(|it| it.is_described = described.contains(&it.number()));
     }
 
+    /// The newest segment is truncated after the checkpoint that moves the horizon past it. A power
+    /// cut during that may leave its old length and any of its bytes, which are not damage.
+    pub fn discount_truncated(&mut self, files: &Files, consumers: &[ConsumerBacklog]) {
+        let metadata = &files.metadata;
+        if let Some(newest) = self.segments.last_mut()
+            && newest.number() < metadata.write.segment
+            && newest.summary.messages > 0
+            && newest.summary.end_position().id() <= metadata.horizon.id
+            && !newest.layout.is_compacted
+            && !consumers.iter().any(|consumer| consumer.needs(newest))
+        {
+            newest.summary = Summary::empty(newest.number(), newest.layout.header_bytes);
+        }
+    }
+
     /// A compacted segment lies past the write position only if the metadata is lost or outdated.
     fn count_compacted(&mut self, files: &Files, head: &Head, segment: &Segment) {
         if head.layout.is_compacted && segment.number() >= files.metadata.write.segment {
@@ -124,7 +140,12 @@ impl Salvage {
                     self.first_time = Some(frame.header.time);
                 }
                 summary.extend_to(&frame);
-                frame.mark.filter(|_| is_unbroken).into_iter().for_each(|mark| self.advance(mark));
+                if summary.unbroken == summary.end {
+                    torn_bytes = 0;
+                }
+                if let Some(mark) = frame.mark.filter(|_| is_unbroken) {
+ self.advance(mark);
+ }
             }
             self.messages += u64::from(summary.messages - messages_before);
             // A segment that a later header describes was synced whole, so its gaps are corruption.

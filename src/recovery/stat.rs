@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::error::Result;
-use crate::files::metadata_file::Stored;
-use crate::files::segment_file::Head;
+use crate::format::metadata_file::Stored;
+use crate::format::segment_file::Head;
+use crate::format::envelope::Version;
+use crate::format::settings::Settings;
 use crate::format::metadata::Metadata;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
-use crate::format::progress::Progress;
+use crate::format::records::Progress;
 use crate::format::segment::{Header, Summary};
-use crate::storage::{Access, Directory};
+use crate::sys::{Access, Directory};
 
 pub(super) struct Files {
     pub uid: Option<u128>,
@@ -21,7 +23,6 @@ pub(super) struct Files {
     /// No later checkpoint can have been lost.
     pub is_certain: bool,
     slots_agree: bool,
-    pub has_stored_horizon: bool,
     pub heads: BTreeMap<SegmentNumber, Head>,
     pub foreign: Vec<SegmentNumber>,
     /// The highest number in use, by a foreign file too.
@@ -53,38 +54,30 @@ impl Files {
             is_ours
         });
 
-        let in_header = headers(&heads).rev().find_map(|header| header.settings.clone());
-        let (is_rebuilt, is_certain) =
-            (stored.is_none(), stored.as_ref().is_some_and(|s| s.is_certain));
-        let mut slots_agree = stored.as_ref().is_some_and(|stored| stored.slots_agree);
-        let mut metadata = stored.map(|stored| stored.metadata).unwrap_or_default();
-        let has_stored_horizon = metadata.settings.is_some();
-        if is_rebuilt {
-            let consumers = in_header.as_ref().map_or(1, |settings| settings.consumers.len());
-            (metadata.consumers, metadata.settings) =
-                (vec![Progress::default(); consumers], in_header);
-        } else if metadata.settings.is_none() && in_header.is_some() {
-            // A crash came between the first header of format 2 and its checkpoint.
-            (metadata.settings, slots_agree) = (Some(<_>::default()), false);
-        }
-        Ok(Self {
-            uid,
-            metadata,
-            is_rebuilt,
-            is_certain,
-            slots_agree,
-            has_stored_horizon,
-            heads,
-            foreign,
-            newest,
-        })
+        let is_rebuilt = stored.is_none();
+        let is_certain = stored.as_ref().is_some_and(|stored| stored.is_certain);
+        let slots_agree = stored.as_ref().is_some_and(|stored| stored.slots_agree);
+        let metadata = stored.map_or_else(|| rebuild(&heads), |stored| stored.metadata);
+        Ok(Self { uid, metadata, is_rebuilt, is_certain, slots_agree, heads, foreign, newest })
     }
 
-    /// Whether the settings would survive the loss of a slot, or of the whole metadata file.
+    /// Whether the format and the settings would survive the loss of a slot, or of the whole
+    /// metadata file. A queue without segments gets its first header with its first put.
     pub fn are_settings_stored(&self) -> bool {
-        let in_header = self.heads.values().next_back().and_then(|head| head.header.as_ref());
-        self.metadata.settings.is_none()
-            || (self.slots_agree && in_header.is_some_and(|h| h.settings == self.metadata.settings))
+        let is_current = |header: &Header| {
+            header.version == Version::Three && header.settings == self.metadata.settings
+        };
+        let in_header = match self.heads.values().next_back() {
+            Some(newest) => newest.header.as_ref().is_some_and(is_current),
+            None => self.metadata.settings == Settings::default(),
+        };
+        let in_metadata = self.slots_agree && self.metadata.version == Version::Three;
+        in_header && (in_metadata || (self.is_rebuilt && self.heads.is_empty()))
+    }
+
+    /// The latest format that any file has.
+    pub fn version(&self) -> Version {
+        headers(&self.heads).map(|header| header.version).fold(self.metadata.version, Version::max)
     }
 
     /// The summaries that the headers hold of earlier segments.
@@ -109,6 +102,15 @@ impl Files {
 
 fn headers(heads: &BTreeMap<SegmentNumber, Head>) -> impl DoubleEndedIterator<Item = &Header> {
     heads.values().filter_map(|head| head.header.as_ref())
+}
+
+/// Blank metadata, with the settings of the newest header in the latest format.
+fn rebuild(heads: &BTreeMap<SegmentNumber, Head>) -> Metadata {
+    let header = headers(heads).max_by_key(|header| header.version > Version::One);
+    let settings = header.map(|header| header.settings.clone()).unwrap_or_default();
+    let version = header.map(|header| header.version).unwrap_or_default();
+    let consumers = vec![Progress::default(); settings.consumers.len()];
+    Metadata { settings, version, consumers, ..Metadata::default() }
 }
 
 /// Whether `metadata` can be that of these segments.

@@ -8,7 +8,7 @@ use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
 use super::lasting::{Condition, media_error};
 use super::layout::METADATA_BYTES;
-use crate::storage::{Access, FileId, Mapping, RawFile};
+use crate::sys::{Access, FileId, Mapping, RawFile};
 
 pub(super) struct Descriptor {
     disk: Disk,

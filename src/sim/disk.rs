@@ -13,11 +13,11 @@ use super::host::{SteppedHost, ThreadedHost};
 use super::lasting::Period;
 use super::locks::Locks;
 use super::medium::{DirPath, Medium};
-use crate::calls::close;
+use crate::close;
 use crate::go::{self, Exported};
 use crate::inspect::{self, Snapshot};
-use crate::storage::{Directory, LockMode};
-use crate::sync::Runtime;
+use crate::sys::{Directory, LockMode};
+use crate::sys::Runtime;
 use crate::{Options, Queue, Result};
 
 const DIR: &str = "/simulated";
@@ -119,7 +119,7 @@ impl Disk {
     }
 
     pub(super) fn machine(&self) -> MutexGuard<'_, Machine> {
-        crate::sync::scheduler::switch_point();
+        crate::sys::scheduler::switch_point();
         self.machine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -249,7 +249,7 @@ impl Disk {
     pub fn restart(&self, owner: Option<Queue>, crash: Crash) {
         self.machine().crashed = Some(crash);
         if let Some(queue) = owner {
-            close::abandon(queue.parts());
+            close::abandon(queue.engine());
         }
         let Machine { medium, rng, crashed, .. } = &mut *self.machine();
         if crashed.take() == Some(Crash::PowerCut) {

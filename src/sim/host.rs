@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::disk::Machine;
 use super::fault::Call;
-use crate::storage::{Os, Storage};
-use crate::sync::{Host, Runtime};
+use crate::sys::{Os, Storage};
+use crate::sys::{Host, Runtime};
 
 /// Time passes, and background work is done, only while the test's thread waits.
 pub(super) struct SteppedHost {

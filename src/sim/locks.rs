@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::storage::FileId;
+use crate::sys::FileId;
 
 #[derive(Default)]
 pub(super) struct Locks(BTreeMap<FileId, Holders>);

@@ -10,10 +10,10 @@ use super::descriptor::Descriptor;
 use super::disk::{Disk, Machine};
 use super::fault::{Call, Fault};
 use super::medium::{DirPath, DirectoryEntry, Folder};
-use crate::storage::{
+use crate::sys::{
     Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Stat, Storage,
 };
-use crate::sync::Runtime;
+use crate::sys::Runtime;
 
 /// No run needs so many, so the engine is in a loop.
 const MAX_CALLS: u64 = 20_000_000;
@@ -119,10 +119,10 @@ impl Storage for Disk {
         Ok(())
     }
 
-    fn list(&self, dir: Dir) -> io::Result<Vec<String>> {
+    fn list(&self, dir: Dir, prefix: &str) -> io::Result<Vec<String>> {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, Access::Read)?;
-        Ok(machine.folder(dir.path)?.names.keys().cloned().collect())
+        Ok(machine.folder(dir.path)?.names.keys().filter(|name| name.starts_with(prefix)).cloned().collect())
     }
 
     fn sync_dir(&self, dir: Dir) -> io::Result<()> {

@@ -13,11 +13,11 @@ use super::model::{Model, Reopened};
 use super::threads::{ThreadId, Threads};
 use super::user::User;
 use super::{CONSUMERS, Event, Operation, Race, SYNC_INTERVAL};
-use crate::calls::close;
+use crate::close;
 use crate::format::names::FileName;
 use crate::inspect::{self, Snapshot};
 use crate::sim::{Crash, Disk, Fault};
-use crate::storage::Directory;
+use crate::sys::Directory;
 use crate::{Consumer, Message, Options, Queue, Result};
 
 pub(super) const SOURCE: &str = "source";
@@ -150,7 +150,7 @@ impl Life {
         threads.set_slow(false);
         disk.inject(0, Fault::Crash(self.crash));
         self.is_over.store(true, SeqCst);
-        self.dead_letters.iter().chain([&self.queue]).for_each(|it| close::abandon(it.parts()));
+        self.dead_letters.iter().chain([&self.queue]).for_each(|it| close::abandon(it.engine()));
         threads.wait_for_idle();
         while threads.count() > 1 {
             threads.wait_for_timeout();
@@ -176,7 +176,7 @@ impl Life {
     /// Wakes every waiting put and get for no reason. If one of them then returns, it has missed a
     /// wake-up, which a timeout or a later call would have hidden.
     fn probe(&self) -> Option<()> {
-        let parts = self.queue.parts();
+        let parts = self.queue.engine();
         self.model()?.session.is_probing = true;
         // Acks that only make a compaction worthwhile are acted on at the next checkpoint.
         let is_checkpointed =
@@ -191,7 +191,7 @@ impl Life {
     }
 
     fn count_idle_events(&self) -> Option<()> {
-        let parts = self.queue.parts();
+        let parts = self.queue.engine();
         let next = FileName::Segment(parts.log.written().segment.next());
         let has_spare = parts.context.directory.stat(next).is_ok_and(|stat| stat.is_some());
         let mut model = self.model()?;

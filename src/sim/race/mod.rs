@@ -26,7 +26,7 @@ use self::life::World;
 use self::model::Model;
 use self::threads::Threads;
 use super::Disk;
-use crate::sync::Runtime;
+use crate::sys::Runtime;
 use crate::{Durability, Options, WhenFull};
 
 /// The first one is never removed, and is the one with dead letters.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::sync::Rank;
+use crate::sys::Rank;
 
 /// About one step in so many ends in a stall, unless the strategy looks for rare sites.
 const STEPS_PER_STALL: u32 = 60;

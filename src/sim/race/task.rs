@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Event;
 use super::user::User;
-use crate::sync::Countdown;
+use crate::sys::Countdown;
 
 /// What a task does with a future after its last poll, before it drops it.
 #[derive(Clone, Copy, PartialEq, Eq)]

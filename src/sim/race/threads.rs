@@ -14,8 +14,8 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use super::strategy::{Priority, Site, Strategy};
-use crate::sync::scheduler::{self, Scheduler};
-use crate::sync::{FOREVER, Host, Rank};
+use crate::sys::scheduler::{self, Scheduler};
+use crate::sys::{FOREVER, Host, Rank};
 
 // No run needs so much, so the engine is in a loop, or polls for something that never comes.
 const MAX_STEPS: u64 = 5_000_000;
@@ -360,7 +360,7 @@ impl Wake for Unparker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::Mutex;
+    use crate::sys::Mutex;
 
     fn run(seed: u64, main: fn(&Arc<Threads>)) -> Result<u64, String> {
         let threads = Threads::new(seed, |_| ());

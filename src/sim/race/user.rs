@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::life::{Life, SOURCE};
 use super::model::{Handout, Settlement};
 use super::{CONSUMERS, Operation, SYNC_INTERVAL};
-use crate::sync::FOREVER;
+use crate::sys::FOREVER;
 use crate::{BatchLimits, Consumer, Delivery, Durability, Error, Result, Seek};
 
 const MILLISECOND: Duration = Duration::from_millis(1);

@@ -11,7 +11,7 @@ use crate::sim::marks::Source;
 use crate::sim::model::{MIN_PAYLOAD_BYTES, Put, Return};
 use crate::sim::scenario::{AtCap, Step, large_len_of, len_of, tenths};
 use crate::sim::watchdog::without_waiting;
-use crate::sync::Job;
+use crate::sys::Job;
 
 impl Run {
     pub(super) fn call(&mut self, step: Step) {

@@ -1,0 +1,43 @@
+//! Finds a frame by its ids or times, where no offset is known.
+//!
+//! Ids and times rise within a segment, and a scan can start at any offset. So a binary search
+//! over the offsets reads only a few frames.
+
+use std::ops::Range;
+
+use super::scanner::{NARROW_WINDOW_BYTES, Scanner};
+use crate::error::Result;
+use crate::format::frame::Frame;
+use crate::format::position::{Place, SegmentNumber};
+use crate::sys::File;
+
+/// The end of the last valid frame in `span` that `is_before` the one that is sought, or else the
+/// start of `span`. A scan from there finds that frame first.
+pub(crate) fn partition_point(
+    file: &File,
+    segment: SegmentNumber,
+    span: Range<Place>,
+    is_before: impl Fn(&Frame) -> bool,
+) -> Result<Place> {
+    // No frame that starts from `high` on is before.
+    let (mut low, mut high) = (span.start, span.end.offset);
+    while low.offset < high {
+        let middle = Place { offset: low.offset + (high - low.offset) / 2, ..low };
+        let mut scanner = Scanner::new(segment, middle..span.end).with_window(NARROW_WINDOW_BYTES);
+        match scanner.next_before(file, high)? {
+            Some(frame) if is_before(&frame) => low = frame.header.end,
+            _ => high = middle.offset,
+        }
+    }
+    Ok(low)
+}
+
+/// Where to scan from for the message with this index, or for the first one after it.
+pub(crate) fn by_index(
+    file: &File,
+    segment: SegmentNumber,
+    span: Range<Place>,
+    index: u32,
+) -> Result<Place> {
+    partition_point(file, segment, span, |frame| frame.header.end.index <= index)
+}

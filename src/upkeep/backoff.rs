@@ -1,0 +1,62 @@
+//! When a segment whose compaction has failed may be tried again.
+//!
+//! Each attempt writes a copy. Without a delay, one bad block would cost a copy every second, and
+//! would keep the segments behind it from their turn.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::format::position::SegmentNumber;
+
+const MIN_DELAY: Duration = Duration::from_secs(1);
+const MAX_DELAY: Duration = Duration::from_secs(600);
+/// While a put lacks room. It still leaves the other segments a turn.
+const MAX_URGENT_DELAY: Duration = Duration::from_secs(4);
+
+/// For each such segment, the uptime of its last failure and the delay that follows it.
+#[derive(Default)]
+pub(super) struct Backoff(BTreeMap<SegmentNumber, (Duration, Duration)>);
+
+impl Backoff {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A first failure causes no delay, and each further one doubles it.
+    pub fn failed(&mut self, segment: SegmentNumber, now: Duration) {
+        let double = |&(_, delay): &(_, Duration)| (2 * delay).clamp(MIN_DELAY, MAX_DELAY);
+        self.0.insert(segment, (now, self.0.get(&segment).map_or(Duration::ZERO, double)));
+    }
+
+    pub fn forget(&mut self, segment: SegmentNumber) {
+        self.0.remove(&segment);
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = SegmentNumber> {
+        self.0.keys().copied()
+    }
+
+    /// The uptime before which a segment is not tried again.
+    pub fn delayed_until(&self, segment: SegmentNumber, is_urgent: bool) -> Duration {
+        let limit = if is_urgent { MAX_URGENT_DELAY } else { MAX_DELAY };
+        self.0.get(&segment).map_or(Duration::ZERO, |&(failed_at, delay)| failed_at + delay.min(limit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_doubles_up_to_its_limit_unless_a_put_lacks_room() {
+        let (mut backoff, segment) = (Backoff::default(), SegmentNumber::default());
+        for expected in [0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 600, 600] {
+            backoff.failed(segment, Duration::from_secs(5));
+            let delay = |segment, is_urgent| {
+                backoff.delayed_until(segment, is_urgent).as_secs().saturating_sub(5)
+            };
+            assert_eq!((delay(segment, false), delay(segment, true)), (expected, expected.min(4)));
+            assert_eq!(delay(segment.next(), false), 0);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The job that rewrites a sealed segment without the messages that nobody needs, and compresses it.
+//!
+//! The new file is written under a temporary name, synced, and renamed over the old one. Ids and
+//! times stay. Corruption or any error abandons the work, and leaves the segment as it was.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::candidates::Running;
+use super::rewrite::{Outcome, Rewrite};
+use super::{Files, Goal};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::names::FileName;
+use crate::format::segment_file::Segment;
+use crate::log::Account;
+use crate::sys::logger;
+use crate::text::Shown;
+
+/// Carries out the compaction that the upkeep has chosen.
+pub(crate) fn run(engine: &Engine) -> Option<Duration> {
+    let (log, directory) = (&engine.log, &engine.log.directory);
+    let running = engine.files().state.candidates.running()?;
+    let number = running.segment.number();
+    let written = Rewrite::new(engine, &running).run();
+
+    let mut files = engine.files();
+    let outcome = match written {
+        Ok(Outcome::Written(compacted)) => files.replace_segment(&running, compacted),
+        other => other,
+    };
+    if !matches!(outcome, Ok(Outcome::Written(_))) {
+        files.remove_compaction_output();
+    }
+    let (now, candidates) = (log.clock.uptime(), &mut files.state.candidates);
+    match outcome {
+        Ok(Outcome::Written(_)) => {
+            engine.compactions.fetch_add(1, SeqCst);
+            candidates.done_with(number);
+        }
+        Ok(Outcome::NotWorthwhile) => {
+            log.table().update(number, |segment| segment.is_incompressible |= running.keep.is_none());
+            candidates.done_with(number);
+        }
+        Ok(Outcome::Corrupted) => {
+            let path = directory.path_of(FileName::Segment(number));
+            logger::warn!("{directory}: not compacting {}, which is damaged", Shown(&path));
+            candidates.done_with(number);
+        }
+        Ok(Outcome::Cancelled) => candidates.try_again(&running, None),
+        Ok(Outcome::NoRoom) => candidates.try_again(&running, Some(now)),
+        Err(error) => {
+            let level = if candidates.is_failing() { log::Level::Debug } else { log::Level::Warn };
+            directory.housekeeping_failed(&error, level);
+            candidates.try_again(&running, Some(now));
+        }
+    }
+    candidates.end_running();
+    log.upkeep.wake();
+    None
+}
+
+impl Files<'_> {
+    fn replace_segment(&mut self, running: &Running, compacted: Segment) -> Result<Outcome> {
+        let (log, number) = (&self.engine.log, compacted.number());
+        if running.is_cancelled.load(SeqCst) {
+            return Ok(Outcome::Cancelled);
+        }
+        if running.keep.is_some() {
+            self.raise_horizon_past(number);
+        }
+        // What is needed was judged by the consumers' state. Both slots must say the same, or the
+        // loss of one would bring back a message that is no longer stored. They then also hold the
+        // source marks, which packed frames do not.
+        self.checkpoint_in_both_slots(Goal::Background)?;
+
+        let mut table = log.table();
+        // It may have been acked, discarded or deleted by hand meanwhile.
+        if table.get(number).is_none_or(|now| table.is_below_floor(now) || !now.has_frames()) {
+            return Ok(Outcome::NotWorthwhile);
+        }
+        table.swaps += 1;
+        drop(table);
+        let renamed = log.directory.rename(FileName::Compacting, FileName::Segment(number));
+        let mut table = log.table();
+        table.swaps += 1;
+        renamed?;
+        table.insert(compacted);
+        table.cap.set(Account::Compacting, 0);
+        table.cap.obtain_reserve();
+        drop(table);
+        if let Err(error) = self.sync_directory() {
+            log.directory.housekeeping_failed(&error, log::Level::Warn);
+        }
+        Ok(Outcome::Written(compacted))
+    }
+
+    /// Removes the output of a compaction that did not finish.
+    pub fn remove_compaction_output(&self) {
+        let log = &self.engine.log;
+        match log.directory.remove(FileName::Compacting) {
+            Ok(()) => log.table().cap.set(Account::Compacting, 0),
+            Err(error) => log.directory.housekeeping_failed(&error, log::Level::Warn),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Writes a compacted copy of a segment, a chunk at a time. It holds no lock.
+
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::candidates::{self, Running};
+use crate::consumer::Location;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::chunk::Chunk;
+use crate::format::encryption::KeyId;
+use crate::format::envelope::Version;
+use crate::format::frame::Entry;
+use crate::format::names::FileName;
+use crate::format::packed::{Packed, Packer};
+use crate::format::position::{Place, Position, Timestamp};
+use crate::format::scanner::{Scanner, WIDE_WINDOW_BYTES};
+use crate::format::segment::{Compacted, Header, Summary};
+use crate::format::segment_file::{Head, Layout, Segment};
+use crate::format::settings::Settings;
+use crate::log::Account;
+use crate::sys::{Access, File, Unreadable};
+
+/// If this much has not shrunk, the rest is not tried.
+const SAMPLE_BYTES: u64 = 1 << 20;
+/// A rewrite that would free less than this is not worth its fsyncs.
+const MIN_SAVING_BYTES: u64 = 256;
+
+pub(super) enum Outcome {
+    /// The copy is synced under its temporary name.
+    Written(Segment),
+    /// It does not shrink enough, or the segment has gone.
+    NotWorthwhile,
+    /// The cap has no room for the copy.
+    NoRoom,
+    Corrupted,
+    Cancelled,
+}
+
+pub(super) struct Rewrite<'a> {
+    engine: &'a Engine,
+    running: &'a Running,
+    segment: &'a Segment,
+    /// A longer copy is not worthwhile.
+    max_bytes: u64,
+}
+
+struct Output {
+    file: File,
+    key: Option<KeyId>,
+    packer: Packer,
+    last_time: Timestamp,
+    compacted: Compacted,
+}
+
+impl<'a> Rewrite<'a> {
+    pub fn new(engine: &'a Engine, running: &'a Running) -> Self {
+        let segment = &running.segment;
+        let saving = MIN_SAVING_BYTES.max(segment.file_bytes / 8);
+        Self { engine, running, segment, max_bytes: segment.file_bytes.saturating_sub(saving) }
+    }
+
+    pub fn run(&self) -> Result<Outcome> {
+        let (log, segment, number) = (&self.engine.log, self.segment, self.segment.number());
+        // Whether an unreadable block is given up is for the gets to decide.
+        let directory = log.directory.on_unreadable(Unreadable::Fail);
+        let Some(source) = directory.open_if_present(FileName::Segment(number), Access::Read)? else {
+            return Ok(Outcome::NotWorthwhile);
+        };
+        if self.running.must_measure
+            && let Some(abandoned) = self.measure(&source)?
+        {
+            return Ok(abandoned);
+        }
+        let old = Head::read(&source, number)?.header;
+        // What was encrypted is never written in the clear.
+        let key = log.config.encryption_key.or(segment.layout.key);
+        let mut header = Header {
+            uid: log.uid,
+            segment: number,
+            predecessor: old.as_ref().and_then(|old| old.predecessor),
+            settings: Settings { key, ..log.settings() },
+            compacted: Some(Compacted::default()),
+            version: Version::Three,
+        };
+        let header_bytes = header.encode().len() as u64;
+
+        directory.remove(FileName::Compacting)?;
+        let compacted = Compacted { summary: Summary::empty(number, header_bytes), ..<_>::default() };
+        let (file, last_time) = (directory.create_file(FileName::Compacting)?, Timestamp::default());
+        let mut output = Output { file, key, packer: Packer::default(), last_time, compacted };
+        if let Some(abandoned) = self.copy(&source, &mut output)? {
+            return Ok(abandoned);
+        }
+
+        let Compacted { summary, is_compressed, .. } = output.compacted;
+        header.compacted = Some(output.compacted);
+        output.file.write(&header.encode(), 0)?;
+        output.file.sync()?;
+        Ok(Outcome::Written(Segment {
+            summary,
+            layout: Layout { header_bytes, key, is_compacted: true, is_compressed },
+            file_bytes: summary.end.offset,
+            is_counted: true,
+            rewrites: segment.rewrites + 1,
+            ..*segment
+        }))
+    }
+
+    fn scanner(&self) -> Scanner {
+        let segment = self.segment;
+        let end = if segment.is_counted { segment.summary.end } else { segment.whole_file().end };
+        Scanner::new(segment.number(), segment.start()..end).with_window(WIDE_WINDOW_BYTES)
+    }
+
+    fn is_kept(&self, entry: &Entry) -> bool {
+        self.running.keep.as_ref().is_none_or(|keep| keep.binary_search(&entry.id).is_ok())
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.running.is_cancelled.load(SeqCst)
+    }
+
+    /// Finds the lengths of the needed messages, and tells the consumers, so that this is done once.
+    /// Returns why there will be no copy, if there will not.
+    fn measure(&self, source: &File) -> Result<Option<Outcome>> {
+        let (mut scanner, mut messages, mut bytes) = (self.scanner(), 0, 0);
+        while let Some(mut chunk) = Chunk::read(&mut scanner, source, &self.engine.log.config.keys)? {
+            if self.is_cancelled() {
+                return Ok(Some(Outcome::Cancelled));
+            }
+            chunk.entries.retain(|entry| self.is_kept(entry));
+            chunk.rewrites = self.segment.rewrites;
+            messages += chunk.entries.len();
+            bytes += chunk.entries.iter().map(|entry| entry.payload.len() as u64).sum::<u64>();
+            let locations = Location::of_each(&chunk);
+            for consumer in self.engine.consumers().iter() {
+                consumer.lock().backlog.learn(&chunk, &locations);
+            }
+        }
+        Ok((!candidates::is_sparse(self.segment, messages, bytes)).then_some(Outcome::NotWorthwhile))
+    }
+
+    /// Returns why the copy is abandoned, if it is.
+    fn copy(&self, source: &File, output: &mut Output) -> Result<Option<Outcome>> {
+        let (segment, config, keep) = (self.segment, &self.engine.log.config, &self.running.keep);
+        let (mut scanner, mut found, mut kept) = (self.scanner(), 0, 0);
+        while let Some(mut chunk) = Chunk::read(&mut scanner, source, &config.keys)? {
+            if self.is_cancelled() {
+                return Ok(Some(Outcome::Cancelled));
+            }
+            found += chunk.entries.len();
+            let (read, mut entries) = (chunk.end.offset, std::mem::take(&mut chunk.entries));
+            entries.retain(|entry| self.is_kept(entry));
+            kept += entries.len();
+            for (nth, entry) in entries.iter().enumerate() {
+                let (index, len) = (entry.id.index(), entry.payload.len());
+                if !output.packer.has_room_for(index, len, config.compresses)
+                    && let Some(abandoned) = self.flush(output)?
+                {
+                    return Ok(Some(abandoned));
+                }
+                // A long message is moved, so that it takes its size in memory only once.
+                let payload = match nth + 1 == entries.len() {
+                    true => Cow::Owned(std::mem::take(&mut chunk).into_payload(entry)),
+                    false => Cow::Borrowed(chunk.payload(entry)),
+                };
+                output.packer.push(index, entry.time, payload);
+                output.compacted.original_bytes += len as u64;
+                output.last_time = entry.time;
+            }
+            // It is written before the next one is read, for the same reason.
+            if output.packer.is_full()
+                && let Some(abandoned) = self.flush(output)?
+            {
+                return Ok(Some(abandoned));
+            }
+            let written = output.compacted.summary.end.offset;
+            if keep.is_none() && read >= SAMPLE_BYTES && written > read - read / 8 {
+                return Ok(Some(Outcome::NotWorthwhile));
+            }
+        }
+        let is_whole = !segment.is_counted || found == segment.summary.messages as usize;
+        if !is_whole || keep.as_ref().is_some_and(|keep| keep.len() != kept) {
+            return Ok(Some(Outcome::Corrupted));
+        }
+        let flushed = self.flush(output)?;
+        Ok(flushed.or((kept == 0).then_some(Outcome::NotWorthwhile)))
+    }
+
+    /// Writes the messages that have been packed. Returns why the copy is abandoned, if it is.
+    fn flush(&self, output: &mut Output) -> Result<Option<Outcome>> {
+        let (log, Compacted { summary, is_compressed, .. }) = (&self.engine.log, &mut output.compacted);
+        let (packer, sealer) = (std::mem::take(&mut output.packer), log.sealer(output.key)?);
+        let packed = packer.finish(summary.messages, log.config.compresses, sealer);
+        let Some(packed) = output.file.accept(packed)? else { return Ok(Some(Outcome::NotWorthwhile)) };
+        let Some(Packed { mut frame, first_index, first_time, messages, is_compressed: shrank }) = packed else {
+            return Ok(None);
+        };
+        let place = Place { offset: summary.end.offset, index: first_index };
+        let end = frame.end(place);
+        if end.offset > self.max_bytes {
+            return Ok(Some(Outcome::NotWorthwhile));
+        }
+        if !log.table().cap.reserve(Account::Compacting, end.offset) {
+            return Ok(Some(Outcome::NoRoom));
+        }
+        let position = Position { segment: summary.segment, place };
+        output.file.write(frame.stamp(position, first_time), place.offset)?;
+        summary.extend_packed(end, messages, [first_time, output.last_time]);
+        *is_compressed |= shrank;
+        Ok(None)
+    }
+}
