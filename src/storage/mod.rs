@@ -25,7 +25,7 @@ use crate::sync::Runtime;
 pub(crate) trait Storage: Send + Sync {
     /// Creates a directory and its missing parents.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
-    /// The regular files and symbolic links in `dir` whose names are UTF-8.
+    /// The entries of `dir` that are not directories, and whose names are UTF-8.
     fn list(&self, dir: Dir) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: Dir) -> io::Result<()>;

@@ -28,7 +28,7 @@ impl Storage for Os {
         for entry in fs::read_dir(dir.path)? {
             let entry = entry?;
             let is_file = match entry.file_type() {
-                Ok(kind) => kind.is_file() || kind.is_symlink(),
+                Ok(kind) => !kind.is_dir(),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => false,
                 Err(error) => return Err(error),
             };
