@@ -262,8 +262,8 @@ impl Retention {
             let (mut state, mut has_discarded) = (self.state.lock(), false);
             while let Some((oldest, _)) = expired() {
                 let unacked = self.discard_up_to(&mut state, oldest, Reason::Expired);
-                // Acked messages that were retained are discarded too.
-                if unacked > 0 || self.retains_acked() {
+                // Acked messages that were retained are discarded too, and so are `.bad` files.
+                if unacked > 0 || self.retains_acked() || self.has_bad_files() {
                     (state.discarded_in, has_discarded) = (Some(oldest.0.segment), true);
                 }
             }
@@ -284,7 +284,9 @@ impl Retention {
     /// How long until time alone gives retention something to do.
     pub fn time_to_next(&self) -> Option<Duration> {
         let (now, retains) = (self.context.now(), !self.retain_acked.is_zero());
-        let expiry = self.oldest_expiry(&now).filter(|_| retains || !self.consumers.are_empty());
+        let expiry = self
+            .oldest_expiry(&now)
+            .filter(|_| retains || !self.consumers.are_empty() || self.has_bad_files());
         let release = retains.then(|| {
             let (active, state) = (self.log.written().segment, self.state.lock());
             let table = self.log.table();
@@ -295,6 +297,10 @@ impl Retention {
         });
         let next = expiry.map(|(_, time)| time).into_iter().chain(release.flatten()).min();
         next.map(|time| time.min(WALL_CLOCK_POLL))
+    }
+
+    fn has_bad_files(&self) -> bool {
+        self.context.quota.lock().bytes_of(Account::Quarantine) > 0
     }
 
     pub fn retains_acked(&self) -> bool {
