@@ -255,8 +255,9 @@ impl Options {
     /// Makes puts copy their bytes into a memory map instead of calling `write`. Default: off.
     ///
     /// **If the disk fails or turns read-only, or another program truncates the active segment, a
-    /// put kills the process with SIGBUS** instead of returning an error. A full disk is still an
-    /// error. The files and the durability are the same as without it.
+    /// put kills the process with SIGBUS** instead of returning an error. So can a full disk on
+    /// XFS, after a reflink copy of the active segment; otherwise a full disk is still an error. The
+    /// files and the durability are the same as without it.
     ///
     /// It works on Linux with ext4, XFS or tmpfs. Elsewhere the queue logs one line and uses
     /// `write`; [`Stats::mapped_appends`](crate::Stats::mapped_appends) tells which.
