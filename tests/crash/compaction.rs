@@ -53,7 +53,7 @@ fn a_retained_segment_is_compacted_once_its_time_has_passed() {
 fn a_segment_that_is_compacted_after_encryption_ends_still_needs_its_key() {
     let disk = Disk::new(1);
     fill(&disk.open(&options().encryption_key([1; 32])).unwrap());
-    let with_key = options().decryption_key([1; 32]);
+    let with_key = options().decryption_key([1; 32]).keep_encryption(false);
     let queue = disk.open(&with_key).unwrap();
     queue.put("in the clear").unwrap();
     let _stuck = queue.get().unwrap();

@@ -51,7 +51,7 @@ fn kind(error: Error) -> ErrorKind {
 
 fn assert_is_injected(error: &Error) {
     let is_full = matches!(error, Error::Io { source, .. } | Error::SyncFailed { source, .. }
-        if source.kind() == ErrorKind::StorageFull);
+        if matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::FileTooLarge));
     assert!(is_full || error.to_string().contains("simulated "), "no fault explains: {error}");
 }
 

@@ -4,6 +4,7 @@
 
 mod checkpoints;
 mod compaction;
+mod defaults;
 mod directories;
 mod errors;
 #[path = "../flushed/mod.rs"]

@@ -138,11 +138,13 @@ fn a_deleted_active_segment_fails_the_next_synced_put() {
 }
 
 #[test]
-fn an_owner_whose_lock_file_is_deleted_leaves_the_files_to_the_next_owner() {
+fn an_owner_whose_lock_file_and_metadata_are_deleted_leaves_the_files_to_the_next_owner() {
     for (name, call) in CALLS {
         let (spool, old) = filled(ten_per_segment(), 25);
         old.sync().unwrap();
         fs::remove_file(spool.lock()).unwrap();
+        assert_fails!(spool.try_open(), Locked);
+        fs::remove_file(spool.metadata()).unwrap();
         let new = spool.open();
         put(&new, 25..50);
         call(old);

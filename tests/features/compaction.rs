@@ -180,7 +180,7 @@ fn a_seek_and_remove_find_exactly_the_messages_that_are_left() {
     let (spool, stuck) = compacted();
     let consumer = default(&spool.open_with(untimed()));
     assert!(!consumer.remove(stuck[1].0 + 1).unwrap());
-    let sought = consumer.seek(Seek::Id(stuck[1].0 - 1)).unwrap();
+    let sought = consumer.reset_to(Seek::Id(stuck[1].0 - 1)).unwrap();
     assert!(sought.has_gap);
     assert!(!consumer.remove(stuck[4].0 + 1).unwrap() && consumer.remove(stuck[4].0).unwrap());
     let found = consumer.drain_records();

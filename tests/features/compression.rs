@@ -114,7 +114,7 @@ fn a_seek_lands_on_any_message_of_a_packed_frame() {
         let (id, time, _) = all[nth];
         let first_at_that_time = all.partition_point(|record| record.1 < time);
         for (to, first) in [(Seek::Id(id), nth), (Seek::Time(time), first_at_that_time)] {
-            let sought = consumer.seek(to).unwrap();
+            let sought = consumer.reset_to(to).unwrap();
             assert_eq!(
                 (sought.depth, sought.has_gap),
                 ((all.len() - first) as u64, false),

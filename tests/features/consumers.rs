@@ -274,7 +274,7 @@ fn the_gets_of_a_queue_are_those_of_its_default_consumer() {
 }
 
 #[test]
-fn without_a_default_consumer_the_gets_fail_and_the_stats_are_the_slowest_ones() {
+fn without_a_default_consumer_the_gets_fail_and_the_stats_are_the_largest() {
     let (_spool, queue) = filled(untimed().consumers(["left", "right"]), 5);
     let errors = [
         assert_fails!(queue.get(), InvalidOptions),
@@ -295,7 +295,11 @@ fn without_a_default_consumer_the_gets_fail_and_the_stats_are_the_slowest_ones()
 
     let [left, right] = consumers(&queue, ["left", "right"]);
     ack_all(left.hold(2));
-    assert_eq!((queue.depth(), queue.stats()), (5, right.stats()));
+    let mut expected = right.stats();
+    expected.acks = 2;
+    assert_eq!((queue.depth(), queue.stats()), (5, expected));
     ack_all(right.hold(4));
-    assert_eq!((queue.depth(), queue.stats()), (3, left.stats()));
+    let mut expected = left.stats();
+    expected.acks = 4;
+    assert_eq!((queue.depth(), queue.stats()), (3, expected));
 }

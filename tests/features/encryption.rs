@@ -124,7 +124,7 @@ fn a_plain_backlog_stays_readable_when_encryption_is_turned_on_and_off() {
     let (spool, queue) = filled(small_segments(), 15);
     drop(queue);
     put(&spool.open_with(encrypted(1)), 15..30);
-    let queue = spool.open_with(small_segments().decryption_key(key(1)));
+    let queue = spool.open_with(small_segments().decryption_key(key(1)).keep_encryption(false));
     put(&queue, 30..45);
     drop(queue);
     let is_plain = |&n: &u64| {
@@ -207,7 +207,7 @@ fn the_dead_letters_of_an_encrypted_queue_must_be_encrypted() {
     drop(queue);
 
     // Its backlog is encrypted, although new puts are not.
-    let queue = spool.open_with(untimed().decryption_key(key(1)));
+    let queue = spool.open_with(untimed().decryption_key(key(1)).keep_encryption(false));
     assert_fails!(default(&queue).dead_letters(&plain, 1), InvalidOptions);
     default(&queue).dead_letters(&dead, 1).unwrap();
     next(&queue).nack();

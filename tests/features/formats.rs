@@ -36,7 +36,7 @@ fn calls_and_options_that_need_nothing_new_keep_format_1() {
     assert_fails!(next(&queue).reject(), InvalidOptions);
     next(&queue).back_off(Duration::ZERO);
     assert!(consumer.remove(ids[1]).unwrap() && consumer.remove(ids[2]).unwrap());
-    consumer.seek(Seek::Id(ids[20])).unwrap();
+    consumer.reset_to(Seek::Id(ids[20])).unwrap();
     consumer.seek(Seek::Oldest).unwrap();
     assert_fails!(consumer.dead_letters(&queue, 3), InvalidOptions);
     assert_format(&spool, 1, "after a seek");

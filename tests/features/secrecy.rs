@@ -79,10 +79,11 @@ fn compaction_never_writes_in_the_clear_what_was_encrypted() {
     let cases = [
         base().encryption_key(key(1)),
         base().encryption_key(key(2)),
-        // New puts are plain.
         base(),
+        // New puts are plain.
+        base().keep_encryption(false),
         #[cfg(feature = "compression")]
-        base().compression(diskq::Compression::Zstd),
+        base().keep_encryption(false).compression(diskq::Compression::Zstd),
     ];
     let (spool, queue) = fresh(untimed().segment_bytes(16 * KIB).encryption_key(key(1)));
     (0..300).for_each(|n| _ = queue.put(secret(n)).unwrap());

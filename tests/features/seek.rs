@@ -1,4 +1,4 @@
-//! `Consumer::seek`.
+//! `Consumer::seek` and `reset_to`. tests/safety has what a seek keeps.
 
 use std::thread;
 
@@ -12,6 +12,14 @@ fn retaining() -> Options {
 #[track_caller]
 fn seek(consumer: &Consumer, to: Seek) -> (u64, bool) {
     let sought = consumer.seek(to).unwrap();
+    assert_eq!(sought.depth, consumer.depth());
+    (sought.depth, sought.has_gap)
+}
+
+/// The same for a reset.
+#[track_caller]
+fn reset_to(consumer: &Consumer, to: Seek) -> (u64, bool) {
+    let sought = consumer.reset_to(to).unwrap();
     assert_eq!(sought.depth, consumer.depth());
     (sought.depth, sought.has_gap)
 }
@@ -62,7 +70,9 @@ fn a_target_past_the_end_does_not_skip_later_puts() {
     for to in [Seek::End, Seek::Id(u64::MAX), Seek::Time(in_an_hour())] {
         for messages in [0, 25] {
             let (spool, queue) = filled(small_segments(), messages);
-            assert_eq!(seek(&default(&queue), to), (0, false));
+            let kept = if to == Seek::End { 0 } else { messages };
+            assert_eq!(seek(&default(&queue), to), (kept, false));
+            assert_eq!(reset_to(&default(&queue), to), (0, false));
             assert_eq!(queue.stats().skipped, messages);
             put(&queue, 100..103);
             assert_drains(&spool.killed().open(), 100..103);
@@ -79,7 +89,7 @@ fn stats_count_the_messages_that_are_skipped_and_rewound() {
     let (odd, _held): (Vec<_>, _) =
         take(&queue, 30).into_iter().partition(|it| number(it) % 2 == 1);
     ack_all(odd);
-    assert_eq!(seek(&consumer, Seek::Id(ids[10])), (30, false));
+    assert_eq!(reset_to(&consumer, Seek::Id(ids[10])), (30, false));
     let stats = consumer.stats();
     assert_eq!((stats.skipped, stats.rewound, stats.in_flight, stats.pending), (5, 10, 0, 0));
     consumer.assert_accounted(0);
@@ -88,8 +98,9 @@ fn stats_count_the_messages_that_are_skipped_and_rewound() {
 #[test]
 fn a_seek_is_durable_when_it_returns() {
     let (spool, queue, all) = history(retaining());
-    for nth in [33, 4, 58, 0] {
-        seek(&default(&queue), Seek::Id(all[nth].0));
+    for (nth, is_reset) in [(33, false), (4, false), (58, true), (20, true), (0, false)] {
+        let go_to = if is_reset { reset_to } else { seek };
+        go_to(&default(&queue), Seek::Id(all[nth].0));
         let killed = spool.killed();
         let consumer = default(&killed.open());
         assert_eq!(consumer.depth(), (60 - nth) as u64);
@@ -104,7 +115,7 @@ fn a_seek_reaches_into_segments_that_a_kill_has_left() {
     let mut spool = spool.killed();
     for nth in [44, 3, 27] {
         let queue = spool.open();
-        assert_eq!(seek(&default(&queue), Seek::Id(ids[nth])), (45 - nth as u64, false));
+        assert_eq!(reset_to(&default(&queue), Seek::Id(ids[nth])), (45 - nth as u64, false));
         assert_eq!(drain(&queue), range(nth as u64..45));
         queue.sync().unwrap();
         spool = spool.killed();
@@ -187,13 +198,13 @@ fn a_seek_to_the_end_makes_room_for_a_waiting_put() {
 #[track_caller]
 fn count_gaps(queue: &Queue, all: &[Record]) -> usize {
     let (consumer, mut gaps) = (default(queue), 0);
-    // From the oldest on, because a seek releases what lies before it.
+    // From the oldest on, because a reset releases what lies before it.
     for (nth, &(id, time, _)) in all.iter().enumerate() {
         if nth == 0 || all[nth - 1].1 < time {
-            let (depth, has_gap) = seek(&consumer, Seek::Time(time));
+            let (depth, has_gap) = reset_to(&consumer, Seek::Time(time));
             assert_eq!(has_gap, depth < (all.len() - nth) as u64, "the time of message {nth}");
         }
-        let (depth, has_gap) = seek(&consumer, Seek::Id(id));
+        let (depth, has_gap) = reset_to(&consumer, Seek::Id(id));
         assert_eq!(has_gap, depth < (all.len() - nth) as u64, "the id of message {nth}");
         gaps += usize::from(has_gap);
     }
@@ -213,9 +224,9 @@ fn has_gap_tells_of_acked_messages_that_are_gone_also_after_restarts_and_kills()
             assert!(seek(&default(&queue), Seek::Time(all[0].1)).1);
             assert!(seek(&default(&queue), Seek::Time(all[40].1)).1);
             let (id, time) = (queue.put(message(60)).unwrap(), SystemTime::now());
-            assert_eq!(seek(&default(&queue), Seek::Id(id)), (1, false));
+            assert_eq!(reset_to(&default(&queue), Seek::Id(id)), (1, false));
             thread::sleep(Duration::from_millis(2));
-            assert_eq!(seek(&default(&queue), Seek::Time(time + MOMENT)), (0, false));
+            assert_eq!(reset_to(&default(&queue), Seek::Time(time + MOMENT)), (0, false));
         }
     }
 }

@@ -117,14 +117,16 @@ fn a_directory_that_cannot_be_written_is_an_error_that_names_it() {
     let spool = Spool::new(untimed());
     let set_mode = |mode| fs::set_permissions(spool.path(), fs::Permissions::from_mode(mode));
     set_mode(0o500).unwrap();
+    let mut cause = "os error";
     if tempfile::tempfile_in(spool.path()).is_ok() {
+        cause = "not a regular file";
         // No mode stops root, but a directory in the place of the first file does.
         fs::create_dir(spool.path().join("q.diskq.lock")).unwrap();
     }
     let before = spool.files();
     let error = assert_fails!(spool.try_open(), Io);
     set_mode(0o700).unwrap();
-    assert_mentions(&error, &[&spool.path().display(), &"os error"]);
+    assert_mentions(&error, &[&spool.path().display(), &cause]);
     assert_eq!(spool.files(), before);
 }
 

@@ -130,7 +130,7 @@ fn a_seek_reads_at_most_one_segment() {
             // Nothing is cached after an open.
             queue = spool.reopen(queue);
             let start = Usage::now();
-            let sought = queue.consumer("default").unwrap().seek(target).unwrap();
+            let sought = queue.consumer("default").unwrap().reset_to(target).unwrap();
             let read = start.growth().bytes_read;
             // The slack is for the measuring itself.
             assert!(read <= SEGMENT_BYTES + 4 * KIB, "{target:?}: {read} bytes");

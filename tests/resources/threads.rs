@@ -25,7 +25,7 @@ fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
             grown.threads == 0 && grown.descriptors <= 3 * count && grown.memory <= 64 * KIB * count
         };
 
-        let open = |nth| Queue::open(spool.path(), &format!("topic:{nth}")).unwrap();
+        let open = |nth| flushed().open(spool.path(), &format!("topic:{nth}")).unwrap();
         let queues: Vec<_> = (0..count).map(open).collect();
         for queue in &queues {
             put_sized(queue, 0..12, 8 * KIB);

@@ -412,10 +412,10 @@ fn each_consumer_skips_the_block_and_counts_its_loss() {
 fn a_seek_past_the_block_succeeds_after_the_timeout_at_the_latest() {
     let (disk, queue) = with_bad_block(&options());
     let (consumer, target) = (queue.consumer("default").unwrap(), Seek::Id((1 << 24) + 8));
-    let sought = consumer.seek(target).or_else(|_| {
+    let sought = consumer.reset_to(target).or_else(|_| {
         assert_eq!(queue.depth(), 40);
         disk.wait(TIMEOUT);
-        consumer.seek(target)
+        consumer.reset_to(target)
     });
     assert_eq!((sought.unwrap().depth, drain(&queue)), (17, numbers(23..40)));
 }

@@ -225,12 +225,14 @@ fn a_directory_that_takes_the_path_during_any_fsync_keeps_its_backlog() {
 }
 
 #[test]
-fn a_queue_that_has_lost_its_lock_leaves_the_files_to_the_next_owner() {
+fn a_queue_that_has_lost_both_its_locks_leaves_the_files_to_the_next_owner() {
     for options in setups() {
         // Until a checkpoint has noticed, a `Flushed` put still appends to the file that it has open.
         for first in (0..=USES.len()).filter(|first| !PUTTING_USES.contains(first)) {
             let (disk, queue) = open_beside_other(&options);
             disk.remove(LOCK);
+            assert!(matches!(disk.open(&options), Err(Error::Locked { .. })));
+            disk.remove(METADATA);
             let successor = disk.open(&options).unwrap();
             put(&successor, 500..510);
             // It is stopped, so that only the first owner can change the files.

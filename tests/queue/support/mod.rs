@@ -25,7 +25,7 @@ pub fn is_mapped_run() -> bool {
     std::env::var_os("DISKQ_TEST_MAPPED").is_some_and(|value| !value.is_empty() && value != "0")
 }
 
-/// The default options, but with mapped appends in a [mapped run](is_mapped_run).
+/// The default options, but `Flushed`, and with mapped appends in a [mapped run](is_mapped_run).
 pub fn defaults() -> Options {
     #[cfg(feature = "mmap")]
     return crate::flushed::flushed().mapped_appends(is_mapped_run());

@@ -59,7 +59,10 @@ fn run_alone(command: impl FnOnce(&str) -> Command, test: impl FnOnce()) {
     }
     let mut command = command(std::thread::current().name().unwrap());
     // Or glibc would keep freed buffers, and they would look like the queue's.
-    let output = command.env(ALONE, "1").env("MALLOC_MMAP_THRESHOLD_", "4096").output().unwrap();
+    command.env("MALLOC_MMAP_THRESHOLD_", "4096");
+    // Or a thread would have address space in reserve, which a limit that is set later cannot take.
+    command.env("MALLOC_ARENA_MAX", "1");
+    let output = command.env(ALONE, "1").output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains(" 1 passed"), "{}: {text}", output.status);
 }
