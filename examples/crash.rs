@@ -17,8 +17,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// Set in the copy of this program that is the writer.
 const WRITER_DIR: &str = "DISKQ_CRASH_WRITER_DIR";
 const NAME: &str = "events";
-const SYNC_AFTER_PUTS: usize = 1000;
-const KILL_AFTER_PUTS: usize = 3000;
+const SYNC_AFTER_MESSAGES: usize = 1000;
+const KILL_AFTER_MESSAGES: usize = 3000;
+/// The messages of a batch share one fsync.
+const BATCH: usize = 100;
 
 fn main() -> Result<()> {
     if let Some(dir) = env::var_os(WRITER_DIR) {
@@ -56,11 +58,11 @@ fn main() -> Result<()> {
     queue.close()?;
     if !delivered.starts_with(&returned) || delivered.len() as u64 != depth + 1 {
         let (puts, gets) = (returned.len(), delivered.len());
-        return Err(format!("{puts} puts returned, depth was {depth}, and {gets} came out").into());
+        return Err(format!("{puts} were reported, depth was {depth}, and {gets} came out").into());
     }
     println!("   All {} came out, in order, and then the new one.", returned.len());
     if depth > returned.len() as u64 {
-        println!("   So did the put that the writer had no time to report.");
+        println!("   So did the messages that the writer had no time to report.");
     }
     println!("   Nothing was lost.");
     Ok(())
@@ -70,16 +72,17 @@ fn payload(number: usize) -> String {
     format!("message {number}")
 }
 
-/// Prints the id of each put once it has returned.
+/// Prints the id of each message once its put has returned.
 fn write_until_killed(dir: &Path) -> Result<()> {
     // With the timer out of the way, all that follows the one sync is left to salvage.
     let queue = Options::new().sync_interval(Duration::from_secs(3600)).open(dir, NAME)?;
-    for number in 0.. {
-        if number == SYNC_AFTER_PUTS {
+    for first in (0..).step_by(BATCH) {
+        if first == SYNC_AFTER_MESSAGES {
             queue.sync()?;
         }
-        let id = queue.put(payload(number))?;
-        writeln!(io::stdout(), "{id}")?;
+        for id in queue.put_batch((first..first + BATCH).map(payload))? {
+            writeln!(io::stdout(), "{id}")?;
+        }
     }
     Ok(())
 }
@@ -91,17 +94,17 @@ fn start_and_kill_writer(dir: &Path) -> Result<Vec<u64>> {
     let mut ids = Vec::new();
     for line in BufReader::new(writer.stdout.take().ok_or("the writer has no pipe")?).lines() {
         ids.push(line?.parse()?);
-        if ids.len() == KILL_AFTER_PUTS {
+        if ids.len() == KILL_AFTER_MESSAGES {
             writer.kill()?;
         }
     }
     let status = writer.wait()?;
-    if ids.len() < KILL_AFTER_PUTS {
+    if ids.len() < KILL_AFTER_MESSAGES {
         return Err(format!("the writer ended by itself, with {status}").into());
     }
     println!("   It ended with {status}.");
     println!(
-        "   {} puts had returned; the metadata records the first {SYNC_AFTER_PUTS}.",
+        "   It had reported {} messages; the metadata records the first {SYNC_AFTER_MESSAGES}.",
         ids.len()
     );
     Ok(ids)

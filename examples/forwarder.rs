@@ -13,6 +13,8 @@ use diskq::{BatchLimits, Consumer, Delivery, Error, Options, Seek};
 use tokio::time::sleep;
 
 const LINES: usize = 20_000;
+/// The lines of a batch share one fsync.
+const LINES_AT_ONCE: usize = 100;
 const LIMITS: BatchLimits = BatchLimits::new(500).bytes(1 << 20).linger(Duration::from_millis(50));
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 
@@ -26,8 +28,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let indexing = tokio::spawn(forward(search.clone(), FlakySink::new(2)));
 
     let mut ids = BTreeSet::new();
-    for number in 0..LINES {
-        ids.insert(queue.put_async(format!("request {number} took 7 ms")).await?);
+    for first in (0..LINES).step_by(LINES_AT_ONCE) {
+        let lines = (first..first + LINES_AT_ONCE).map(|nth| format!("request {nth} took 7 ms"));
+        ids.extend(queue.put_batch_async(lines).await?);
     }
     // Each consumer ends once it has acked every line.
     queue.finish();

@@ -66,7 +66,7 @@ fn render(stats: &Stats) -> String {
         ("expired_total", "Messages removed by the age limit.", stats.expired),
         ("damaged_total", "Messages lost to corruption or a missing file.", stats.damaged),
         ("cleared_total", "Messages removed by clear or remove.", stats.cleared),
-        ("skipped_total", "Unacked messages that a seek passed over.", stats.skipped),
+        ("skipped_total", "Unacked messages that a reset discarded.", stats.skipped),
         ("rewound_total", "Acked messages that a seek brought back.", stats.rewound),
         ("compactions_total", "Segments that were rewritten.", stats.compactions),
         ("syncs_total", "Syncs of written messages.", stats.syncs),

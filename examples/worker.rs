@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use diskq::{Durability, Error, Options, Queue};
+use diskq::{Error, Queue};
 
 const WORKERS: usize = 4;
 const MAX_FAILURES: u32 = 3;
@@ -16,17 +16,16 @@ const JOBS: u8 = 24;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
-    let options = Options::new().durability(Durability::Synced);
     let dead_letters = Queue::open(&dir, "jobs.dead")?;
     let endpoint = Endpoint::default();
 
     // Once this returns the jobs are on the disk, and a server may answer "202 Accepted".
-    options.open(&dir, "jobs")?.put_batch((0..JOBS).map(|job| [job]))?;
+    Queue::open(&dir, "jobs")?.put_batch((0..JOBS).map(|job| [job]))?;
 
     // A service would run once, and call `finish` at shutdown. This one is restarted whenever it has
     // nothing to do, to show that a restart neither ends a wait nor forgets a failure.
     loop {
-        let jobs = options.open(&dir, "jobs")?;
+        let jobs = Queue::open(&dir, "jobs")?;
         jobs.consumer("default")?.dead_letters(&dead_letters, MAX_FAILURES)?;
         jobs.finish();
         thread::scope(|scope| {

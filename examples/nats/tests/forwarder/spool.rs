@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
-use diskq::{Options, Queue};
+use diskq::{Durability, Options, Queue};
 use tempfile::TempDir;
 
 use super::broker::{Record, SUBJECT};
@@ -23,7 +23,8 @@ impl Spool {
     /// A closed queue with a message of each length. No two are the same.
     pub fn new(lengths: impl IntoIterator<Item = usize>) -> Self {
         let dir = TempDir::new().unwrap();
-        let queue = Options::new().segment_bytes(256 << 10).open(&dir, NAME).unwrap();
+        let options = Options::new().durability(Durability::Flushed).segment_bytes(256 << 10);
+        let queue = options.open(&dir, NAME).unwrap();
         let put = |(number, length): (usize, usize)| {
             let mut payload = number.to_string().into_bytes();
             payload.resize(length, b'.');
