@@ -15,6 +15,18 @@ step() {
     "$@"
 }
 
+# run_stages STAGE...: calls the script's function stage_STAGE for each.
+run_stages() {
+    local stage
+    for stage; do
+        declare -F "stage_$stage" >/dev/null || fail "there is no stage called $stage"
+    done
+    for stage; do
+        "stage_$stage"
+    done
+    printf '\n== %4ds  passed\n' "$SECONDS"
+}
+
 # debian_install PACKAGE...
 debian_install() {
     local sudo=() installed
