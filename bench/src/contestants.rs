@@ -41,6 +41,11 @@ pub trait Handle: Send {
     fn read_back(self: Box<Self>, check: &mut Check) -> Result<()>;
 }
 
+/// The options of the measurements in which a wait for each put's fsync would hide all else.
+pub fn flushed() -> diskq::Options {
+    diskq::Options::new().durability(Durability::Flushed)
+}
+
 /// What every contestant in a row is given.
 #[derive(Clone)]
 pub struct Setup {

@@ -10,10 +10,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use diskq::{Options, Queue};
+use diskq::Queue;
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::contestants::drain;
+use crate::contestants::flushed;
 use crate::messages::{Check, Source};
 use crate::report::{self, MIB, Summary, Target, Unit};
 use crate::work::rate;
@@ -151,7 +152,7 @@ pub fn memory(dir: &Path, bytes: u64) -> Result<Target> {
 pub fn run_step(step: Step, dir: PathBuf, bytes: u64) -> Result<()> {
     let messages = bytes / SIZE as u64;
     let (read_before, start) = (machine::read_bytes()?, Instant::now());
-    let options = Options::new().max_message_bytes(1 << 30);
+    let options = flushed().max_message_bytes(1 << 30);
     let queue = options.mapped_appends(step == Step::FillMapped).open(&dir, "bench")?;
     match step {
         Step::Fill | Step::FillMapped => {

@@ -62,11 +62,38 @@ const fn synced(threads: usize) -> Row {
     }
 }
 
+/// The rows of the default durability, `Synced`, come first.
 pub const ROWS: &[Row] = &[
+    Row {
+        name: "synced-01",
+        title: "put, Synced, 1 thread",
+        targets: &[(0.95, Okaywal)],
+        ..synced(1)
+    },
+    Row {
+        name: "synced-16",
+        title: "put, Synced, 16 threads",
+        targets: &[(1.4, Okaywal)],
+        ..synced(16)
+    },
+    Row {
+        name: "synced-64",
+        title: "put, Synced, 64 threads",
+        targets: &[(1.4, Okaywal)],
+        ..synced(64)
+    },
+    Row {
+        name: "synced-batch",
+        title: "put_batch of 100, Synced, 256 B",
+        work: Work::Put { threads: 1, batch: 100 },
+        limit: limit(500, 256),
+        contestants: &[Diskq, Bare],
+        ..synced(1)
+    },
     Row { limit: LONG, targets: &[(0.85, Yaque)], ..PUT },
     Row {
         name: "put-mapped",
-        title: "put with mapped_appends, 256 B",
+        title: "put, Flushed, mapped_appends, 256 B",
         limit: LONG,
         contestants: &[DiskqMapped, Diskq, Bare, Yaque],
         targets: &[(2.5, Yaque)],
@@ -74,7 +101,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "batch",
-        title: "put_batch of 100, 256 B",
+        title: "put_batch of 100, Flushed, 256 B",
         work: Work::Put { threads: 1, batch: 100 },
         limit: LONG,
         targets: &[(1.3, Yaque)],
@@ -96,26 +123,8 @@ pub const ROWS: &[Row] = &[
         ..GET
     },
     Row {
-        name: "synced-01",
-        title: "put, Synced, 1 thread",
-        targets: &[(0.95, Okaywal)],
-        ..synced(1)
-    },
-    Row {
-        name: "synced-16",
-        title: "put, Synced, 16 threads",
-        targets: &[(1.4, Okaywal)],
-        ..synced(16)
-    },
-    Row {
-        name: "synced-64",
-        title: "put, Synced, 64 threads",
-        targets: &[(1.4, Okaywal)],
-        ..synced(64)
-    },
-    Row {
         name: "both",
-        title: "one putter and one getter at once",
+        title: "one putter and one getter at once, Flushed",
         work: Work::Both,
         limit: LONG,
         contestants: &[Diskq, DiskqAlone, YaqueTimed],
@@ -124,7 +133,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "bulk",
-        title: "2 GiB in 64 KiB messages, with the final sync",
+        title: "2 GiB in 64 KiB messages, Flushed, with the final sync",
         work: Work::PutThenSync,
         size: 64 << 10,
         limit: limit(20_000, 2048),
@@ -138,7 +147,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "get-4k", title: "get and ack, 4 KiB", size: 4 << 10, ..GET },
     Row {
         name: "put-async",
-        title: "ways to put, 256 B",
+        title: "ways to put, Flushed, 256 B",
         contestants: &[Diskq, DiskqAsync],
         ..PUT
     },
@@ -150,7 +159,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "latency",
-        title: "put latency at 100 k puts/s, 256 B",
+        title: "put latency at 100 k puts/s, Flushed, 256 B",
         work: Work::Paced { gap: Duration::from_micros(10) },
         // Past the first roll, at 64 MiB, and two interval syncs.
         limit: limit(2700, 128),

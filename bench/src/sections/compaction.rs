@@ -10,6 +10,7 @@ use diskq::{Compression, Error, Options, Queue, WhenFull};
 use super::load::{HOUR, NAME};
 use super::log_text::LogText;
 use super::{Case, Env, Section, paired};
+use crate::contestants::flushed;
 use crate::machine;
 use crate::report::{MIB, Target, Unit};
 use crate::threads::joined;
@@ -35,7 +36,7 @@ pub const SECTION: Section = Section {
 const COMPACTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn zstd(is_on: bool) -> Options {
-    Options::new().compression(if is_on { Compression::Zstd } else { Compression::None })
+    flushed().compression(if is_on { Compression::Zstd } else { Compression::None })
 }
 
 /// Compares the lines that fit under a cap with `options` against those that fit by default.
@@ -53,7 +54,7 @@ pub fn capacity(env: &Env, with: &str, options: Options) -> Result<Vec<Target>> 
             Ok(lines)
         })
     };
-    let (plain, packed) = (fill(Options::new())?, fill(options)?);
+    let (plain, packed) = (fill(flushed())?, fill(options)?);
     let work =
         format!("lines that fit under a cap of {}, with {with}", Unit::Bytes.show(cap as f64));
     let ratio = packed as f64 / plain as f64;
@@ -64,7 +65,7 @@ pub fn capacity(env: &Env, with: &str, options: Options) -> Result<Vec<Target>> 
 fn stuck(env: &Env) -> Result<Vec<Target>> {
     const STUCK_EVERY: u64 = 500;
     let (text, cap) = (LogText::load(env)?, env.pick(256 << 10, 8 << 20));
-    let options = capped(Options::new().compaction(true), cap);
+    let options = capped(flushed().compaction(true), cap);
     let queue = options.open(&env.dir, NAME)?;
     let (wanted, mut lines) = (text.lines_in(cap * env.pick(2, 10)), 0);
     while lines < wanted && try_put(&queue, text.line(lines))? {

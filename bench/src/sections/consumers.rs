@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use diskq::{Options, Queue, Seek};
+use diskq::{Queue, Seek};
 
 use super::load::{self, HOUR, NAME, SIZE};
 use super::{Case, Env, Section, paired};
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{MIB, Target, Unit};
@@ -66,7 +67,7 @@ fn footprint(env: &Env) -> Result<Vec<Target>> {
 
 fn seek(env: &Env) -> Result<Vec<Target>> {
     let (segment_bytes, messages) = env.pick((64 << 10, 2000), (8 << 20, 300_000));
-    let options = Options::new().segment_bytes(segment_bytes).retain_acked(HOUR);
+    let options = flushed().segment_bytes(segment_bytes).retain_acked(HOUR);
     let queue = options.open(&env.dir, NAME)?;
     load::put_each(&queue, &mut Source::new(0, SIZE, 1), messages)?;
     let (consumer, mut check) = (queue.consumer("default")?, Check::full(SIZE, 1));
@@ -84,7 +85,7 @@ fn seek(env: &Env) -> Result<Vec<Target>> {
         let first_at_time = put.iter().position(|&(_, other)| other >= time).unwrap_or(place);
         for (to, place) in [(Seek::Id(id), place), (Seek::Time(time), first_at_time)] {
             let before = machine::read_bytes()?;
-            let depth = consumer.seek(to)?.depth;
+            let depth = consumer.reset_to(to)?.depth;
             let message = consumer.try_get()?.context("no message came after a seek")?;
             most_read = (machine::read_bytes()? - before).max(most_read);
             let mut check = Check::full(SIZE, 1);
@@ -109,7 +110,7 @@ fn seek(env: &Env) -> Result<Vec<Target>> {
 
 fn fill(dir: &Path, consumers: usize, messages: u64) -> Result<Queue> {
     let names = (0..consumers).map(|number| format!("sink-{number}"));
-    let queue = Options::new().consumers(names).open(dir, NAME)?;
+    let queue = flushed().consumers(names).open(dir, NAME)?;
     load::put_each(&queue, &mut Source::new(0, SIZE, 1), messages)?;
     queue.sync()?;
     Ok(queue)

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use diskq::{Consumer, Options, Queue};
+use diskq::Consumer;
 
 use super::load::{self, NAME, SIZE};
 use super::{Case, Env, Section, paired};
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{Summary, Target, Unit};
@@ -68,8 +69,8 @@ fn run(env: &Env) -> Result<Vec<Target>> {
 }
 
 fn measure(dir: &Path, batches: u64, has_dead_letters: bool) -> Result<Sample> {
-    let queue = Options::new().consumers(["plain", "guarded"]).open(dir, NAME)?;
-    let (guarded, dead) = (queue.consumer("guarded")?, Queue::open(dir, "dead")?);
+    let queue = flushed().consumers(["plain", "guarded"]).open(dir, NAME)?;
+    let (guarded, dead) = (queue.consumer("guarded")?, flushed().open(dir, "dead")?);
     if has_dead_letters {
         guarded.dead_letters(&dead, 5)?;
     }

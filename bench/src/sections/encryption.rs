@@ -9,6 +9,7 @@ use diskq::{Options, Queue};
 use super::load::{self, NAME, SIZE};
 use super::log_text::LogText;
 use super::{Case, Env, Section, compaction, paired};
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{Summary, Target};
@@ -41,8 +42,7 @@ fn capacity(env: &Env) -> Result<Vec<Target>> {
 fn put_rate(env: &Env) -> Result<Vec<Target>> {
     let messages = env.pick(200, 400_000);
     let pairs = paired::run(env, 5, |dir, is_encrypted| {
-        let options =
-            if is_encrypted { Options::new().encryption_key(KEY) } else { Options::new() };
+        let options = if is_encrypted { flushed().encryption_key(KEY) } else { flushed() };
         time_puts(dir, &options, messages, |queue| {
             load::put_each(queue, &mut Source::new(0, SIZE, 1), messages)
         })
@@ -51,7 +51,7 @@ fn put_rate(env: &Env) -> Result<Vec<Target>> {
 }
 
 fn batch_rate(env: &Env) -> Result<Vec<Target>> {
-    let (options, batches) = (Options::new().encryption_key(KEY), env.pick(2, 10_000));
+    let (options, batches) = (flushed().encryption_key(KEY), env.pick(2, 10_000));
     let round = |_| {
         machine::with_scratch(&env.dir, |dir| {
             machine::warm_memory(batches * (BATCH * SIZE) as u64);

@@ -10,6 +10,7 @@ use diskq::{Options, Queue};
 use super::load::{self, HOUR, NAME, SIZE};
 use super::{Case, Env, Section, paired};
 use crate::contestants::drain;
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{MIB, Target, Unit};
@@ -38,7 +39,7 @@ struct Rates {
 fn rates(env: &Env) -> Result<Vec<Target>> {
     let pairs = paired::run(env, 3, |dir, has_scheduled| {
         let waiting = if has_scheduled { scheduled(env) } else { 0 };
-        let queue = schedule(dir, Options::new(), waiting)?;
+        let queue = schedule(dir, flushed(), waiting)?;
         let rates = flow(&queue, env.pick(1000, 1_500_000))?;
         read_back(queue, dir, waiting).map(|()| rates)
     })?;
@@ -51,7 +52,7 @@ fn rates(env: &Env) -> Result<Vec<Target>> {
 
 fn footprint(env: &Env) -> Result<Vec<Target>> {
     let interval = env.millis(20, 1000);
-    let queue = schedule(&env.dir, Options::new().sync_interval(interval), scheduled(env))?;
+    let queue = schedule(&env.dir, flushed().sync_interval(interval), scheduled(env))?;
     flow(&queue, env.pick(500, 200_000))?;
     queue.sync()?;
     // One more checkpoint may follow the last change, to bring the other metadata slot up to date.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use diskq::Options;
 use diskq::sim::Disk;
 
 use super::load::{self, Follower, timed};
 use super::{Case, Env, Section};
+use crate::contestants::flushed;
 use crate::messages::{Check, Source};
 use crate::report::{Target, Unit};
 
@@ -45,7 +45,7 @@ impl Sizes {
 
 fn run(env: &Env, has_consumer: bool) -> Result<Vec<Target>> {
     let Sizes { fsync, segment_bytes, time } = Sizes::of(env);
-    let queue = Disk::with_threads(1, fsync).open(&Options::new().segment_bytes(segment_bytes))?;
+    let queue = Disk::with_threads(1, fsync).open(&flushed().segment_bytes(segment_bytes))?;
     let (mut source, puts) = (Source::new(0, SIZE, 1), time.div_duration_f64(GAP) as u64);
     let follower = Follower::start(&queue, Check::full(SIZE, 1), has_consumer);
     queue.put(source.next())?;

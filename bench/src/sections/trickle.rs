@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use diskq::Options;
 
 use super::load::{self, Follower, NAME};
 use super::{Case, Env, Section};
+use crate::contestants::flushed;
 use crate::machine::{self, WriteCounter};
 use crate::messages::{Check, Source};
 use crate::report::{Target, Unit};
@@ -66,7 +66,7 @@ fn run(env: &Env) -> Result<Vec<Target>> {
 
 fn trickle(env: &Env, dir: &Path, has_consumer: bool) -> Result<f64> {
     let (messages, gap) = sizes(env);
-    let queue = Options::new().sync_interval(gap).open(dir, NAME)?;
+    let queue = flushed().sync_interval(gap).open(dir, NAME)?;
     let follower = Follower::start(&queue, Check::full(SIZE, 1), has_consumer);
     let mut source = Source::new(0, SIZE, 1);
     // The first put creates the segment, which is not a cost of each message.

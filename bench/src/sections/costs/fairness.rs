@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use diskq::sim::Disk;
-use diskq::{Error, Options, WhenFull};
+use diskq::{Error, WhenFull};
 
 use super::within;
+use crate::contestants::flushed;
 use crate::messages::{Check, Source, Unordered};
 use crate::report::{Target, Unit};
 use crate::sections::Env;
@@ -23,7 +24,7 @@ pub fn arrival_order(env: &Env) -> Result<Vec<Target>> {
     const SIZE: usize = 4 << 10;
     let (threads, period) = (env.pick(8, 100), env.millis(30, 300));
     let when_full = WhenFull::BlockFor(Duration::from_secs(2));
-    let options = Options::new().max_disk_bytes(CAP).when_full(when_full);
+    let options = flushed().max_disk_bytes(CAP).when_full(when_full);
     let queue = options.open(&env.dir, NAME)?;
     let shared = queue.clone();
     let putters = Threads::spawn(threads, move |thread| {
@@ -72,7 +73,7 @@ pub fn starvation(env: &Env) -> Result<Vec<Target>> {
     /// twice as many.
     const MAX_FSYNCS: f64 = 24.0;
     let fsync = env.millis(1, 20);
-    let options = Options::new().max_disk_bytes(env.pick(64 << 10, CAP));
+    let options = flushed().max_disk_bytes(env.pick(64 << 10, CAP));
     let queue = Disk::with_threads(1, fsync).open(&options.when_full(WhenFull::DropOldest))?;
     let (mut source, mut put) = (Source::new(0, SIZE, 1), 0);
     while queue.stats().dropped == 0 {
@@ -126,7 +127,7 @@ pub fn channel(env: &Env) -> Result<Vec<Target>> {
 }
 
 fn mean_put(env: &Env, has_channel: bool) -> Result<f64> {
-    let options = Options::new().sync_interval(Duration::from_millis(2));
+    let options = flushed().sync_interval(Duration::from_millis(2));
     let queue = options.open(&env.dir, &format!("{NAME}-{has_channel}"))?;
     let (mut source, mut check) = (Source::new(0, SIZE, 1), Check::full(SIZE, 1));
     load::put_each(&queue, &mut source, 2)?;

@@ -5,9 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use diskq::{Queue, inspect};
+use diskq::inspect;
 
 use super::linear;
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{Summary, Target};
@@ -28,7 +29,7 @@ fn measure(dir: &Path, queues: u64) -> Result<f64> {
     let mut source = Source::new(0, SIZE, 1);
     for number in 0..queues {
         // Each open lists its directory, so making the queues in place would take quadratic time.
-        let queue = Queue::open(&staging, &name(number))?;
+        let queue = flushed().open(&staging, &name(number))?;
         queue.put(source.next())?;
         queue.close()?;
         for entry in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {

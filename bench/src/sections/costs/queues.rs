@@ -7,6 +7,7 @@ use anyhow::Result;
 use diskq::sim::Disk;
 use diskq::{Options, Queue};
 
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::{Target, Unit};
@@ -48,7 +49,7 @@ pub fn threads(env: &Env) -> Result<Vec<Target>> {
     let (count, period) = (env.pick(10, 1000), env.millis(30, 1500));
     machine::allow_many_files()?;
     let before = machine::thread_count()?;
-    let mut queues = Fed::open_many(env, &Options::new(), count)?;
+    let mut queues = Fed::open_many(env, &flushed(), count)?;
     let (mut due, mut peak) = (Instant::now(), before);
     for _ in 0..3 {
         for queue in &mut queues {
@@ -72,7 +73,7 @@ pub fn threads(env: &Env) -> Result<Vec<Target>> {
 pub fn slow_neighbours(env: &Env) -> Result<Vec<Target>> {
     const SLOW_QUEUES: usize = 4;
     let (interval, fsync) = (env.millis(10, 100), env.millis(20, 1000));
-    let options = Options::new().sync_interval(interval);
+    let options = flushed().sync_interval(interval);
     let mut healthy = Fed::open_many(env, &options, env.pick(2, 16))?;
     let open_slow = move |seed| {
         let mut slow = Fed::new(Disk::with_threads(seed as u64, fsync).open(&options)?);

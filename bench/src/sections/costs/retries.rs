@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use diskq::{Delivery, Options, Queue};
+use diskq::{Delivery, Queue};
 
 use super::linear;
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source, Unordered};
 use crate::report::{Summary, Target, Unit};
@@ -14,7 +15,7 @@ use crate::sections::load::{self, HOUR, NAME, SIZE, timed};
 
 pub fn in_order(env: &Env) -> Result<Vec<Target>> {
     let messages = env.pick(256, 16_384);
-    let queue = Queue::open(&env.dir, NAME)?;
+    let queue = flushed().open(&env.dir, NAME)?;
     load::put_each(&queue, &mut Source::new(0, SIZE, 1), messages)?;
     take_all(&queue, SIZE, messages)?.into_iter().for_each(Delivery::nack);
 
@@ -29,7 +30,7 @@ pub fn at_random(env: &Env) -> Result<Vec<Target>> {
     const SIZE: usize = 1000;
     let (batches, batch) = env.pick((4, 50), (16, 1000));
     let messages = batches * batch as u64;
-    let queue = Queue::open(&env.dir, NAME)?;
+    let queue = flushed().open(&env.dir, NAME)?;
     load::put_batches(&queue, SIZE, batch, batches)?;
 
     let (before, mut random) = (machine::read_bytes()?, fastrand::Rng::with_seed(1));
@@ -63,7 +64,7 @@ pub fn clear(env: &Env) -> Result<Vec<Target>> {
 fn time_clear(dir: &Path, messages: u64) -> Result<f64> {
     const SIZE: usize = 16;
     // Small segments show a cost that grows with the segments times the retries.
-    let options = Options::new().segment_bytes(32 << 10).max_in_flight(messages as usize);
+    let options = flushed().segment_bytes(32 << 10).max_in_flight(messages as usize);
     let queue = options.open(dir, NAME)?;
     load::put_batches(&queue, SIZE, 100, messages / 100)?;
     take_all(&queue, SIZE, messages)?.into_iter().for_each(|message| message.retry_after(HOUR));

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use diskq::{Error, Options, WhenFull};
+use diskq::{Error, WhenFull};
 
 use super::within;
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::Check;
 use crate::report::{Summary, Target};
@@ -35,7 +36,7 @@ pub fn run(env: &Env) -> Result<Vec<Target>> {
 }
 
 fn measure(dir: &Path, segments: u64) -> Result<Times> {
-    let options = Options::new().segment_bytes((BATCH * SIZE) as u64).sync_interval(HOUR);
+    let options = flushed().segment_bytes((BATCH * SIZE) as u64).sync_interval(HOUR);
     let queue = options.open(dir, NAME)?;
     load::put_batches(&queue, SIZE, BATCH, segments)?;
     queue.close()?;

@@ -4,9 +4,10 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use diskq::{Error, Options, Queue};
+use diskq::{Error, Queue};
 
 use super::within;
+use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
 use crate::report::Target;
@@ -30,7 +31,7 @@ fn compare(env: &Env, call: &str, cost: fn(&Env, usize) -> Result<f64>) -> Resul
 }
 
 fn with_getters(env: &Env, threads: usize) -> Result<f64> {
-    let queue = Options::new().sync_interval(HOUR).open(&env.dir, &format!("{NAME}-{threads}"))?;
+    let queue = flushed().sync_interval(HOUR).open(&env.dir, &format!("{NAME}-{threads}"))?;
     let ((sender, received), shared) = (mpsc::channel(), queue.clone());
     let getters = Threads::spawn(threads, move |_| {
         while let Some(message) = load::next(&shared)? {
@@ -53,7 +54,7 @@ fn with_getters(env: &Env, threads: usize) -> Result<f64> {
 fn with_putters(env: &Env, threads: usize) -> Result<f64> {
     // Each message fills a segment, so each ack makes room for one put.
     const SIZE: usize = 6 << 10;
-    let options = Options::new().sync_interval(HOUR).max_disk_bytes(64 << 10);
+    let options = flushed().sync_interval(HOUR).max_disk_bytes(64 << 10);
     let open = || options.open(&env.dir, &format!("{NAME}-{threads}"));
     let queue = open()?;
     let shared = queue.clone();
