@@ -86,7 +86,7 @@ fn one_bad_sector_costs_only_its_block_although_the_cache_has_large_pages() {
             }
         }
         let lost = all.len() - delivered.len();
-        assert!((1..=BLOCK_BYTES / all[0].len() + 2).contains(&lost), "{lost} are lost");
+        assert!((1..=BLOCK_BYTES / all[0].len() + 2).contains(&lost), "P3: {lost} are lost");
         assert_eq!(queue.stats().damaged, lost as u64);
         assert!(delivered.is_sorted() && delivered.iter().all(|payload| all.contains(payload)));
     }

@@ -1,6 +1,6 @@
 //! The golden queues of format 2. A build that lacks the Cargo feature for one must refuse it.
 
-use diskq::{BatchLimits, Options, Queue, Recovery, Seek};
+use diskq::{BatchLimits, Queue, Recovery, Seek};
 
 use crate::flushed::flushed;
 use crate::{assert_opens_whole, copy_of};
@@ -41,7 +41,7 @@ fn a_compressed_queue_opens_whole() {
 }
 
 #[cfg(feature = "encryption")]
-fn with_keys() -> Options {
+fn with_keys() -> diskq::Options {
     flushed().decryption_key(crate::KEYS[0]).encryption_key(crate::KEYS[1])
 }
 
