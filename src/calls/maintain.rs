@@ -14,7 +14,11 @@ pub(crate) fn sync(parts: &Parts) -> Result<()> {
     parts.context.directory.check_process()?;
     parts.log.check_open().or_else(|closed| parts.log.check().and(Err(closed)))?;
     let upgraded = store_due_times(parts);
-    parts.checkpointer.sync().and(upgraded)
+    let synced = parts.checkpointer.sync();
+    if parts.context.config.compacts() {
+        parts.jobs.compact_within(std::time::Duration::ZERO);
+    }
+    synced.and(upgraded)
 }
 
 /// Removes every message, and returns how many there were.

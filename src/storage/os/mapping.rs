@@ -1,4 +1,4 @@
-//! Writes to a file through a shared memory map. This is the crate's only unsafe code.
+//! Writes to a file through a shared memory map. This is the library's only unsafe code.
 
 use std::ops::Range;
 use std::path::Path;
