@@ -1,6 +1,6 @@
 //! `--compression` and `--compaction`.
 
-use diskq::{BatchLimits, Options};
+use diskq::{BatchLimits, Durability, Options};
 
 use crate::sandbox::*;
 
@@ -21,7 +21,7 @@ fn one_put_fits_three_times_as_many_lines_under_a_cap_with_compression() {
     let fill = |flags: &str, keys: &str| {
         let sandbox = Sandbox::new();
         std::fs::write(sandbox.path("key"), "7".repeat(64)).unwrap();
-        let args = format!("put spool q --max-disk-bytes 256KiB{flags}{keys}");
+        let args = format!("put spool q --durability flushed --max-disk-bytes 256KiB{flags}{keys}");
         sandbox.feed(&args, &lines).says(2, &["at its disk cap"]);
         let (stat, details) = (sandbox.stat(), sandbox.run("stat spool q").text());
         assert!(stat["disk_bytes"].as_u64().unwrap() <= 256 << 10);
@@ -43,7 +43,8 @@ fn one_put_fits_three_times_as_many_lines_under_a_cap_with_compression() {
 #[test]
 fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
     let sandbox = Sandbox::new();
-    let queue = Options::new().segment_bytes(16 << 10).open(sandbox.path("spool"), "q").unwrap();
+    let options = Options::new().durability(Durability::Flushed).segment_bytes(16 << 10);
+    let queue = options.open(sandbox.path("spool"), "q").unwrap();
     numbered(0..1000).lines().for_each(|line| _ = queue.put(line).unwrap());
     let batch = queue.get_batch(BatchLimits::new(1000)).unwrap();
     for (number, delivery) in batch.into_iter().enumerate() {

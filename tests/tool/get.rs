@@ -1,4 +1,4 @@
-//! `get`: a message leaves the queue only once it is written out.
+//! `get`: a message leaves the queue only once it has arrived.
 
 use std::io::Read;
 
@@ -16,14 +16,21 @@ fn get_takes_no_more_than_it_is_asked_for() {
 }
 
 #[test]
-fn a_message_that_holds_the_delimiter_is_written_unchanged_with_one_warning() {
-    for command in ["dump", "get", "pipe"] {
-        let run = Sandbox::with(["a\nb", "c\n"]).run(&format!("{command} spool q"));
-        assert_eq!(run.stderr.lines().count(), 1);
-        assert_eq!(run.says(0, &["holds a newline", "--format hex"]), "a\nb\nc\n\n");
+fn a_message_that_holds_the_delimiter_stops_get_and_pipe_and_stays_queued() {
+    for (format, end, name) in [("lines", '\n', "a newline"), ("nul", '\0', "a NUL")] {
+        for awkward in [format!("b{end}c"), format!("{}{end}", "b".repeat(5000))] {
+            let sandbox = Sandbox::with(["a", &awkward, "d"]);
+            // A named consumer makes the queue record failures.
+            sandbox.run("put spool q --consumers service").text();
+            let run = |args| sandbox.run(&format!("{args} spool q --format {format}"));
+            let phrases = [&format!("message 1 holds {name}"), "--format hex"];
+            assert_eq!(run("get").says(2, &phrases), format!("a{end}"));
+            assert_eq!(run("pipe").says(2, &phrases) + &run("get -n 2").says(2, &phrases), "");
+            assert_eq!((sandbox.snapshot().depth, sandbox.snapshot().consumers[0].failing), (2, 0));
+            assert_eq!(run("get -n 1").text(), format!("{awkward}{end}"));
+            assert_eq!(run("get").text(), format!("d{end}"));
+        }
     }
-    let run = Sandbox::with(["a\0b"]).run("get spool q --format nul");
-    assert_eq!(run.says(0, &["holds a NUL"]), "a\0b\0");
 }
 
 #[test]
@@ -35,10 +42,11 @@ fn a_reader_that_leaves_ends_get_quietly_and_the_rest_stays() {
         drop(child.stdout.take());
         Run::finish(child).text();
     }
-    // No pipe holds more than 1 MiB.
-    let depth = sandbox.snapshot().depth as usize;
-    assert!((9000..20_000).contains(&depth));
-    assert!(sandbox.text() == numbered(20_000 - depth..20_000));
+    if cfg!(not(target_os = "linux")) {
+        // What the pipe held counts as taken here, and no pipe holds more than 1 MiB.
+        return assert!(sandbox.text().ends_with(&numbered(11_000..20_000)));
+    }
+    assert!(sandbox.text() == numbered(0..20_000));
 }
 
 #[cfg(unix)]
@@ -75,7 +83,7 @@ fn after_a_partial_write_only_whole_messages_are_acked() {
 fn damage_is_reported_and_the_rest_is_delivered() {
     let sandbox = Sandbox::with(["one", "two", "three"]);
     sandbox.edit_segment(|bytes| bytes[96 + 35 + 32] ^= 1);
-    let dumped = sandbox.run("dump spool q").says(0, &["1 message could not be read", "verify"]);
+    let dumped = sandbox.run("dump spool q").says(1, &["1 message could not be read", "verify"]);
     assert_eq!(dumped, "one\nthree\n");
     assert_eq!(sandbox.run("get spool q").says(0, &["diskq: error:", "lost"]), dumped);
 }

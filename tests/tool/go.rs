@@ -143,3 +143,16 @@ fn a_directory_that_nsqd_has_locked_is_refused() {
         sandbox.run(args).says(2, &["nsqd, or another import or export, is using"]);
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_fifo_in_place_of_the_lock_file_is_refused() {
+    let sandbox = Sandbox::with(["a"]);
+    sandbox.shell("rm spool/q.diskq.lock && mkfifo spool/q.diskq.lock").text();
+    for args in ["export-go spool q go --wait 1h", "get spool q --wait 1h", "put spool q"] {
+        let mut child = sandbox.spawn(args);
+        await_exit(&mut child);
+        Run::finish(child).says(2, &["q.diskq.lock", "not a regular file"]);
+    }
+    assert!(!sandbox.path("go").exists());
+}

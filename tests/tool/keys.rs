@@ -96,7 +96,7 @@ fn a_key_is_rotated_by_giving_the_old_ones_until_their_messages_are_gone() {
     assert_eq!(sandbox.feed("pipe spool q --key-file c.key", "d\n").text(), "d\n");
     sandbox.assert_refused("put spool q", &["cannot decrypt"]);
 
-    sandbox.feed("put spool q --old-key-file c.key", "plain\n").text();
+    sandbox.feed("put spool q --old-key-file c.key --stop-encrypting", "plain\n").text();
     assert_eq!(sandbox.run("get spool q --old-key-file c.key").text(), "plain\n");
     assert_eq!(sandbox.stat()["encrypted"], false);
 }
@@ -164,4 +164,20 @@ fn an_error_names_the_cause_and_never_shows_the_key() {
     if cfg!(unix) {
         refuse("--key-file /dev/zero", "longer than 1024 bytes");
     }
+}
+
+#[test]
+fn an_old_key_alone_keeps_the_queue_encrypted() {
+    let sandbox = encrypted();
+    fs::write(sandbox.path("q.diskqueue.000000.dat"), b"\0\0\0\x09go secret").unwrap();
+    for args in ["pipe spool q", "put spool q", "import-go . q spool"] {
+        sandbox.feed(&format!("{args} --old-key-file a.key"), "new secret\n").says(0, &[]);
+    }
+    for entry in fs::read_dir(sandbox.path("spool")).unwrap() {
+        let stored = fs::read(entry.unwrap().path()).unwrap();
+        assert!(!stored.windows(6).any(|window| window == b"secret"));
+    }
+    sandbox.assert_refused("put spool q", &["cannot decrypt"]);
+    sandbox.assert_refused("put spool q --stop-encrypting", &["cannot decrypt"]);
+    assert_eq!(sandbox.run("get spool q --key-file a.key").text(), "new secret\ngo secret\n");
 }

@@ -60,6 +60,20 @@ fn a_signal_ends_the_wait() {
         // The thread that waits is started once the handlers are installed.
         let threads = format!("/proc/{}/task", child.id());
         wait_until(|| std::fs::read_dir(&threads).unwrap().count() > 1);
-        assert_eq!(terminate(child).says(status, &[]), "");
+        assert_eq!(signal(child, rustix::process::Signal::TERM).says(status, &[]), "");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_queue_that_is_deleted_during_the_wait_is_not_created_again() {
+    let sandbox = Sandbox::with(["a"]);
+    let owner = sandbox.open("q");
+    let get = sandbox.spawn("get spool q --wait 10m");
+    // It starts threads only once it has found the queue.
+    let threads = format!("/proc/{}/task", get.id());
+    wait_until(|| std::fs::read_dir(&threads).unwrap().count() > 2);
+    owner.delete().unwrap();
+    Run::finish(get).says(2, &["there is no queue \"q\""]);
+    assert_eq!(std::fs::read_dir(sandbox.path("spool")).unwrap().count(), 0);
 }

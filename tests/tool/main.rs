@@ -2,10 +2,16 @@
 
 #![cfg(feature = "cli")]
 
+#[cfg(target_os = "linux")]
+mod arrival;
 mod compression;
 mod consumers;
+mod dump;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
+mod fsync;
 mod get;
 mod go;
+mod hostile_text;
 mod keys;
 mod lock;
 #[cfg(target_os = "linux")]
@@ -23,6 +29,7 @@ mod seek;
 mod signals;
 #[cfg(unix)]
 mod terminal;
-// The fault is injected by a library that the host's C compiler builds and glibc preloads.
+// Here and in `fsync`, a library that the host's C compiler builds and glibc preloads injects faults.
 #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 mod unreadable;
+mod values;

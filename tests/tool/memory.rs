@@ -94,13 +94,14 @@ fn put_holds_a_long_line_beside_the_librarys_frame_and_no_more() {
 fn pipe_frees_a_long_line_once_it_has_passed() {
     assert_copies("an idle pipe", 0, |len| {
         let (sandbox, line) = (Sandbox::new(), line("lines", &text(len)));
-        let mut child = command(&sandbox, "pipe spool q").spawn().unwrap();
+        let mut child = command(&sandbox, "pipe spool q --sync-interval 10ms").spawn().unwrap();
         let mut output = vec![0; line.len()];
         send(&mut child, &line);
         child.stdout.as_mut().unwrap().read_exact(&mut output).unwrap();
         assert!(output == line.as_bytes());
         send(&mut child, "next\n");
         assert_eq!(receive_line(&mut child), "next\n");
+        sandbox.await_depth(|depth| depth == 0);
         let resident = memory(&child, "RssAnon:");
         Run::finish(child).text();
         resident

@@ -28,7 +28,7 @@ fn it_reads_all_input_while_its_consumer_stalls() {
 #[test]
 fn a_small_cap_holds_the_producer_back_and_loses_nothing() {
     let lines = numbered(0..1000);
-    let args = "pipe spool q --max-disk-bytes 16KiB --max-in-flight 3 --durability synced";
+    let args = "pipe spool q --max-disk-bytes 16KiB --max-in-flight 3";
     assert!(Sandbox::new().feed(args, &lines).text() == lines);
 }
 
@@ -49,12 +49,15 @@ fn a_bad_line_ends_it_and_each_earlier_line_is_delivered_or_kept() {
     assert_eq!(run.says(2, &["line 3:"]) + &sandbox.text(), "a\nb\n");
 }
 
+// Elsewhere, what lies in the pipe counts as taken.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_full_queue_that_rejects_ends_it_even_though_the_consumer_stalls() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command("pipe spool q --max-disk-bytes 64KiB --when-full reject");
     let mut pipe = command.stdin(file_of(numbered(0..20_000))).spawn().unwrap();
     await_exit(&mut pipe);
-    let passed = Run::finish(pipe).says(2, &["at its disk cap"]) + &sandbox.text();
-    assert!(!passed.is_empty() && passed == numbered(0..passed.len() / 100));
+    let passed = Run::finish(pipe).says(2, &["at its disk cap"]);
+    let lines = numbered(0..sandbox.snapshot().depth as usize);
+    assert!(!lines.is_empty() && lines.starts_with(&passed) && sandbox.text() == lines);
 }

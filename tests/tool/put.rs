@@ -154,10 +154,24 @@ fn put_stops_at_the_cap_since_nobody_can_make_room() {
 
 #[test]
 fn a_line_that_can_never_fit_the_cap_is_refused_by_its_number() {
-    let sandbox = Sandbox::new();
-    let input = format!("a\n{}\nb\n", "x".repeat(20_000));
-    sandbox.feed("put spool q --max-disk-bytes 16KiB", input).says(2, &["line 2: cannot put"]);
-    assert_eq!(sandbox.text(), "a\n");
+    let causes = [(16_000, "line 2: cannot put"), (20_000, "line 2: it is longer than --max-disk")];
+    for (len, cause) in causes {
+        let sandbox = Sandbox::new();
+        let input = format!("a\n{}\nb\n", "x".repeat(len));
+        sandbox.feed("put spool q --max-disk-bytes 16KiB", input).says(2, &[cause]);
+        assert_eq!(sandbox.text(), "a\n");
+    }
+}
+
+#[test]
+fn an_endless_line_is_refused_as_soon_as_it_exceeds_the_cap() {
+    for args in ["put spool q", "pipe spool q --format hex"] {
+        let (sandbox, mut input) = (Sandbox::new(), file_of("a".repeat(4 << 20)));
+        let mut command = sandbox.command(&format!("{args} --max-disk-bytes 100kb"));
+        command.args(["--max-message-bytes", "1GiB"]).stdin(input.try_clone().unwrap());
+        Run::of(&mut command).says(2, &["line 1: it is longer than --max-disk-bytes, 100000"]);
+        assert!(input.stream_position().unwrap() < 300_000);
+    }
 }
 
 #[test]
@@ -189,6 +203,7 @@ fn every_option_reaches_the_queue() {
         ("--max-age 5", "time unit needed"),
         ("--max-disk-bytes 1mb --when-full panic", "expected block"),
         ("--when-full reject", "--max-disk-bytes"),
+        ("--stop-encrypting --key-file k", "cannot be used with"),
     ];
     let sandbox = Sandbox::new();
     for (flags, complaint) in impossible {

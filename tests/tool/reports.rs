@@ -95,15 +95,6 @@ fn stat_of_a_directory_without_queues_says_so() {
     assert_eq!(sandbox.run("stat . --json").text(), "[]\n");
 }
 
-#[cfg(unix)]
-#[test]
-fn any_name_is_unchanged_in_a_pipe_and_valid_in_json() {
-    let (sandbox, name) = (Sandbox::new(), "a\"\n\x1b[2J\u{9b}%");
-    drop(sandbox.open(name));
-    assert_has(&sandbox.run("stat spool").text(), &[name]);
-    assert_eq!(parse(&sandbox.run("stat spool --json").text())[0]["name"], name);
-}
-
 #[test]
 fn dump_as_json_has_the_id_the_time_and_any_payload() {
     let payloads: [&[u8]; 4] = [b"", b"\"\\\n\0\x7f", "é\u{9b}\u{2028}😀".as_bytes(), b"\xff\xc3"];
@@ -171,11 +162,13 @@ fn lost_metadata_and_missing_segments_are_told_once_by_every_command_that_looks(
     let [no_metadata, no_segment] = [(); 2].map(|()| Sandbox::with(["a", "b"]));
     fs::remove_file(no_metadata.path("spool/q.diskq.meta")).unwrap();
     fs::remove_file(no_segment.segment()).unwrap();
-    for (sandbox, warning) in [(no_metadata, "the metadata is lost"), (no_segment, "2 messages")] {
+    let cases = [(no_metadata, "the metadata is lost", 0), (no_segment, "2 messages", 1)];
+    for (sandbox, warning, status_of_copy) in cases {
         for args in ["stat spool", "stat spool q", "dump spool q", "export-go spool q go"] {
             let run = sandbox.run(args);
             assert_eq!(run.stderr.lines().count(), 1, "{args}: {}", run.stderr);
-            let output = run.says(0, &[warning]);
+            let output =
+                run.says(if args.starts_with("stat") { 0 } else { status_of_copy }, &[warning]);
             assert!(!args.starts_with("stat") || output.contains("damaged"), "{output}");
         }
         let verify = sandbox.run("verify spool q");

@@ -69,8 +69,9 @@ fn get_passes_more_scheduled_messages_than_the_default_limits_allow() {
     queue.put("ready").unwrap();
     queue.close().unwrap();
     let mut get = sandbox.spawn("get spool q");
+    assert_eq!(receive_line(&mut get), "ready\n");
     await_exit(&mut get);
-    assert_eq!(Run::finish(get).says(0, &["150,000 messages"]), "ready\n");
+    assert_eq!(Run::finish(get).says(0, &["150,000 messages"]), "");
 }
 
 #[test]

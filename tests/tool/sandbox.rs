@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use diskq::{Queue, inspect};
+use diskq::{Durability, Options, Queue, inspect};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -40,7 +40,7 @@ impl Sandbox {
     }
 
     pub fn open(&self, name: &str) -> Queue {
-        Queue::open(self.path("spool"), name).unwrap()
+        Options::new().durability(Durability::Flushed).open(self.path("spool"), name).unwrap()
     }
 
     /// The first segment of `q`.
@@ -110,8 +110,23 @@ impl Sandbox {
     /// Runs a line of shell, in which the tool is `$DISKQ`.
     #[cfg(unix)]
     pub fn shell(&self, line: &str) -> Run {
+        Run::of(&mut self.shell_command(line))
+    }
+
+    #[cfg(unix)]
+    pub fn shell_command(&self, line: &str) -> Command {
         let mut command = self.program("sh");
-        Run::of(command.args(["-c", line]).env("DISKQ", env!("CARGO_BIN_EXE_diskq")))
+        command.args(["-c", line]).env("DISKQ", env!("CARGO_BIN_EXE_diskq"));
+        command
+    }
+
+    /// Compiles a library for `LD_PRELOAD`.
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
+    pub fn library(&self, name: &str, source: &str) -> PathBuf {
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", "-x", "c", "-", "-o"]).arg(self.path(name));
+        assert!(compile.stdin(file_of(source)).status().unwrap().success());
+        self.path(name)
     }
 
     fn program(&self, path: &str) -> Command {
@@ -207,13 +222,28 @@ pub fn receive_line(child: &mut Child) -> String {
     line
 }
 
-/// Sends SIGTERM, and waits for the child while its streams stay open and unread.
-#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-pub fn terminate(mut child: Child) -> Run {
-    use rustix::process::{Pid, Signal, kill_process};
-    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+/// How many bytes of the child's output wait in the pipe.
+#[cfg(target_os = "linux")]
+pub fn unread_bytes(child: &Child) -> u64 {
+    rustix::io::ioctl_fionread(child.stdout.as_ref().unwrap()).unwrap()
+}
+
+/// Sends a signal, and waits for the child while its streams stay open and unread.
+#[cfg(unix)]
+pub fn signal(mut child: Child, signal: rustix::process::Signal) -> Run {
+    rustix::process::kill_process(rustix::process::Pid::from_child(&child), signal).unwrap();
     await_exit(&mut child);
     Run::finish(child)
+}
+
+/// Checks that each of `all` lines was delivered or is still queued, in order. Lines that had not
+/// arrived for certain are in both.
+#[cfg(unix)]
+#[track_caller]
+pub fn assert_none_lost(delivered: &str, queued: &str, all: &str) {
+    assert!(all.starts_with(delivered) && all.ends_with(queued));
+    assert!(delivered.is_empty() || delivered.ends_with('\n'));
+    assert!(delivered.len() + queued.len() >= all.len());
 }
 
 /// Waits for the child while its streams stay open and unread.

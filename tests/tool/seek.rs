@@ -66,3 +66,35 @@ fn a_target_that_is_unclear_changes_nothing() {
         sandbox.assert_refused(&format!("seek spool q {to}"), &[complaint]);
     }
 }
+
+#[test]
+fn a_seek_discards_older_messages_only_when_it_is_told_to() {
+    let sandbox = Sandbox::with(["a", "b", "c"]);
+    for to in ["1", "999", "2099-01-01T00:00:00Z", "0s ago"] {
+        assert_has(&seek(&sandbox, to).text(), &["now has 3 messages", "skipped 0"]);
+    }
+    assert_has(&sandbox.run("seek spool q 1 --discard").text(), &["skipped 1 message"]);
+    assert_eq!(sandbox.text(), "b\nc\n");
+}
+
+#[test]
+fn a_unix_time_is_not_taken_for_an_id() {
+    let sandbox = Sandbox::with(["a"]);
+    for zeros in ["", "000", "000000", "000000000"] {
+        for flag in ["", " --discard"] {
+            let args = format!("seek spool q 1772331247{zeros}{flag}");
+            sandbox.assert_refused(&args, &["Unix time", "write 2026-03-01T02:14:07.000Z"]);
+        }
+    }
+}
+
+#[test]
+fn an_id_that_looks_like_a_unix_time_is_still_an_id() {
+    let sandbox = Sandbox::new();
+    let args = "put spool q --durability flushed --segment-bytes 1KiB --print-ids";
+    let ids = sandbox.feed(args, numbered(0..600)).text();
+    let last = ids.lines().last().unwrap();
+    assert!((1_000_000_000..4_000_000_000).contains(&last.parse::<u64>().unwrap()), "{last}");
+    sandbox.run(&format!("seek spool q {last} --discard")).text();
+    assert_eq!(sandbox.text(), numbered(599..600));
+}

@@ -1,8 +1,10 @@
 //! A block that returns a read error, as a bad sector or a checksum failure on btrfs does.
 
 use std::fs;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Instant;
+
+use rustix::process::Signal;
 
 use crate::sandbox::*;
 
@@ -12,9 +14,7 @@ const LINES: usize = 200;
 
 fn with_bad_block() -> Sandbox {
     let sandbox = Sandbox::with(numbered(0..LINES).lines());
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-x", "c", "-", "-o"]).arg(sandbox.path("unreadable.so"));
-    assert!(compile.stdin(file_of(include_str!("unreadable.c"))).status().unwrap().success());
+    sandbox.library("unreadable.so", include_str!("unreadable.c"));
     fs::write(sandbox.path("failures"), "").unwrap();
     sandbox
 }
@@ -37,7 +37,7 @@ fn verify_and_dump_report_the_block_and_continue() {
     let report = Run::finish(spawn(&sandbox, "verify spool q")).says(1, &["8192 to 12288"]);
     assert_has(&report, &["unreadable blocks: ", "lost: 33 messages, ids 61 to 93", "1 place"]);
     let dump = Run::finish(spawn(&sandbox, "dump spool q"));
-    assert!(dump.says(0, &["unreadable", "33 messages could not be read"]) == readable_lines());
+    assert!(dump.says(1, &["unreadable", "33 messages could not be read"]) == readable_lines());
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_signal_ends_the_wait_and_the_rest_stays_queued() {
         (0..LOST.start).for_each(|_| _ = receive_line(&mut child));
         let reads = failed_reads(&sandbox);
         wait_until(|| failed_reads(&sandbox) > reads + 10);
-        assert_eq!(terminate(child).says(status, &[]), "");
+        assert_eq!(signal(child, Signal::TERM).says(status, &[]), "");
         assert!(sandbox.snapshot().clean && sandbox.text() == numbered(LOST.start..LINES));
     }
 }
@@ -81,6 +81,16 @@ fn a_timeout_at_the_cap_ends_a_pipe_that_waits_for_the_block() {
     let mut pipe = spawn(&sandbox, &format!("pipe spool q {flags}"));
     send(&mut pipe, "no room\n");
     await_exit(&mut pipe);
+    // Nobody took the output, so none of it is acked.
     let passed = Run::finish(pipe).says(2, &["line 1: the queue is at its disk cap"]);
-    assert!(passed + &sandbox.text() == numbered(0..LINES));
+    assert!(numbered(0..LOST.start).starts_with(&passed) && sandbox.text() == numbered(0..LINES));
+}
+
+#[test]
+fn a_copy_that_lacks_the_block_is_partial_even_if_no_checkpoint_has_counted_its_messages() {
+    let sandbox = with_bad_block();
+    Run::finish(spawn(&sandbox, "export-go spool q go")).says(1, &["33 messages"]);
+    fs::remove_file(sandbox.path("spool/q.diskq.meta")).unwrap();
+    let dump = Run::finish(spawn(&sandbox, "dump spool q"));
+    assert!(dump.says(1, &["could not be read"]) == readable_lines());
 }

@@ -20,6 +20,20 @@ impl Failure {
     }
 }
 
+/// Returns the first value if both succeeded, and otherwise a failure that reports each error once.
+pub fn both<T, U>(first: Result<T>, second: Result<U>) -> Result<T> {
+    match (first, second) {
+        (Err(mut first), Err(second)) => {
+            if !first.message.ends_with(&second.message) {
+                first.notes.push(second.message);
+            }
+            first.notes.extend(second.notes);
+            Err(first)
+        }
+        (first, second) => second.and(first),
+    }
+}
+
 impl From<diskq::Error> for Failure {
     fn from(error: diskq::Error) -> Self {
         let failure = Self::new(error.to_string());

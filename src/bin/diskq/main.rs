@@ -17,6 +17,7 @@ mod target;
 
 mod stderr;
 mod streams;
+mod usage;
 
 mod failure;
 mod text;
@@ -34,7 +35,7 @@ Examples:
   diskq verify spool events              Check for corruption
   diskq put spool events < lines.txt     Queue each line of a file as a message
   diskq get spool events > lines.txt     Move the backlog to a file
-  diskq seek spool events '10m ago'      Replay the last ten minutes, and skip anything older
+  diskq seek spool events '10m ago'      Replay the last ten minutes
   producer | diskq pipe spool events | consumer
 
 stat, dump and verify take no lock and write nothing, so they are safe while a service is running.
@@ -43,22 +44,26 @@ queue needs it from then on. Named consumers, --retain-acked, compaction, compre
 encryption move a queue to format 2, which diskq 0.1 cannot open.
 `diskq COMMAND --help` has more examples.
 
-Exit status: 0 for success, 1 if verify found damage, 2 for an error.";
+Exit status: 0 for success, 1 if verify found damage or if the output of dump or export-go is not
+a faithful copy, 2 for an error.";
 
 /// Fills, drains and inspects persistent queues on disk
 #[derive(Parser)]
-#[command(name = "diskq", version, after_help = AFTER_HELP)]
+#[command(name = "diskq", bin_name = "diskq", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| usage::escape_quotes(error).exit());
     stderr::show_log();
     let outcome = cli.command.run().unwrap_or_else(|failure| {
         stderr::report(&failure);
         Outcome::Failed
     });
+    if let Some(relay) = stderr::Relay::get() {
+        relay.finish();
+    }
     ExitCode::from(outcome as u8)
 }

@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 
 use diskq::inspect::{self, Snapshot};
-use diskq::{Error, Options, Queue};
+use diskq::{Durability, Error, Options, Queue};
 
 use crate::failure::{Failure, Result};
 use crate::flags::{OpenFlags, QueueFlags, WaitFlag};
@@ -25,6 +25,11 @@ impl Opener {
         Self { target: target.clone(), options, wait: flags.open.wait, may_create: true }
     }
 
+    /// Leaves the fsyncs of puts to the caller, whatever `--durability` says.
+    pub fn flushed(self) -> Self {
+        Self { options: self.options.durability(Durability::Flushed), ..self }
+    }
+
     /// For a command that needs the queue to exist. Also returns the queue's consumers.
     pub fn existing(
         target: &Target,
@@ -33,22 +38,24 @@ impl Opener {
     ) -> Result<(Self, Consumers)> {
         let snapshot = target.snapshot(&inspect::Options::new())?;
         // Storing another key could leave a queue that its service can no longer open.
-        let options = flags.apply(options)?.keep_encryption(true);
+        let options = flags.apply(options)?.keep_encryption(true).create(false);
         let opener = Self { target: target.clone(), options, wait: flags.wait, may_create: false };
         Ok((opener, Consumers::of(&snapshot)))
     }
 
     pub fn open(&self) -> Result<Queue> {
         let Target { dir, name } = &self.target;
-        let opened = self.wait.retry(|| {
-            // The owner may delete the queue while this waits for the lock.
-            match (!self.may_create).then(|| self.target.check_exists()) {
-                Some(Err(missing)) => Ok(Err(missing)),
-                _ => self.options.open(dir, name).map(Ok),
-            }
-        });
-        opened.map_err(|error| self.wait.explain(error))?
+        let opened = self.options.open(dir, name);
+        if !self.may_create && opened.as_ref().is_err_and(is_not_found) {
+            // The owner has deleted the queue while this waited for the lock.
+            self.target.check_exists()?;
+        }
+        opened.map_err(|error| self.wait.explain(error))
     }
+}
+
+fn is_not_found(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotFound)
 }
 
 /// The names of a queue's consumers.
@@ -63,9 +70,7 @@ impl Consumers {
     pub fn after_open(target: &Target, flags: &QueueFlags) -> Result<Self> {
         let Self(stored) = match inspect::snapshot(&target.dir, &target.name) {
             Ok(snapshot) => Self::of(&snapshot),
-            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {
-                Self(vec![DEFAULT_CONSUMER.to_owned()])
-            }
+            Err(error) if is_not_found(&error) => Self(vec![DEFAULT_CONSUMER.to_owned()]),
             Err(error) => return Err(error.into()),
         };
         let mut names = match flags.consumers() {

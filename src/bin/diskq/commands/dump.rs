@@ -2,18 +2,22 @@
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use diskq::inspect::{Messages, Snapshot};
 use indicatif::ProgressBar;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::KeyFlags;
 use crate::stderr::{self, Unit};
-use crate::streams::Output;
+use crate::streams::{Destination, Hangup, Output};
 use crate::target::{self, Target};
 use crate::text::framing::{Encoder, Format};
 use crate::text::{human, json};
 
 const EXAMPLES: &str = "\
+Exit status: 0 for a faithful copy, 1 if a message could not be read or holds the delimiter, 2 for
+an error. A message that the queue's owner acks meanwhile may be left out, and does not count.
+
 Examples:
   diskq dump spool events -n 5
   diskq dump spool events --format json | jq -c 'select(.attempts > 1)'
@@ -73,51 +77,93 @@ impl Dump {
         let options = self.keys.inspect_options(self.consumer.as_deref())?;
         let snapshot = self.target.snapshot(&options)?;
         target::warn_of_losses(&self.target.name, &snapshot);
-        let mut encoder = match self.format {
+        let has_unreadable_blocks = snapshot.has_unreadable_blocks()?;
+        let mut messages = snapshot.messages();
+        let Ok(printed) = self.print(&snapshot, &mut messages, &mut output)? else {
+            return Ok(Outcome::Success);
+        };
+        // The next command may remove the original.
+        output.sync()?;
+
+        let is_complete = match self.id {
+            Some(id) if printed.messages == 0 => {
+                return Err(Failure::new(format!("there is no unacked message with the id {id}")));
+            }
+            Some(_) => true,
+            None => {
+                let unreadable = messages.unreadable()?;
+                if unreadable > 0 || has_unreadable_blocks {
+                    warn_of_unreadable(unreadable);
+                }
+                unreadable == 0 && !has_unreadable_blocks && snapshot.missing() == 0
+            }
+        };
+        Ok(if is_complete && !printed.has_split { Outcome::Success } else { Outcome::Damage })
+    }
+
+    fn print(
+        &self,
+        snapshot: &Snapshot,
+        messages: &mut Messages,
+        output: &mut Output,
+    ) -> Result<Result<Printed, Hangup>> {
+        let encoder = match self.format {
             DumpFormat::Plain(format) => Some(Encoder::new(format, output.is_terminal)),
             DumpFormat::Json => None,
         };
         let limit = self.id.map(|_| 1).or(self.count).unwrap_or(u64::MAX);
-        let expected = snapshot.depth.min(limit);
-        let progress = match output.is_file() {
-            true => stderr::progress("dumping", Unit::Messages),
-            false => ProgressBar::hidden(),
+        // With a file, no pager shares the terminal with the bar.
+        let progress = match output.destination {
+            Destination::File => stderr::progress("dumping", Unit::Messages),
+            _ => ProgressBar::hidden(),
         };
-        progress.set_length(expected);
+        progress.set_length(snapshot.depth.min(limit));
 
-        let messages = snapshot.messages().skip_while(
+        let messages = messages.skip_while(
             |message| matches!((message, self.id), (Ok(message), Some(id)) if message.id() < id),
         );
+        let mut printed = Printed::default();
         // A read error is passed out as a value, so that the messages before it are flushed.
         let written = output.buffered(|out| {
-            let mut dumped = 0;
             for (_, message) in (0..limit).zip(messages) {
                 let message = match message {
                     Ok(message) if self.id.is_some_and(|id| message.id() != id) => break,
                     Ok(message) => message,
                     Err(error) => return Ok(Err(error)),
                 };
-                match &mut encoder {
-                    Some(encoder) => encoder.encode(message.id(), &message, out)?,
-                    None => json::write_message(&message, &snapshot.history(message.id()), out)?,
+                if let Some(encoder) = &encoder {
+                    if !printed.has_split && encoder.would_split(&message) {
+                        let split = encoder.describe_split(message.id());
+                        log::warn!("{split}; --format hex makes a faithful copy");
+                        printed.has_split = true;
+                    }
+                    encoder.encode(&message, out)?;
+                } else {
+                    json::write_message(&message, &snapshot.history(message.id()), out)?;
                 }
-                dumped += 1;
-                progress.set_position(dumped);
+                printed.messages += 1;
+                progress.set_position(printed.messages);
             }
-            Ok(Ok(dumped))
+            Ok(Ok(()))
         })?;
-        let Ok(dumped) = written else { return Ok(Outcome::Success) };
-        let dumped = dumped?;
-        if let Some(id) = self.id.filter(|_| dumped == 0) {
-            return Err(Failure::new(format!("there is no unacked message with the id {id}")));
+        match written {
+            Ok(Ok(())) => Ok(Ok(printed)),
+            Ok(Err(error)) => Err(error.into()),
+            Err(Hangup) => Ok(Err(Hangup)),
         }
-        if dumped < expected {
-            log::warn!(
-                "{} could not be read: removed meanwhile by the queue's owner, corrupted, or on \
-                 unreadable blocks; `diskq verify` tells which",
-                human::count(expected - dumped, "message")
-            );
-        }
-        Ok(Outcome::Success)
     }
+}
+
+#[derive(Default)]
+struct Printed {
+    messages: u64,
+    /// Whether one of them holds the delimiter.
+    has_split: bool,
+}
+
+/// The count is zero if the messages lie where no checkpoint has counted them.
+fn warn_of_unreadable(count: u64) {
+    let messages =
+        if count > 0 { human::count(count, "message") } else { "part of the queue".into() };
+    log::warn!("{messages} could not be read, so the copy is partial; `diskq verify` tells why");
 }

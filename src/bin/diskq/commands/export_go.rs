@@ -16,6 +16,8 @@ const EXAMPLES: &str = "\
 Stop the service first. The queue keeps its messages, and no Go queue is ever overwritten.
 The export is not encrypted, even if the queue is.
 
+Exit status: 0 for success, 1 if damage kept messages out of the export, 2 for an error.
+
 Examples:
   diskq export-go spool orders /var/lib/nsqd";
 
@@ -60,6 +62,6 @@ impl ExportGo {
                 "  Go must open it with minMsgSize at most {min} and maxMsgSize at least {max}"
             ))?;
         }
-        Ok(Outcome::Success)
+        Ok(if exported.damaged > 0 { Outcome::Damage } else { Outcome::Success })
     }
 }

@@ -1,7 +1,6 @@
 //! `diskq get`.
 
 use diskq::{Consumer, Options};
-use indicatif::ProgressBar;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
@@ -15,9 +14,10 @@ use crate::text::framing::Format;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-A message is acked once it is written, even if the reading program never processes it. To take
-only a few, use -n rather than head. To look without removing, use dump. Messages that are
-scheduled for a later retry stay in the queue.
+A message is acked once it has arrived: a file has been synced, or the reader of a pipe has taken
+it. A reader that takes everything and then discards it cannot be detected, so to take only a few,
+use -n. To look without removing, use dump. Messages that are scheduled for a later retry stay in
+the queue. It stops at a message that holds the delimiter, which --format hex or -n 1 prints.
 
 Examples:
   diskq get spool events > lines.txt
@@ -54,17 +54,13 @@ impl Get {
         let queue = flow::open(opener, &signals)?.ok_or_else(stopped)?;
         let consumer = queue.consumer(&consumer)?;
 
-        let progress = match output.is_file() {
-            true => stderr::progress("getting", Unit::Messages),
-            false => ProgressBar::hidden(),
-        };
-        let mut outlet = Outlet::new(output, self.format);
-        outlet.limit = self.count.unwrap_or(u64::MAX);
-        progress.set_length(consumer.depth().min(outlet.limit));
-        outlet.progress = progress.clone();
-
+        let outlet = Outlet::new(output, self.format, self.count);
+        // With a file, no pager shares the terminal with the bar.
+        if outlet.is_to_file() {
+            let total = consumer.depth().min(self.count.unwrap_or(u64::MAX));
+            stderr::follow("getting", Unit::Messages, total, outlet.acks());
+        }
         let result = flow::get(&queue, &consumer, outlet, &signals);
-        progress.finish_and_clear();
         let left = format!("the queue still holds {}", human::count(consumer.depth(), "message"));
         match result {
             Ok(End::Done | End::Hangup) => {

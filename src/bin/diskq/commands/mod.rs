@@ -35,6 +35,7 @@ pub enum Command {
 #[derive(Clone, Copy)]
 pub enum Outcome {
     Success = 0,
+    /// The queue is damaged, or a copy of it is not faithful.
     Damage = 1,
     /// The cause has been reported.
     Failed = 2,

@@ -3,7 +3,7 @@
 use super::Outcome;
 use crate::failure::Result;
 use crate::flags::QueueFlags;
-use crate::flow::{self, Intake, Outlet, Signals};
+use crate::flow::{self, Confirmer, Intake, Outlet, Signals};
 use crate::opener::{Consumers, Opener};
 use crate::streams::{Input, Output};
 use crate::target::Target;
@@ -11,13 +11,14 @@ use crate::text::framing::Format;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-It first delivers what the queue already holds, and ends when the input has ended and all of it is
-delivered. On SIGINT or SIGTERM it closes the queue, and the next run delivers the rest.
+It first delivers what the queue already holds, and ends when the input has ended and all of it has
+arrived: a file has been synced, or the reader of a pipe has taken it. On SIGINT or SIGTERM it closes
+the queue, and the next run delivers whatever had not arrived.
 
 Examples:
   producer | diskq pipe spool events | consumer
   tail -F app.log | diskq pipe spool logs --max-disk-bytes 2GiB --when-full drop-oldest | ship
-  sensor | diskq pipe spool readings --durability synced --max-age 7d | upload
+  sensor | diskq pipe spool readings --max-age 7d | upload
   app | diskq pipe spool logs --consumers live,archive --consumer live | ship";
 
 /// Buffer on disk between a fast producer and a slow consumer
@@ -39,23 +40,26 @@ pub struct Pipe {
 impl Pipe {
     pub fn run(self) -> Result<Outcome> {
         let mut intake = Intake::new(Input::new()?, self.format, &self.flags);
-        let outlet = Outlet::new(Output::new()?, self.format);
+        let outlet = Outlet::new(Output::new()?, self.format, None);
+        let confirmer = Confirmer { durability: self.flags.durability(), id_output: None };
         let consumers = Consumers::after_open(&self.target, &self.flags)?;
         let consumer = consumers.choose(self.consumer.as_deref())?;
         // The other consumers cannot ack while this runs, so a put could block for ever.
         let could_hang = consumers.are_several() && self.flags.blocks_until_acked();
         let options =
             if could_hang { self.flags.options_without_blocking() } else { self.flags.options() };
-        let opener = Opener::creating(&self.target, options?, &self.flags);
+        let opener = Opener::creating(&self.target, options?, &self.flags).flushed();
 
         let signals = Signals::catch()?;
         let Some(queue) = flow::open(opener, &signals)? else { return Ok(Outcome::Success) };
         let consumer = queue.consumer(&consumer)?;
         intake.draining = could_hang.then(|| consumer.clone());
-        flow::pipe(&queue, &consumer, intake, outlet, &signals).map_err(|failure| {
-            let left = human::count(consumer.depth(), "message");
-            failure.note(format!("the queue holds {left} for the next run"))
-        })?;
+        flow::pipe(&queue, &consumer, (intake, confirmer), outlet, &signals).map_err(
+            |failure| {
+                let left = human::count(consumer.depth(), "message");
+                failure.note(format!("the queue holds {left} for the next run"))
+            },
+        )?;
         super::get::warn_of_scheduled(&consumer);
         Ok(Outcome::Success)
     }

@@ -1,11 +1,11 @@
 //! `diskq put`.
 
-use indicatif::ProgressBar;
+use std::sync::Arc;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::QueueFlags;
-use crate::flow::{self, End, Intake, Signals};
+use crate::flow::{self, Confirmer, End, Intake, Signals};
 use crate::opener::Opener;
 use crate::stderr::{self, Unit};
 use crate::streams::{Input, Output};
@@ -14,9 +14,12 @@ use crate::text::framing::Format;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
+By default a line counts as queued once it is synced to the disk. Lines that arrive during an fsync
+share the next one, so a large input stays fast.
+
 Examples:
   diskq put spool events < lines.txt
-  echo 'resize 17.png' | diskq put spool jobs --durability synced --print-ids
+  echo 'resize 17.png' | diskq put spool jobs --print-ids
   find . -name '*.png' -print0 | diskq put spool jobs --format nul
   diskq put spool logs --max-disk-bytes 50mb --when-full drop-oldest < app.log
   diskq put spool logs --consumers archive,search --retain-acked 1h --wait 30s < app.log
@@ -41,28 +44,24 @@ pub struct Put {
 impl Put {
     pub fn run(self) -> Result<Outcome> {
         let input = Input::new()?;
-        let progress = match input.is_terminal() || self.print_ids {
-            true => ProgressBar::hidden(),
-            false => stderr::progress("queued", Unit::Lines),
-        };
-        let mut intake = Intake::new(input, self.format, &self.flags);
-        intake.id_output = self.print_ids.then(Output::new).transpose()?;
-        intake.progress = progress.clone();
+        let shows_progress = !input.is_terminal() && !self.print_ids;
+        let intake = Intake::new(input, self.format, &self.flags);
+        let id_output = if self.print_ids { Some(Output::new()?) } else { None };
+        let confirmer = Confirmer { durability: self.flags.durability(), id_output };
+        let options = self.flags.options_without_blocking()?;
+        let opener = Opener::creating(&self.target, options, &self.flags).flushed();
 
-        let opener =
-            Opener::creating(&self.target, self.flags.options_without_blocking()?, &self.flags);
         let signals = Signals::catch()?;
-        let result = match flow::open(opener, &signals)? {
-            Some(queue) => flow::put(&queue, intake, &signals),
-            None => Ok((End::Stopped, 0)),
-        };
-        progress.finish_and_clear();
-        match result? {
-            (End::Done, _) => Ok(Outcome::Success),
-            (_, lines) => {
-                let lines = human::count(lines, "line");
-                Err(Failure::new(format!("stopped by a signal, with {lines} queued")))
+        let counts = intake.counts();
+        if let Some(queue) = flow::open(opener, &signals)? {
+            if shows_progress {
+                stderr::follow("queued", Unit::Lines, 0, Arc::clone(&counts.confirmed));
+            }
+            if flow::put(&queue, intake, confirmer, &signals)? == End::Done {
+                return Ok(Outcome::Success);
             }
         }
+        let lines = human::count(counts.written(), "line");
+        Err(Failure::new(format!("stopped by a signal, with {lines} queued")))
     }
 }

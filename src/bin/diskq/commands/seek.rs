@@ -1,27 +1,30 @@
 //! `diskq seek`.
 
-use diskq::Options;
+use diskq::{Options, inspect};
 
 use super::Outcome;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::flags::OpenFlags;
 use crate::opener::Opener;
 use crate::streams::Output;
 use crate::target::Target;
 use crate::text::{human, seek_target};
 
+/// The low bits of an id are an index, and the others are the number of its segment.
+const INDEX_BITS: u32 = 24;
+
 const EXAMPLES: &str = "\
-Afterwards the consumer's backlog is exactly the stored messages from TO on. Unacked messages
-before TO are skipped. Acked messages are stored for the time that --retain-acked has set.
+It adds the stored messages from TO on to the consumer's backlog, and discards nothing unless TO is
+end or --discard is given. Acked messages are stored for the time that --retain-acked has set.
 A warning tells you if some of the messages to replay may already have been removed.
 
 Examples:
   diskq seek spool events '10m ago' --consumer search
   diskq seek spool events 2026-03-01T02:14:07+01:00
-  diskq seek spool events 1042
+  diskq seek spool events 1042 --discard
   diskq seek spool events oldest";
 
-/// Move a consumer back to replay messages, or forward to skip them
+/// Replay stored messages for a consumer, or skip them with --discard
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Seek {
@@ -30,6 +33,9 @@ pub struct Seek {
     /// Where to go: oldest, end, an id, an RFC 3339 time, or an age such as '10m ago'
     #[arg(value_parser = seek_target::parse)]
     to: diskq::Seek,
+    /// Also discard the unacked messages before TO. Default: keep them
+    #[arg(long)]
+    discard: bool,
     /// The consumer to move. Default: "default", or the queue's only consumer
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
@@ -42,9 +48,14 @@ impl Seek {
         let mut output = Output::new()?;
         let (opener, consumers) = Opener::existing(&self.target, Options::new(), &self.flags)?;
         let name = consumers.choose(self.consumer.as_deref())?;
+        self.refuse_unix_time()?;
         let queue = opener.open()?;
         let consumer = queue.consumer(&name)?;
-        let (sought, stats) = (consumer.seek(self.to)?, consumer.stats());
+        let sought = match self.discard {
+            true => consumer.reset_to(self.to)?,
+            false => consumer.seek(self.to)?,
+        };
+        let stats = consumer.stats();
         queue.close()?;
 
         if sought.has_gap {
@@ -60,5 +71,18 @@ impl Seek {
             self.target.name
         ))?;
         Ok(Outcome::Success)
+    }
+
+    /// Taken for an id, a Unix time would replay nothing, or discard everything.
+    fn refuse_unix_time(&self) -> Result<()> {
+        let diskq::Seek::Id(id) = self.to else { return Ok(()) };
+        let Some(time) = seek_target::as_unix_time(id) else { return Ok(()) };
+        let newest_segment = self.target.snapshot(&inspect::Options::new())?.write.segment;
+        if id >> INDEX_BITS <= newest_segment {
+            return Ok(());
+        }
+        let time = human::time(time);
+        Err(Failure::new(format!("{id} looks like a Unix time, and no message has had that id"))
+            .note(format!("a plain number is an id; for that time, write {time}")))
     }
 }

@@ -63,18 +63,17 @@ impl Stat {
     fn run_on_all(&self, output: &mut Output) -> Result<Outcome> {
         let (mut rows, mut objects) = (vec![HEADINGS.map(String::from)], Vec::new());
         let mut outcome = Outcome::Success;
-        // Names are escaped before the table is laid out, because that changes their width.
-        let escaped = |name: &str| escape::for_stream(name, output.is_terminal);
         let snapshots = inspect::snapshots(&self.dir)
             .map_err(|error| target::explain_directory(error, &self.dir))?;
         for (name, snapshot) in snapshots {
-            let shown = escaped(&name);
+            // Names are escaped before the table is laid out, because that changes their width.
+            let shown = escape::text(&name);
             match snapshot {
                 Ok(snapshot) => {
                     target::warn_of_losses(&name, &snapshot);
                     rows.push(row(shown, &snapshot));
                     let consumers = named_consumers(&snapshot).iter();
-                    rows.extend(consumers.map(|it| consumer_row(&escaped(&it.name), it)));
+                    rows.extend(consumers.map(|it| consumer_row(&escape::text(&it.name), it)));
                     objects.push(object(&name, &snapshot));
                 }
                 Err(error) => {

@@ -6,6 +6,7 @@ use diskq::{Compression, Options};
 
 use super::{KeyFlags, WaitFlag, set};
 use crate::failure::Result;
+use crate::text::units;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Opening the queue")]
@@ -28,7 +29,7 @@ impl OpenFlags {
     pub fn apply(&self, mut options: Options) -> Result<Options> {
         // A service may have scheduled more messages than the default allows. The excess would
         // count against `max_in_flight`, and stall the tool until it is due.
-        options = options.max_scheduled(usize::MAX);
+        options = options.max_scheduled(usize::MAX).lock_wait(self.wait.time());
         options = set(options, self.skip_unreadable_after, Options::skip_unreadable_after);
         self.keys.apply(set(options, self.file_mode, Options::file_mode))
     }
@@ -60,8 +61,8 @@ impl CompactionFlags {
     }
 }
 
-fn time_or_never(text: &str) -> Result<Duration, humantime::DurationError> {
-    if text == "never" { Ok(Duration::MAX) } else { humantime::parse_duration(text) }
+fn time_or_never(text: &str) -> Result<Duration, String> {
+    if text == "never" { Ok(Duration::MAX) } else { units::time(text) }
 }
 
 fn octal(text: &str) -> Result<u32, &'static str> {

@@ -3,53 +3,56 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use diskq::{Durability, Options, WhenFull};
 
 use super::{CompactionFlags, OpenFlags, set};
 use crate::failure::Result;
+use crate::text::units;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Queue options")]
 pub struct QueueFlags {
-    /// What a queued message survives. Default: flushed
-    #[arg(long, value_enum, default_value = "flushed", hide_default_value = true)]
+    /// What a queued message survives. Default: synced
+    #[arg(long, value_enum, default_value = "synced", hide_default_value = true)]
     durability: DurabilityFlag,
-    /// How often puts are synced and acks are recorded. Default: 1s. Must be above zero
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    /// How often acks are recorded, and flushed puts are synced. Default: 1s. Must be above zero
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     sync_interval: Option<Duration>,
     /// Also sync whenever this many messages are unsynced. Default: off. Minimum: 1
     #[arg(long, value_name = "N")]
     sync_every: Option<u64>,
     /// Start a new segment at this size. Default: 64MiB. Minimum: 1KiB
-    #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
+    #[arg(long, value_name = "SIZE", value_parser = units::size::<u64>)]
     segment_bytes: Option<u64>,
     /// Refuse a message that is shorter than this. Default: 0. Maximum: --max-message-bytes
-    #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
+    #[arg(long, value_name = "SIZE", value_parser = units::size::<usize>)]
     #[arg(default_value = "0", hide_default_value = true)]
     min_message_bytes: usize,
     /// Refuse a message that is longer than this. Default: 16MiB. Maximum: 1GiB
-    #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
+    #[arg(long, value_name = "SIZE", value_parser = units::size::<usize>)]
     #[arg(default_value = "16MiB", hide_default_value = true)]
     max_message_bytes: usize,
     /// How many messages may be handed out and not yet acked. Default: 16384. Minimum: 1
     #[arg(long, value_name = "N")]
     max_in_flight: Option<usize>,
     /// Cap the total size of the queue's files, such as 50mb. Default: no cap. Minimum: 16KiB
-    #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
+    #[arg(long, value_name = "SIZE", value_parser = units::size::<u64>)]
     max_disk_bytes: Option<u64>,
     /// What to do at the cap: block, reject, drop-oldest, or a time to block for. Default: block
     #[arg(long, value_name = "ACTION", value_parser = when_full, requires = "max_disk_bytes")]
     when_full: Option<WhenFull>,
     /// Remove even unacked messages at this age, such as 7d. Default: no limit. Must be above zero
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     max_age: Option<Duration>,
     /// Name 1 to 32 consumers, separated by commas. Default: the stored names, or else "default"
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = trimmed)]
     consumers: Vec<String>,
     /// Keep acked messages this long after their put, for seek. Default: the stored time, or 0s
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     retain_acked: Option<Duration>,
+    /// Store new messages unencrypted. Give the queue's key as --old-key-file. Default: off
+    #[arg(long, conflicts_with = "key_file")]
+    stop_encrypting: bool,
     #[command(flatten)]
     compaction: CompactionFlags,
     #[command(flatten)]
@@ -65,15 +68,22 @@ enum DurabilityFlag {
 }
 
 impl QueueFlags {
+    pub fn durability(&self) -> Durability {
+        match self.durability {
+            DurabilityFlag::Flushed => Durability::Flushed,
+            DurabilityFlag::Synced => Durability::Synced,
+        }
+    }
+
     /// Reads the key files.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::new()
             .min_message_bytes(self.min_message_bytes)
             .max_message_bytes(self.max_message_bytes)
-            .durability(match self.durability {
-                DurabilityFlag::Flushed => Durability::Flushed,
-                DurabilityFlag::Synced => Durability::Synced,
-            });
+            .durability(self.durability());
+        if self.stop_encrypting {
+            options = options.keep_encryption(false);
+        }
         options = set(options, self.sync_interval, Options::sync_interval);
         options = set(options, self.sync_every, Options::sync_every);
         options = set(options, self.segment_bytes, Options::segment_bytes);
@@ -103,8 +113,13 @@ impl QueueFlags {
         (!self.consumers.is_empty()).then_some(&self.consumers)
     }
 
-    pub fn message_bytes(&self) -> RangeInclusive<usize> {
-        self.min_message_bytes..=self.max_message_bytes
+    /// The sizes that a message may have, and the flag that sets the largest.
+    pub fn message_bytes(&self) -> (RangeInclusive<usize>, &'static str) {
+        let (min, max) = (self.min_message_bytes, self.max_message_bytes);
+        match self.max_disk_bytes.and_then(|cap| usize::try_from(cap).ok()) {
+            Some(cap) if cap < max => (min..=cap, "--max-disk-bytes"),
+            _ => (min..=max, "--max-message-bytes"),
+        }
     }
 
     /// A quarter of a segment, so that several batches fit in one. Under a cap, a segment is at
@@ -115,19 +130,15 @@ impl QueueFlags {
     }
 }
 
-fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
-    let size: ByteSize = text.parse().map_err(|_| "expected a size such as 4096, 50mb or 64MiB")?;
-    size.as_u64().try_into().map_err(|_| "that is too large for this machine")
-}
-
-fn when_full(text: &str) -> Result<WhenFull, &'static str> {
+fn when_full(text: &str) -> Result<WhenFull, String> {
     match text {
         "block" => Ok(WhenFull::Block),
         "reject" => Ok(WhenFull::Reject),
         "drop-oldest" => Ok(WhenFull::DropOldest),
-        time => humantime::parse_duration(time)
-            .map(WhenFull::BlockFor)
-            .map_err(|_| "expected block, reject, drop-oldest, or a time such as 5s"),
+        time if time.starts_with(|c: char| c.is_ascii_digit()) => {
+            units::time(time).map(WhenFull::BlockFor)
+        }
+        _ => Err("expected block, reject, drop-oldest, or a time such as 5s".into()),
     }
 }
 

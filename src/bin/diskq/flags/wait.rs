@@ -6,23 +6,29 @@ use std::time::{Duration, Instant};
 use diskq::Error;
 
 use crate::failure::Failure;
+use crate::text::units;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct WaitFlag {
     /// Wait up to this long for the lock, such as 30s. Default: fail at once
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     wait: Option<Duration>,
 }
 
 impl WaitFlag {
-    /// Repeats `attempt` while it fails with [`Error::Locked`], until the time is up.
+    pub fn time(self) -> Duration {
+        self.wait.unwrap_or_default()
+    }
+
+    /// Repeats `attempt` while it fails with [`Error::Locked`], until the time is up. This is for
+    /// the calls of [`diskq::go`], which do not wait by themselves.
     pub fn retry<T>(self, mut attempt: impl FnMut() -> diskq::Result<T>) -> diskq::Result<T> {
         let start = Instant::now();
         loop {
             let result = attempt();
-            let remaining = self.wait.unwrap_or_default().saturating_sub(start.elapsed());
+            let remaining = self.time().saturating_sub(start.elapsed());
             if remaining.is_zero() || !matches!(result, Err(Error::Locked { .. })) {
                 return result;
             }

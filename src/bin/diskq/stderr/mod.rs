@@ -1,13 +1,20 @@
 //! Everything that goes to standard error: failures, the library's log, and progress.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+mod relay;
+
+use std::io::{self, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+pub use self::relay::Relay;
 use crate::failure::Failure;
 use crate::text::escape;
+
+/// A line may quote an argument of any length.
+const MAX_LINE_CHARS: usize = 1000;
 
 /// The progress bars, which are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -19,7 +26,7 @@ pub fn report(failure: &Failure) {
     }
 }
 
-pub fn line(line: &str) {
+fn line(line: &str) {
     write(line, "\n");
 }
 
@@ -28,7 +35,14 @@ pub fn prompt(question: &str) {
 }
 
 fn write(text: &str, end: &str) {
-    let text = escape::for_stream(text, io::stderr().is_terminal()) + end;
+    let text = escape::shortened(text, MAX_LINE_CHARS) + end;
+    match Relay::get() {
+        Some(relay) => relay.write(text),
+        None => write_now(&text),
+    }
+}
+
+fn write_now(text: &str) {
     // There is nowhere left to report this failure, and it is no reason to stop the work.
     let _ = BARS.suspend(|| io::stderr().write_all(text.as_bytes()));
 }
@@ -49,7 +63,12 @@ impl Log for Logger {
 
     fn log(&self, record: &Record) {
         let level = if record.level() == Level::Error { "error" } else { "warning" };
-        line(&format!("diskq: {level}: {}", record.args()));
+        let text = format!("diskq: {level}: {}", record.args());
+        let text = escape::shortened(&text, MAX_LINE_CHARS) + "\n";
+        match Relay::get() {
+            Some(relay) => relay.write_if_room(text),
+            None => write_now(&text),
+        }
     }
 
     fn flush(&self) {}
@@ -75,6 +94,13 @@ pub fn progress(doing: &'static str, unit: Unit) -> ProgressBar {
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::hidden().with_style(style).with_prefix(doing);
     BARS.add(bar.with_finish(ProgressFinish::AndClear))
+}
+
+/// Shows a bar that follows `done` until the command ends. It needs the [`Relay`].
+pub fn follow(doing: &'static str, unit: Unit, total: u64, done: Arc<AtomicU64>) {
+    if let Some(relay) = Relay::get() {
+        relay.follow(doing, unit, total, done);
+    }
 }
 
 /// Returns a progress callback for the library, which passes it the work done and the total.

@@ -1,6 +1,10 @@
 //! Standard input and output as plain files. The standard library's handles have buffers, which
 //! hide how much was really read or written, and they report success on a bad descriptor.
 
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
+
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
 use std::time::Duration;
@@ -14,7 +18,7 @@ pub struct Input(File);
 
 impl Input {
     pub fn new() -> Result<Self> {
-        duplicate(io::stdin()).map(Self).map_err(cannot_read)
+        system::duplicate(io::stdin()).map(Self).map_err(cannot_read)
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -31,25 +35,62 @@ impl Input {
 /// The reader at the other end of the pipe has gone, as `head` does.
 pub struct Hangup;
 
+/// What standard output is. That decides when written bytes have arrived.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    File,
+    Pipe,
+    #[cfg_attr(windows, allow(dead_code, reason = "Windows calls a socket a pipe"))]
+    Socket,
+    /// A terminal, or a device such as `/dev/null`.
+    Device,
+}
+
 pub struct Output {
     file: Blocking,
     pub is_terminal: bool,
+    pub destination: Destination,
 }
 
 impl Output {
     pub fn new() -> Result<Self> {
-        let file = duplicate(io::stdout()).map_err(cannot_write)?;
-        Ok(Self { is_terminal: file.is_terminal(), file: Blocking(file) })
+        let file = system::duplicate(io::stdout()).map_err(cannot_write)?;
+        let destination = system::destination(&file).map_err(cannot_write)?;
+        Ok(Self {
+            is_terminal: file.is_terminal(),
+            destination,
+            file: Blocking { file, written: 0 },
+        })
     }
 
-    /// Whether this is a regular file. If so, no pager shares the terminal with a progress bar.
-    pub fn is_file(&self) -> bool {
-        self.file.0.metadata().is_ok_and(|metadata| metadata.is_file())
+    /// How many bytes have been written.
+    pub fn written(&self) -> u64 {
+        self.file.written
     }
 
-    /// Writes some of `bytes`, and returns how many.
-    pub fn write(&mut self, bytes: &[u8]) -> Result<Result<usize, Hangup>> {
-        classify(self.file.write(bytes))
+    /// Makes a file survive a power cut. Other destinations need nothing.
+    pub fn sync(&self) -> Result<()> {
+        if self.destination != Destination::File {
+            return Ok(());
+        }
+        let synced = self.file.file.sync_data();
+        synced.map_err(|error| Failure::new(format!("cannot sync standard output: {error}")))
+    }
+
+    /// How many bytes of a pipe the reader has yet to take. It is zero where the system cannot tell.
+    pub fn unread_bytes(&self) -> Result<u64> {
+        match self.destination {
+            Destination::Pipe => system::unread_bytes(&self.file.file).map_err(cannot_write),
+            _ => Ok(0),
+        }
+    }
+
+    /// Whether this is a pipe whose reader has gone.
+    pub fn is_reader_gone(&self) -> Result<bool> {
+        match self.destination {
+            Destination::Pipe => system::is_reader_gone(&self.file.file).map_err(cannot_write),
+            _ => Ok(false),
+        }
     }
 
     pub fn write_all(&mut self, bytes: &[u8]) -> Result<Result<(), Hangup>> {
@@ -70,24 +111,30 @@ impl Output {
 
     /// Writes a line of a report. It is no error if nobody reads it.
     pub fn line(&mut self, line: &str) -> Result<()> {
-        let line = escape::for_stream(line, self.is_terminal) + "\n";
+        let line = escape::text(line) + "\n";
         self.write_all(line.as_bytes()).map(drop)
     }
 }
 
 /// A file whose writes wait until they have written at least one byte, or fail.
-struct Blocking(File);
+struct Blocking {
+    file: File,
+    written: u64,
+}
 
 impl Write for Blocking {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match retrying(|| self.0.write(bytes))? {
+        match retrying(|| self.file.write(bytes))? {
             0 if !bytes.is_empty() => Err(ErrorKind::WriteZero.into()),
-            len => Ok(len),
+            len => {
+                self.written += len as u64;
+                Ok(len)
+            }
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.file.flush()
     }
 }
 
@@ -119,14 +166,4 @@ fn retrying(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
             result => return result,
         }
     }
-}
-
-#[cfg(unix)]
-fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
-}
-
-#[cfg(windows)]
-fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
-    stream.as_handle().try_clone_to_owned().map(File::from)
 }

@@ -77,16 +77,15 @@ pub fn write_hex(message: &[u8], out: &mut impl Write) -> io::Result<()> {
 pub struct Encoder {
     format: Format,
     is_terminal: bool,
-    has_warned: bool,
 }
 
 impl Encoder {
     pub fn new(format: Format, is_terminal: bool) -> Self {
-        Self { format, is_terminal, has_warned: false }
+        Self { format, is_terminal }
     }
 
     /// Writes a message and its delimiter, without making a copy of the whole message.
-    pub fn encode(&mut self, id: u64, message: &[u8], out: &mut impl Write) -> io::Result<()> {
+    pub fn encode(&self, message: &[u8], out: &mut impl Write) -> io::Result<()> {
         if self.format == Format::Hex {
             write_hex(message, out)?;
         } else if self.is_terminal {
@@ -94,21 +93,19 @@ impl Encoder {
                 out.write_all(escape::for_terminal(piece).as_bytes())?;
             }
         } else {
-            self.check_for_delimiter(id, message);
             out.write_all(message)?;
         }
         out.write_all(&[if self.is_terminal { b'\n' } else { self.format.delimiter() }])
     }
 
-    /// It only warns. Refusing the message would block the queue, and escaping would change it.
-    fn check_for_delimiter(&mut self, id: u64, message: &[u8]) {
-        if !self.has_warned && message.contains(&self.format.delimiter()) {
-            self.has_warned = true;
-            let delimiter = if self.format == Format::Nul { "a NUL" } else { "a newline" };
-            log::warn!(
-                "message {id} holds {delimiter}, so a reader will see it, and others like it, as \
-                 several messages; --format hex keeps messages apart"
-            );
-        }
+    /// Whether a reader would take the message for several, because it holds the delimiter.
+    pub fn would_split(&self, message: &[u8]) -> bool {
+        let is_unchanged = self.format != Format::Hex && !self.is_terminal;
+        is_unchanged && message.contains(&self.format.delimiter())
+    }
+
+    pub fn describe_split(&self, id: u64) -> String {
+        let delimiter = if self.format == Format::Nul { "a NUL" } else { "a newline" };
+        format!("message {id} holds {delimiter}, so a reader would take it for several messages")
     }
 }

@@ -7,3 +7,4 @@ pub mod json;
 mod pieces;
 pub mod seek_target;
 pub mod table;
+pub mod units;

@@ -4,13 +4,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use diskq::Seek;
 
+use super::units;
+
 const EXPECTED: &str =
     "expected oldest, end, an id, a time such as 2026-03-01T02:14:07Z, or an age such as '10m ago'";
 
 pub fn parse(text: &str) -> Result<Seek, String> {
     let text = text.trim();
     if let Some(age) = text.strip_suffix("ago") {
-        let age = humantime::parse_duration(age.trim()).map_err(|error| error.to_string())?;
+        let age = units::time(age)?;
         return Ok(Seek::Time(before(SystemTime::now(), age)));
     }
     match text {
@@ -18,6 +20,15 @@ pub fn parse(text: &str) -> Result<Seek, String> {
         "end" => Ok(Seek::End),
         _ => text.parse().map(Seek::Id).or_else(|_| parse_time(text).map(Seek::Time)),
     }
+}
+
+/// Reads `number` as a Unix time in seconds, milliseconds, microseconds or nanoseconds, if that
+/// gives a time from 2001 to 2100.
+pub fn as_unix_time(number: u64) -> Option<SystemTime> {
+    let units =
+        [Duration::from_secs, Duration::from_millis, Duration::from_micros, Duration::from_nanos];
+    let is_likely = |time: &Duration| (1_000_000_000..4_102_444_800).contains(&time.as_secs());
+    units.into_iter().map(|unit| unit(number)).find(is_likely).map(|time| UNIX_EPOCH + time)
 }
 
 /// Parses RFC 3339. `humantime` reads only UTC, so the offset is applied here.

@@ -1,0 +1,81 @@
+//! Starts and stops the two threads that queue the input: the intake and the confirmer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use diskq::Queue;
+
+use super::confirmer::{Confirmer, MAX_WAITING_PUTS};
+use super::counts::LineCounts;
+use super::worker::{End, Worker};
+use super::{IO_GRACE, Intake, Signals};
+use crate::failure::{Failure, Result, both};
+
+/// How long to wait for lines that were read to be queued, or for an incomplete line to end.
+const UNWRITTEN_LINES_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Inflow {
+    intake: Worker,
+    confirmer: Worker,
+    counts: Arc<LineCounts>,
+}
+
+impl Inflow {
+    pub fn start(
+        queue: &Queue,
+        intake: Intake,
+        confirmer: Confirmer,
+        signals: &Signals,
+    ) -> Result<Self> {
+        let (sender, puts) = crossbeam_channel::bounded(MAX_WAITING_PUTS);
+        let counts = intake.counts();
+        let confirmer = {
+            let (queue, counts) = (queue.clone(), Arc::clone(&counts));
+            Worker::start(move |stop| confirmer.run(&queue, &puts, &counts, stop))?
+        };
+        let (queue, signals) = (queue.clone(), signals.clone());
+        let intake = Worker::start(move |stop| intake.run(&queue, sender, stop, &signals))?;
+        Ok(Self { intake, confirmer, counts })
+    }
+
+    /// Waits up to `timeout`, and returns whether no more lines will be queued.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        self.intake.wait(timeout) || self.confirmer.has_failed()
+    }
+
+    pub fn has_failed(&mut self) -> bool {
+        self.intake.has_failed() || self.confirmer.has_failed()
+    }
+
+    /// Stops the intake. Lines that it has read get more time for as long as puts keep succeeding.
+    pub fn stop(&mut self) {
+        let mut has_ended = self.intake.stop(IO_GRACE);
+        let mut last_written = None;
+        while !has_ended
+            && self.counts.has_unwritten_lines()
+            && last_written != Some(self.counts.written())
+        {
+            last_written = Some(self.counts.written());
+            has_ended = self.intake.wait(UNWRITTEN_LINES_GRACE);
+        }
+    }
+
+    /// Closes the queue, which ends a put that still waits, and lets the last ids be printed.
+    pub fn close(self, queue: &Queue, signals: &Signals) -> Result<End> {
+        let Self { mut intake, mut confirmer, counts } = self;
+        let closed = queue.close().map_err(Failure::from);
+        if counts.has_unwritten_lines() {
+            intake.wait(IO_GRACE);
+        }
+        confirmer.stop(Duration::ZERO);
+        signals.wait(|tick| confirmer.wait(tick));
+        confirmer.wait(IO_GRACE);
+
+        let end = match (intake.end(), confirmer.end()) {
+            (Ok(End::Stopped), Ok(_)) if counts.has_unwritten_lines() => Err(counts.loss()),
+            (Ok(End::Done), Ok(End::Stopped)) => Ok(End::Stopped),
+            (intake, confirmer) => both(intake, confirmer),
+        };
+        both(end, closed).map_err(|failure| failure.note(counts.resume_hint(&queue.stats())))
+    }
+}
