@@ -3,6 +3,7 @@
 use crate::sandbox::*;
 
 const NAME: &str = "a\x1b[2J\nforged\r\u{9b}\u{202e}\u{200f}\u{61c}";
+#[cfg(unix)]
 const ESCAPED: &str = r"a\x1b[2J\nforged\r\u{9b}\u{202e}\u{200f}\u{61c}";
 
 /// Both streams of a run with these arguments.
