@@ -54,7 +54,8 @@ fn record_close(files: &mut Files) -> Result<()> {
     };
     engine.notes.close(log, recorded.is_ok());
 
-    let mut errors = [log.check().and(trimmed), recorded, is_found].into_iter().filter_map(Result::err);
+    let mut errors =
+        [log.check().and(trimmed), recorded, is_found].into_iter().filter_map(Result::err);
     let first = errors.next();
     for error in errors {
         logger::warn!("{}: {error}", log.directory);
@@ -65,15 +66,19 @@ fn record_close(files: &mut Files) -> Result<()> {
 pub(crate) fn delete(engine: &Engine) -> Result<()> {
     let directory = &engine.log.directory;
     directory.check_process()?;
-    let is_first = shut_down(engine, |_| {}, |files| {
-        // The queue is cleared first, so that a crash while its files are removed leaves an empty
-        // queue. If that fails, it can still be deleted.
-        if let Err(error) = files.clear() {
-            let depth = engine.each_backlog(|backlog| backlog.depth()).max().unwrap_or(0);
-            logger::warn!("{directory}: deleting it with {depth} unacked messages: {error}");
-        }
-        remove_all_files(files)
-    });
+    let is_first = shut_down(
+        engine,
+        |_| {},
+        |files| {
+            // The queue is cleared first, so that a crash while its files are removed leaves an empty
+            // queue. If that fails, it can still be deleted.
+            if let Err(error) = files.clear() {
+                let depth = engine.each_backlog(|backlog| backlog.depth()).max().unwrap_or(0);
+                logger::warn!("{directory}: deleting it with {depth} unacked messages: {error}");
+            }
+            remove_all_files(files)
+        },
+    );
     if is_first { outcome(engine) } else { Err(Error::Closed) }
 }
 
@@ -88,7 +93,11 @@ fn outcome(engine: &Engine) -> Result<()> {
 
 /// Turns everyone away, stops the jobs, runs `first` and `last`, and lets go of the files and the lock.
 /// `false` if another caller has done that.
-fn shut_down(engine: &Engine, first: fn(&Engine), last: impl FnOnce(&mut Files) -> Result<()>) -> bool {
+fn shut_down(
+    engine: &Engine,
+    first: fn(&Engine),
+    last: impl FnOnce(&mut Files) -> Result<()>,
+) -> bool {
     let (log, Ending { has_begun, ended, error }) = (&engine.log, &engine.ending);
     if has_begun.swap(true, SeqCst) {
         block_on(ended.wait(log.directory.runtime(), Caller::Thread));
@@ -125,9 +134,11 @@ fn shut_down(engine: &Engine, first: fn(&Engine), last: impl FnOnce(&mut Files) 
 fn remove_all_files(files: &mut Files) -> Result<()> {
     let (log, directory) = (&files.engine.log, &files.engine.log.directory);
     let unused = log.take_unused_segment().map(FileName::Segment);
-    let mut segments = Vec::from_iter(log.table().range(..).map(Segment::number).map(FileName::Segment));
+    let mut segments =
+        Vec::from_iter(log.table().range(..).map(Segment::number).map(FileName::Segment));
     let newest = segments.pop();
-    for name in segments.into_iter().chain(unused).chain([FileName::Compacting, FileName::InFlight]) {
+    for name in segments.into_iter().chain(unused).chain([FileName::Compacting, FileName::InFlight])
+    {
         directory.remove(name)?;
     }
     files.remove_copies(SegmentNumber::LAST)?;

@@ -25,7 +25,9 @@ pub enum Durability {
     Synced,
 }
 
-/// What a put does at [`max_disk_bytes`](crate::Options::max_disk_bytes).
+/// What a put does at [`max_disk_bytes`](crate::Options::max_disk_bytes), or at
+/// [`min_free_bytes`](crate::Options::min_free_bytes). First it waits until what is acked has been
+/// removed and compacted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WhenFull {
@@ -34,10 +36,11 @@ pub enum WhenFull {
     Block,
     /// Wait for at most this long, and then fail with [`Error::Full`].
     BlockFor(Duration),
-    /// Fail with [`Error::Full`] at once.
+    /// Fail with [`Error::Full`].
     Reject,
     /// Remove the oldest segment, even if some of its messages are in flight. Its unacked messages
-    /// are counted in [`Stats::dropped`](crate::Stats::dropped).
+    /// are counted in [`Stats::dropped`](crate::Stats::dropped). If removing every segment would not
+    /// make the room, nothing is dropped, and the put fails with [`Error::Full`].
     DropOldest,
 }
 
@@ -63,6 +66,7 @@ pub(crate) struct Config {
     pub sync_every: Option<u64>,
     pub max_in_flight: usize,
     pub max_disk_bytes: Option<u64>,
+    pub min_free_bytes: u64,
     pub when_full: WhenFull,
     pub max_age: Option<Duration>,
     pub skip_unreadable_after: Duration,
@@ -94,6 +98,7 @@ impl Default for Config {
             sync_every: None,
             max_in_flight: 16_384,
             max_disk_bytes: None,
+            min_free_bytes: 0,
             when_full: WhenFull::default(),
             max_age: None,
             skip_unreadable_after: Duration::from_secs(10),
@@ -101,7 +106,7 @@ impl Default for Config {
             consumers: None,
             retain_acked: None,
             max_scheduled: 131_072,
-            compaction: false,
+            compaction: true,
             compresses: false,
             mapped_appends: false,
             keys: Keys::default(),
@@ -148,16 +153,24 @@ impl Config {
     /// The limits as a checkpoint records them.
     pub fn limits(&self) -> Limits {
         let when_full = match self.when_full {
-            WhenFull::BlockFor(time) => WhenFull::BlockFor(Duration::from_millis(whole_millis(time))),
+            WhenFull::BlockFor(time) => {
+                WhenFull::BlockFor(Duration::from_millis(whole_millis(time)))
+            }
             other => other,
         };
         Limits {
             max_disk_bytes: self.max_disk_bytes,
-            min_free_bytes: 0,
+            min_free_bytes: self.min_free_bytes,
             when_full,
             segment_bytes: self.segment_bytes,
             max_message_bytes: self.max_message_bytes as u64,
         }
+    }
+
+    /// Whether a put can lack room.
+    #[inline]
+    pub fn has_space_limit(&self) -> bool {
+        self.max_disk_bytes.is_some() || self.min_free_bytes > 0
     }
 
     pub fn compacts(&self) -> bool {

@@ -58,7 +58,11 @@ impl Claim {
     }
 
     /// Only a rejection can fail. After `close`, the messages come back at the next open.
-    pub fn give_back(&self, deliveries: &[Delivery], why: impl FnOnce(&Clock) -> Return) -> Result<()> {
+    pub fn give_back(
+        &self,
+        deliveries: &[Delivery],
+        why: impl FnOnce(&Clock) -> Return,
+    ) -> Result<()> {
         let why = why(&self.consumer.log.clock);
         let locate = |delivery: &Delivery| {
             let location = delivery.spot.map(|spot| Location::new(spot, delivery));
@@ -93,7 +97,10 @@ impl Delivery {
         Some(Self::new(consumer, handed.epoch, handed.messages.pop()?))
     }
 
-    pub(crate) fn all(consumer: &Arc<ConsumerCore>, Handed { messages, epoch, .. }: Handed) -> Vec<Self> {
+    pub(crate) fn all(
+        consumer: &Arc<ConsumerCore>,
+        Handed { messages, epoch, .. }: Handed,
+    ) -> Vec<Self> {
         messages.into_iter().map(|taken| Self::new(consumer, epoch, taken)).collect()
     }
 

@@ -4,13 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use crate::close::Ending;
-use crate::config::Config;
 use crate::consumer::{Backlog, ConsumerCore, Notes};
 use crate::error::{Error, Result};
-use crate::log::{Log, put};
+use crate::log::{Log, Prepared, put};
 use crate::recovery::Recovered;
 use crate::stats::{Recovery, Stats};
-use crate::sys::{Directory, File, Job, Lane, Mutex, Rank};
+use crate::sys::{Job, Lane, Mutex, Rank};
 use crate::upkeep::mover::{self, Routes};
 use crate::upkeep::{self, FileState, Files, compaction};
 
@@ -38,21 +37,20 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// `active` is the file of the segment that takes writes.
     pub fn new(
-        identity: (Directory, Config, u128),
-        (found, recovery): (&Recovered, Recovery),
-        active: Option<File>,
+        log: Prepared,
+        found: &Recovered,
+        recovery: Recovery,
         files: FileState,
     ) -> Arc<Self> {
-        let runtime = &identity.0.runtime().clone();
+        let runtime = &log.directory.runtime().clone();
         Arc::new_cyclic(|engine: &Weak<Self>| {
             let leader = Job::on(runtime, engine, |engine| {
                 put::lead(engine);
                 None
             });
             let upkeep = Job::on(runtime, engine, upkeep::run);
-            let (log, notes) = (Arc::new(Log::new(identity, found, active, upkeep, leader)), Arc::default());
+            let (log, notes) = (Arc::new(Log::new(log, found, upkeep, leader)), Arc::default());
             let consumers = found.consumers.iter().map(|it| ConsumerCore::new(&log, &notes, it));
             Self {
                 consumers: Mutex::new(Rank::Leaf, consumers.collect()),
@@ -97,7 +95,10 @@ impl Engine {
     }
 
     /// Looks at each consumer's backlog in turn.
-    pub fn each_backlog<R>(&self, mut view: impl FnMut(&mut Backlog) -> R) -> impl Iterator<Item = R> {
+    pub fn each_backlog<R>(
+        &self,
+        mut view: impl FnMut(&mut Backlog) -> R,
+    ) -> impl Iterator<Item = R> {
         let consumers = self.consumers();
         (0..consumers.len()).map(move |nth| consumers[nth].view(&mut view))
     }

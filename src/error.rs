@@ -66,8 +66,9 @@ pub enum Error {
         reason: String,
     },
 
-    /// The queue is at its [`max_disk_bytes`](crate::Options::max_disk_bytes).
-    #[error("the queue is at its disk cap")]
+    /// The queue is at its [`max_disk_bytes`](crate::Options::max_disk_bytes), or its file system at
+    /// [`min_free_bytes`](crate::Options::min_free_bytes).
+    #[error("the queue is at its disk cap, or its disk at min_free_bytes")]
     Full,
 
     /// The queue is closed, or the consumer was removed. After [`finish`](crate::Queue::finish),

@@ -1,14 +1,13 @@
 //! `open`: lock, recover, apply the stored options, and record what was found.
 //!
-//! No queue data changes until recovery is complete. After that, `open` only makes checkpoints,
-//! may create a segment, and removes a leftover compaction file. So it is safe to
-//! crash during `open`: the next one starts again.
+//! No queue data changes until recovery is complete. After that, `open` does only what a running
+//! queue does too. So it is safe to crash during `open`: the next one starts again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::close;
-use crate::config::{Config, WhenFull};
+use crate::config::Config;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::go_names::GoFile;
@@ -18,12 +17,12 @@ use crate::format::position::whole_millis;
 use crate::format::quarantine::Quarantine;
 use crate::format::records::Pending;
 use crate::format::settings::{DEFAULT_CONSUMER, MAX_CONSUMERS, Settings};
-use crate::log::open_active;
+use crate::log::{Floor, Prepared};
 use crate::recovery::{self, ConsumerBacklog, Recovered};
 use crate::stats::Recovery;
 use crate::sys::{Access, Countdown, Directory, File, Unreadable, logger};
 use crate::text::Shown;
-use crate::upkeep::{FileState, Goal};
+use crate::upkeep::{self, FileState, Goal};
 
 /// How often `open` tries a lock that is taken. The system offers no wait with a timeout.
 const LOCK_POLL: Duration = Duration::from_millis(10);
@@ -32,6 +31,10 @@ const LOCK_POLL: Duration = Duration::from_millis(10);
 pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Engine>> {
     config.check()?;
     let lease = directory.runtime().lease().map_err(|cause| directory.no_thread(cause))?;
+    if config.creates {
+        directory.create()?;
+    }
+    let floor = Floor::new(&directory, config.min_free_bytes)?;
     let (directory, metadata) = wait_for_ownership(&directory, &config)?;
     let waiting = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
     let directory = directory.on_unreadable(Unreadable::FailFor(config.skip_unreadable_after));
@@ -44,7 +47,7 @@ pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Engin
     }
     let files = list_files(&directory)?;
     let mut found = recovery::recover(&waiting, &files, stored, Access::Write)?;
-    found.check_readable(&directory, &config.keys)?;
+    found.check_readable(&directory, &config.keys, config.retain_acked)?;
     let stored_key = found.settings.key;
     config.encryption_key = match config.keeps_encryption {
         None => config.encryption_key.or(stored_key),
@@ -62,11 +65,14 @@ pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Engin
     apply_stored_options(&directory, &config, &mut found)?;
     log_findings(&directory, &found, &recovery);
 
-    let uid = found.uid.map_or_else(|| directory.random().map(u128::from_le_bytes), Ok)?;
-    let active = open_active(&directory, &mut found)?;
-    let state = FileState::new(&found, metadata_file, Quarantine::measure(&directory, &files), lease);
-    let engine = Engine::new((directory, config, uid), (&found, recovery), active, state);
-    if let Err(error) = record_findings(&engine, &found, &files, &stored_settings) {
+    let state =
+        FileState::new(&found, metadata_file, Quarantine::measure(&directory, &files), lease);
+    let log = Prepared::new(directory, config, floor, &mut found)?;
+    let engine = Engine::new(log, &found, recovery, state);
+    let recorded = record_findings(&engine, &found, &files, &stored_settings);
+    if let Err(error) =
+        recorded.and_then(|()| unless_disk_is_full(&engine, upkeep::get_below_cap(&engine)))
+    {
         close::abandon(&engine);
         return Err(error);
     }
@@ -89,9 +95,7 @@ fn wait_for_ownership(directory: &Directory, config: &Config) -> Result<(Directo
 }
 
 fn take_ownership(mut directory: Directory, config: &Config) -> Result<(Directory, Option<File>)> {
-    if config.creates {
-        directory.create()?;
-    } else if directory.own_files(&directory.list()?).is_empty() {
+    if !config.creates && directory.own_files(&directory.list()?).is_empty() {
         return Err(directory.no_such_queue("open"));
     }
     let had_lock_file = directory.take_ownership(config.file_mode)?;
@@ -168,8 +172,7 @@ fn with_consumers(stored: &[ConsumerBacklog], names: &[String]) -> Vec<ConsumerB
         matches!(stored, [only] if only.name == DEFAULT_CONSUMER && !names.contains(&only.name));
     let mut inherited = ConsumerBacklog::union(stored);
     if !is_replaced {
-        let untried =
-            |it: &Pending| Pending { id: it.id, ..Pending::default() };
+        let untried = |it: &Pending| Pending { id: it.id, ..Pending::default() };
         (inherited.pending, inherited.missing) =
             (inherited.pending.iter().map(untried).collect(), <_>::default());
     }
@@ -182,7 +185,12 @@ fn with_consumers(stored: &[ConsumerBacklog], names: &[String]) -> Vec<ConsumerB
 
 /// Counts the files and sizes the metadata. Then it makes a checkpoint, unless the queue is as a clean
 /// close recorded it. `names` are its files, and `stored` its settings before this open.
-fn record_findings(engine: &Engine, found: &Recovered, names: &[FileName], stored: &Settings) -> Result<()> {
+fn record_findings(
+    engine: &Engine,
+    found: &Recovered,
+    names: &[FileName],
+    stored: &Settings,
+) -> Result<()> {
     let (log, mut files) = (&engine.log, engine.files());
     files.pause_appends();
     files.count_other_files(names)?;
@@ -192,12 +200,14 @@ fn record_findings(engine: &Engine, found: &Recovered, names: &[FileName], store
     let mut consumers = engine.consumers().to_vec();
     consumers.sort_by_key(|consumer| !stored.consumers.iter().any(|name| name == consumer.name()));
     files.fit_records(&consumers)?;
+    files.trim_zeros();
+    files.find_oversized(found);
     files.expire();
-    log.table().cap.waive_missing_reserve();
+    log.measure_space()?;
 
-    // With compaction there may be a better way to get below the cap, which the first put tries.
-    let goal = Goal::Open { may_drop: log.config.when_full == WhenFull::DropOldest && !log.config.compacts() };
-    let has_losses = engine.each_backlog(|backlog| backlog.counters.losses.total()).any(|lost| lost > 0);
+    let goal = Goal::Open { may_drop: false };
+    let has_losses =
+        engine.each_backlog(|backlog| backlog.counters.losses.total()).any(|lost| lost > 0);
     let has_new_limits = found.limits != Some(log.config.limits());
     let recorded = if found.settings != *stored || !found.are_settings_stored {
         files.store_settings(found.settings.clone(), goal)
@@ -208,10 +218,15 @@ fn record_findings(engine: &Engine, found: &Recovered, names: &[FileName], store
     } else {
         Ok(())
     };
+    log.table().cap.waive_missing_reserve();
+    unless_disk_is_full(engine, recorded)
+}
+
+/// Draining is how space is freed, and it needs no checkpoint to begin.
+fn unless_disk_is_full(engine: &Engine, recorded: Result<()>) -> Result<()> {
     match recorded {
-        // Draining is how space is freed, and it needs no checkpoint to begin.
         Err(error) if error.is_no_space() => {
-            logger::warn!("{}: opened without a checkpoint: {error}", log.directory);
+            logger::warn!("{}: opened without a checkpoint: {error}", engine.log.directory);
             Ok(())
         }
         result => result,

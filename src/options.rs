@@ -15,8 +15,9 @@ use crate::sys::{Directory, Os, Storage};
 
 /// The settings with which to open a queue.
 ///
-/// The queue stores only its [consumers](Self::consumers), [`retain_acked`](Self::retain_acked) and
-/// the fingerprint of its key. Any other option can differ from one open to the next: sizes and
+/// The queue keeps only its [consumers](Self::consumers), [`retain_acked`](Self::retain_acked) and
+/// the fingerprint of its key, and [records its limits](crate::inspect::Limits) for the tool. Any other
+/// option can differ from one open to the next: sizes and
 /// durability apply to new puts, and the cap and the age limit apply to the backlog too. A value
 /// outside its limits makes [`open`](Self::open) fail with
 /// [`InvalidOptions`](crate::Error::InvalidOptions).
@@ -46,7 +47,7 @@ impl Options {
     /// Sets the size at which a new segment is started. Default: 64 MiB. Minimum: 1 KiB.
     ///
     /// Disk space is freed one segment at a time. A message or batch that is larger gets a segment
-    /// of its own. Under a cap, a segment is at most an eighth of the cap.
+    /// of its own. A segment is at most an eighth of the room that a cap or a floor leaves.
     pub fn segment_bytes(mut self, bytes: u64) -> Self {
         self.config.segment_bytes = bytes;
         self
@@ -111,12 +112,33 @@ impl Options {
     ///
     /// The metadata takes 8 KiB of it. Puts leave up to a sixth of the cap free, for the metadata to
     /// grow into and for [compaction](Self::compaction).
+    ///
+    /// Only a backlog that was stored under a larger cap can take more. Its files are compacted, or
+    /// rewritten without their oldest messages, and that needs room for one copy beyond the cap.
     pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
         self.config.max_disk_bytes = Some(bytes);
         self
     }
 
-    /// Sets what a put does at the cap. Default: [`WhenFull::Block`].
+    /// Sets a floor on the available space of the queue's file system. Default: zero, which is no floor.
+    /// Maximum: the size of the file system.
+    ///
+    /// Puts keep that much space free, to within 1 MiB, whoever else uses the disk. At the floor they do
+    /// what [`when_full`](Self::when_full) says, and one that waits goes on within two seconds of another
+    /// program freeing space. Checkpoints and compaction may go below it. A file system that reports no
+    /// size has no floor, and quotas that it does not report are not seen.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let queue = diskq::Options::new().min_free_bytes(1 << 20).open(&dir, "logs")?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn min_free_bytes(mut self, bytes: u64) -> Self {
+        self.config.min_free_bytes = bytes;
+        self
+    }
+
+    /// Sets what a put does at the cap or the floor. Default: [`WhenFull::Block`].
     pub fn when_full(mut self, when_full: WhenFull) -> Self {
         self.config.when_full = when_full;
         self
@@ -179,11 +201,12 @@ impl Options {
         self
     }
 
-    /// Turns compaction on or off. Default: off. With compression it is always on.
+    /// Turns compaction on or off. Default: on. With compression it is always on.
     ///
     /// Compaction rewrites a segment in the background once acked messages take up at least half of
     /// it, so that a few stuck messages do not keep many segments on the disk. At the cap it is
-    /// tried before a put waits, drops or fails.
+    /// tried before a put waits, drops or fails, so a cap holds about an eighth less with it. Corruption
+    /// of a compacted segment can cost 4 KiB of messages at a time.
     pub fn compaction(mut self, is_on: bool) -> Self {
         self.config.compaction = is_on;
         self

@@ -179,13 +179,18 @@ impl Feeder {
         directory.check_process()?;
         let (sender, receiver) = bounded(capacity);
         let (engine, consumer) = (engine.clone(), consumer.clone());
-        let feeder = Arc::new(Self { engine, consumer, is_unwanted: false.into(), ended: Latch::default() });
+        let feeder =
+            Arc::new(Self { engine, consumer, is_unwanted: false.into(), ended: Latch::default() });
         let own = feeder.clone();
         let run = move || {
             while feed(&own, &sender).or_else(|error| own.report(&sender, error)).is_ok() {}
             own.ended.open();
         };
-        directory.runtime().host().spawn(Box::new(run)).map_err(|cause| directory.no_thread(cause))?;
+        directory
+            .runtime()
+            .host()
+            .spawn(Box::new(run))
+            .map_err(|cause| directory.no_thread(cause))?;
         Ok((receiver, feeder))
     }
 
@@ -205,7 +210,9 @@ impl Feeder {
             }
             Ok(selected) => {
                 let handed = block_on(offer.accept());
-                let item = handed.and_then(|mut it| Delivery::only(&self.consumer, &mut it).ok_or(Error::Closed));
+                let item = handed.and_then(|mut it| {
+                    Delivery::only(&self.consumer, &mut it).ok_or(Error::Closed)
+                });
                 selected.send(sender, item).map_err(|_| Error::Closed)?;
             }
             Err(_expired) => {}

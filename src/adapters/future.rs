@@ -128,7 +128,12 @@ impl Queue {
             Ok(consumer) => consumer.stream(),
             Err(error) => {
                 let next = Some(Box::pin(std::future::ready(Err(error))) as _);
-                Deliveries { engine: self.engine().clone(), consumer: None, next, has_failed: false }
+                Deliveries {
+                    engine: self.engine().clone(),
+                    consumer: None,
+                    next,
+                    has_failed: false,
+                }
             }
         }
     }
@@ -145,7 +150,8 @@ impl Consumer {
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         take_turns().await;
         let mut handed = Handed::default();
-        consumer::get(self.engine(), &self.core, limits.checked()?, Caller::Task, &mut handed).await?;
+        consumer::get(self.engine(), &self.core, limits.checked()?, Caller::Task, &mut handed)
+            .await?;
         Ok(Batch::new(&self.core, handed))
     }
 

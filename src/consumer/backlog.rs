@@ -115,7 +115,11 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn new(log: &Arc<Log>, subscription: Arc<Subscription>, found: &ConsumerBacklog) -> Self {
+    pub(super) fn new(
+        log: &Arc<Log>,
+        subscription: Arc<Subscription>,
+        found: &ConsumerBacklog,
+    ) -> Self {
         let cursor = Cursor::new(&log.table(), found.summary, found.rest);
         let losses = Losses { damaged: found.missing.messages, ..Losses::default() };
         let mut backlog = Self {
@@ -211,7 +215,8 @@ impl Backlog {
     }
 
     pub fn needs(&self, segment: SegmentNumber) -> bool {
-        let has_messages = || self.log.table().get(segment).is_some_and(|it| it.summary.messages > 0);
+        let has_messages =
+            || self.log.table().get(segment).is_some_and(|it| it.summary.messages > 0);
         let is_unread = self.reading().is_some_and(|reading| reading <= segment) && has_messages();
         is_unread || self.states.in_segment(segment).next().is_some()
     }
@@ -238,7 +243,8 @@ impl Backlog {
     /// How long until time alone may give a getter something.
     pub fn time_to_next(&self) -> Option<Duration> {
         let clock = &self.log.clock;
-        let retry = self.states.next_due().map(|due| due.since(clock.due_now()).min(WALL_CLOCK_POLL));
+        let retry =
+            self.states.next_due().map(|due| due.since(clock.due_now()).min(WALL_CLOCK_POLL));
         let suspects = self.dead_letters.as_ref().and_then(|it| it.suspects.deadline());
         let uptime = self.paused_until.into_iter().chain(suspects).min();
         retry.into_iter().chain(uptime.map(|it| it.saturating_sub(clock.uptime()))).min()
@@ -295,7 +301,9 @@ impl Backlog {
         }
         loop {
             let mut candidate = match self.states.ready().first() {
-                Some(_) if self.states.held() >= self.log.config.max_in_flight => return Next::Nothing,
+                Some(_) if self.states.held() >= self.log.config.max_in_flight => {
+                    return Next::Nothing;
+                }
                 Some(&id) => {
                     let Some(candidate) = self.cached_ready(id) else { return Next::OnDisk };
                     candidate
@@ -311,7 +319,12 @@ impl Backlog {
             }
             let Some(dead_letters) = &mut self.dead_letters else { return Next::Ready(candidate) };
             let (held, max_failures) = (self.states.held(), dead_letters.max_failures);
-            match dead_letters.suspects.admit(&candidate.record, held, max_failures, &self.log.clock) {
+            match dead_letters.suspects.admit(
+                &candidate.record,
+                held,
+                max_failures,
+                &self.log.clock,
+            ) {
                 Admission::Free => {}
                 Admission::Alone => candidate.is_suspect = true,
                 Admission::Wait => return Next::BehindSuspect,
@@ -397,12 +410,16 @@ impl Backlog {
     #[inline]
     pub fn goes_alone(&self, candidate: &Candidate) -> bool {
         let is_last_try = |max_failures| candidate.record.failures >= max_failures - 1;
-        candidate.is_suspect || self.dead_letters.as_ref().is_some_and(|it| is_last_try(it.max_failures))
+        candidate.is_suspect
+            || self.dead_letters.as_ref().is_some_and(|it| is_last_try(it.max_failures))
     }
 
     /// Holds the next message. Its attempt is not yet counted.
     #[inline(always)]
-    pub fn take(&mut self, Candidate { record, len, is_unread, is_suspect }: Candidate) -> Option<Taken> {
+    pub fn take(
+        &mut self,
+        Candidate { record, len, is_unread, is_suspect }: Candidate,
+    ) -> Option<Taken> {
         let Record { id, time, .. } = record;
         let (payload, spot) = if is_unread {
             debug_assert!(!self.lacks_room(), "a message is handed out only if its record fits");
@@ -493,7 +510,9 @@ impl Backlog {
         let next = |failures| match (why, max_failures) {
             (Return::Reject, Some(_)) => State::Dead,
             (_, Some(max_failures)) if is_failure && failures >= max_failures => State::Dead,
-            (Return::Dropped, Some(_)) => State::Waiting(clock.due_now().after(wait_after(failures))),
+            (Return::Dropped, Some(_)) => {
+                State::Waiting(clock.due_now().after(wait_after(failures)))
+            }
             (Return::RetryAt(due), _) if due > clock.due_now() => State::Waiting(due),
             _ => State::Ready,
         };
@@ -613,7 +632,8 @@ impl Backlog {
         let was_unacked = self.forget(id) || (self.is_unread(id) && self.removed.insert(id));
         self.counters.losses.cleared += u64::from(was_unacked);
         self.has_changed = true;
-        while self.cache.first_unread().is_some_and(|entry| self.removed.first() == Some(&entry.id)) {
+        while self.cache.first_unread().is_some_and(|entry| self.removed.first() == Some(&entry.id))
+        {
             self.pass_unread();
         }
         self.pass_removed();

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use crate::format::chunk::Chunk;
-use crate::format::segment_file::{Remainder, Segment};
 use crate::format::position::{Place, Position, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
+use crate::format::segment_file::{Remainder, Segment};
 use crate::log::SegmentTable;
 
 /// Bytes that the reader skipped, and that a power cut does not explain.

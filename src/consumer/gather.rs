@@ -61,7 +61,9 @@ impl Gather<'_, '_> {
         }
         self.forget_discarded(&mut locked.state.backlog, locked.now.as_ref());
         let Limits { messages, bytes, .. } = self.limits;
-        while self.taken.messages.is_empty() || (self.taken.messages.len() < messages && self.bytes < bytes) {
+        while self.taken.messages.is_empty()
+            || (self.taken.messages.len() < messages && self.bytes < bytes)
+        {
             let is_first = self.taken.messages.is_empty();
             let timeout = match locked.next(self.purpose)? {
                 Found::Message(next) => {
@@ -101,17 +103,19 @@ impl Gather<'_, '_> {
         let epoch = std::mem::replace(&mut self.taken.epoch, backlog.epochs.current());
         if now.is_some() {
             for Taken { message, .. } in &self.taken.messages {
-                let is_expired = backlog.time_to_expiry(message.id, message.time, now) == Some(Duration::ZERO);
+                let is_expired =
+                    backlog.time_to_expiry(message.id, message.time, now) == Some(Duration::ZERO);
                 if is_expired && backlog.epochs.is_valid(epoch, message.id) {
                     backlog.expire(message.id);
                 }
             }
         }
         let discarded = backlog.counters.losses.total();
-        let has_changed =
-            std::mem::replace(&mut self.discarded, discarded) != discarded || epoch != self.taken.epoch;
+        let has_changed = std::mem::replace(&mut self.discarded, discarded) != discarded
+            || epoch != self.taken.epoch;
         if has_changed && !self.taken.messages.is_empty() {
-            let is_held = |id| backlog.epochs.is_valid(epoch, id) && backlog.states.state(id).is_some();
+            let is_held =
+                |id| backlog.epochs.is_valid(epoch, id) && backlog.states.state(id).is_some();
             self.taken.messages.retain(|taken| is_held(taken.message.id));
             self.bytes = self.taken.messages.iter().map(|taken| taken.message.len()).sum();
         }

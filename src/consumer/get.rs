@@ -111,7 +111,10 @@ impl<'a> Getter<'a> {
 
     /// Calls `step` until it is done, and does what it asks for in between.
     #[inline]
-    pub async fn run<T>(&mut self, mut step: impl FnMut(&mut Locked) -> Result<Step<T>>) -> Result<T> {
+    pub async fn run<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Locked) -> Result<Step<T>>,
+    ) -> Result<T> {
         loop {
             match self.step_under_lock(&mut step)? {
                 Step::Done(output) => return Ok(output),
@@ -203,7 +206,10 @@ impl Drop for ReadInProgress {
     }
 }
 
-pub(super) async fn peek(engine: &Arc<Engine>, consumer: &Arc<ConsumerCore>) -> Result<Option<Message>> {
+pub(super) async fn peek(
+    engine: &Arc<Engine>,
+    consumer: &Arc<ConsumerCore>,
+) -> Result<Option<Message>> {
     let step = |locked: &mut Locked| {
         Ok(match locked.next(Purpose::Peek)? {
             Found::Message(next) => Step::Done(locked.state.backlog.copy(next)),

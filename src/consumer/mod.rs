@@ -171,8 +171,8 @@ impl ConsumerCore {
     fn unlock(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let has_changed = std::mem::take(&mut state.backlog.has_changed);
         let has_waiters = !self.getters.is_empty() || self.log.lacks_room();
-        let has_news =
-            state.backlog.must_wake_upkeep || state.loss_log.is_behind(state.backlog.counters.losses);
+        let has_news = state.backlog.must_wake_upkeep
+            || state.loss_log.is_behind(state.backlog.counters.losses);
         match has_waiters || has_news {
             true => self.unlock_and_notify(state, wake_getter),
             false => drop(state),
@@ -187,9 +187,12 @@ impl ConsumerCore {
         let has_getters = !self.getters.is_empty() && *status == Status::Open;
         let wake_getter = wake_getter && has_getters && backlog.has_next();
         let time_to_next = has_getters.then(|| backlog.time_to_next()).flatten();
-        let has_room = self.log.lacks_room() && backlog.released.iter().any(|&it| !backlog.needs(it));
+        let has_room =
+            self.log.lacks_room() && backlog.released.iter().any(|&it| !backlog.needs(it));
         let wake_upkeep = std::mem::take(&mut backlog.must_wake_upkeep) || has_room;
-        if let Some(removals) = loss_log.take(backlog.counters.losses, false, || self.log.clock.uptime()) {
+        if let Some(removals) =
+            loss_log.take(backlog.counters.losses, false, || self.log.clock.uptime())
+        {
             logger::warn!("{self}: {removals}");
         }
         drop(state);
@@ -301,7 +304,9 @@ impl ConsumerCore {
             _ => backlog.cache = <_>::default(),
         }
         backlog.states.shrink_to_fit();
-        if let Some(removals) = loss_log.take(backlog.counters.losses, true, || self.log.clock.uptime()) {
+        if let Some(removals) =
+            loss_log.take(backlog.counters.losses, true, || self.log.clock.uptime())
+        {
             logger::warn!("{self}: {removals}");
         }
     }

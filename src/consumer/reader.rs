@@ -35,7 +35,11 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// `None` if the segment has been removed since the read was planned.
-    pub fn open(engine: &'a Engine, consumer: &'a ConsumerCore, number: SegmentNumber) -> Result<Option<Self>> {
+    pub fn open(
+        engine: &'a Engine,
+        consumer: &'a ConsumerCore,
+        number: SegmentNumber,
+    ) -> Result<Option<Self>> {
         let look = || {
             let table = engine.log.table();
             (table.get(number).copied(), table.swaps)
@@ -50,7 +54,12 @@ impl<'a> Reader<'a> {
         Ok(Some(Self { engine, consumer, segment, file, swaps }))
     }
 
-    pub fn read_chunk(&self, file: &File, span: Range<Place>, window: u64) -> Result<Option<Chunk>> {
+    pub fn read_chunk(
+        &self,
+        file: &File,
+        span: Range<Place>,
+        window: u64,
+    ) -> Result<Option<Chunk>> {
         let mut scanner = Scanner::new(self.segment.number(), span).with_window(window);
         let mut chunk = Chunk::read(&mut scanner, file, &self.engine.log.config.keys)?;
         if let Some(chunk) = &mut chunk {
@@ -154,7 +163,8 @@ fn apply_unread(
 ) -> Option<Corruption> {
     let passed = |chunk: &Chunk| chunk.entries.partition_point(|e| e.id.index() < span.start.index);
     let nth = chunk.as_ref().map_or(0, passed);
-    let mut corruption = backlog.cursor.skip_to(segment, span, chunk.as_ref().map(|chunk| (chunk, nth)));
+    let mut corruption =
+        backlog.cursor.skip_to(segment, span, chunk.as_ref().map(|chunk| (chunk, nth)));
     if let Some(chunk) = chunk {
         match chunk.entries.get(nth) {
             Some(entry) => backlog.cursor.look_at(entry.place(), entry.time),

@@ -65,7 +65,11 @@ impl Backlog {
                 let is_near = gap <= MAX_GAP_BYTES && bytes.end - start <= WIDE_WINDOW_BYTES;
                 Some(is_near && next.0.id.segment() == first.0.id.segment())
             };
-            if run.first().zip(run.last()).is_some_and(|(first, last)| follows(first, last) != Some(true)) {
+            if run
+                .first()
+                .zip(run.last())
+                .is_some_and(|(first, last)| follows(first, last) != Some(true))
+            {
                 break;
             }
             run.push(next);
@@ -94,7 +98,11 @@ pub(super) fn first_ready(backlog: &Backlog) -> Vec<Wanted> {
 
 /// Returns a chunk with the first message of a [run](Backlog::run_of), and perhaps with more. `None`
 /// if that message has been written off as corrupted, or if the caller should look at it again.
-pub(crate) fn read_again(engine: &Engine, consumer: &ConsumerCore, run: &[Wanted]) -> Result<Option<Chunk>> {
+pub(crate) fn read_again(
+    engine: &Engine,
+    consumer: &ConsumerCore,
+    run: &[Wanted],
+) -> Result<Option<Chunk>> {
     let Some(id) = run.first().map(|(record, _)| record.id) else { return Ok(None) };
     let Some(reader) = Reader::open(engine, consumer, id.segment())? else { return Ok(None) };
     let file = reader.file.as_deref();
@@ -107,7 +115,8 @@ pub(crate) fn read_again(engine: &Engine, consumer: &ConsumerCore, run: &[Wanted
             let locations = Location::of_each(&chunk);
             Ok(reader.apply(|backlog| {
                 backlog.learn(&chunk, &locations);
-                backlog.cache.after_again = Some(Position { segment: id.segment(), place: chunk.end });
+                backlog.cache.after_again =
+                    Some(Position { segment: id.segment(), place: chunk.end });
                 Some(chunk)
             }))
         }
@@ -123,7 +132,8 @@ pub(crate) fn read_again(engine: &Engine, consumer: &ConsumerCore, run: &[Wanted
 
 /// Reads a run up to its first payload that has changed. `None` if that leaves nothing.
 fn read_located(reader: &Reader, file: &File, run: &[Wanted]) -> Result<Option<Chunk>> {
-    let Some((first, last)) = run.first().and_then(bytes_of).zip(run.last().and_then(bytes_of)) else {
+    let Some((first, last)) = run.first().and_then(bytes_of).zip(run.last().and_then(bytes_of))
+    else {
         return Ok(None);
     };
     let (mut bytes, mut entries) = (Vec::new(), Vec::new());

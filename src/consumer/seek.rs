@@ -40,7 +40,12 @@ pub struct Sought {
     pub has_gap: bool,
 }
 
-pub(super) fn seek(engine: &Engine, consumer: &ConsumerCore, to: Seek, older: Older) -> Result<Sought> {
+pub(super) fn seek(
+    engine: &Engine,
+    consumer: &ConsumerCore,
+    to: Seek,
+    older: Older,
+) -> Result<Sought> {
     let log = &engine.log;
     log.directory.check_process()?;
     // While this is held, no segment is replaced or removed.
@@ -135,7 +140,9 @@ pub(super) fn remove(engine: &Engine, consumer: &ConsumerCore, id: Id) -> Result
             } else if !backlog.needs_record_to_remove(id) {
                 Ok(Some(backlog.remove(id)))
             } else if backlog.removed.len() >= MAX_REMOVED {
-                refuse(&format!("a consumer can have at most {MAX_REMOVED} unread messages removed"))
+                refuse(&format!(
+                    "a consumer can have at most {MAX_REMOVED} unread messages removed"
+                ))
             } else if backlog.records() + RECORDS_TO_REMOVE <= backlog.room.records {
                 Ok(Some(backlog.remove(id)))
             } else if backlog.room.cannot_grow {

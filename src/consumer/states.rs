@@ -249,7 +249,8 @@ impl States {
 
     fn insert(&mut self, record: Record, location: Option<Location>, state: State) {
         let Record { id, time, len, attempts, failures } = record;
-        let old = self.returned.insert(id, Returned { time, len, attempts, failures, location, state });
+        let old =
+            self.returned.insert(id, Returned { time, len, attempts, failures, location, state });
         debug_assert!(old.is_none());
         self.index(id, state, true);
     }

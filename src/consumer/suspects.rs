@@ -29,7 +29,9 @@ pub(super) enum Admission {
     Alone,
     Wait,
     /// It has killed the process too often.
-    Dead { crashes: u32 },
+    Dead {
+        crashes: u32,
+    },
 }
 
 /// One consumer's suspects. It does no I/O.
@@ -67,8 +69,15 @@ impl Suspects {
 
     /// `held` is how many messages the consumer holds.
     #[inline]
-    pub(super) fn admit(&mut self, next: &Record, held: usize, max_failures: u32, clock: &Clock) -> Admission {
-        if let Some(&crashes) = self.crashes.get(&next.id).filter(|_| !self.blamed.contains(&next.id))
+    pub(super) fn admit(
+        &mut self,
+        next: &Record,
+        held: usize,
+        max_failures: u32,
+        clock: &Clock,
+    ) -> Admission {
+        if let Some(&crashes) =
+            self.crashes.get(&next.id).filter(|_| !self.blamed.contains(&next.id))
             && crashes >= MIN_CRASHES
             && next.failures.saturating_add(crashes) >= max_failures
         {

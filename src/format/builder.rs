@@ -5,8 +5,8 @@ use byteorder::{ByteOrder, LE};
 use super::Rejected;
 use super::encryption::{self, Sealer};
 use super::frame::{
-    BODY_CHECKSUM, BODY_LEN, COUNT, ENCRYPTED, END_BYTES, FIRST_INDEX, FLAGS, FOLLOWS_SYNC, HAS_MARK,
-    HEADER_BYTES, HEADER_CHECKSUM, MAGIC, MAX_BODY_BYTES, MAX_MESSAGES, SourceMark, TIME,
+    BODY_CHECKSUM, BODY_LEN, COUNT, ENCRYPTED, END_BYTES, FIRST_INDEX, FLAGS, FOLLOWS_SYNC,
+    HAS_MARK, HEADER_BYTES, HEADER_CHECKSUM, MAGIC, MAX_BODY_BYTES, MAX_MESSAGES, SourceMark, TIME,
     header_checksum,
 };
 use super::position::{Place, Position, Timestamp};
@@ -139,7 +139,10 @@ impl EncodedFrame {
     #[inline]
     pub fn set_follows_sync(&mut self, follows_sync: bool) {
         let others = LE::read_u16(&self.bytes[FLAGS..]) & !FOLLOWS_SYNC;
-        LE::write_u16(&mut self.bytes[FLAGS..], others | if follows_sync { FOLLOWS_SYNC } else { 0 });
+        LE::write_u16(
+            &mut self.bytes[FLAGS..],
+            others | if follows_sync { FOLLOWS_SYNC } else { 0 },
+        );
     }
 
     /// The frame's bytes, valid at `position` and nowhere else.

@@ -49,7 +49,8 @@ impl Chunk {
                 continue;
             }
             while (chunk.bytes.len() as u64) < WIDE_WINDOW_BYTES
-                && let Some(frame) = scanner.next_in_window(|it| it.is_compressed() == is_compressed)
+                && let Some(frame) =
+                    scanner.next_in_window(|it| it.is_compressed() == is_compressed)
                 && chunk.add(scanner, &frame, keys).is_ok()
             {}
             // The next read starts with a frame that has failed, and deals with it.
@@ -72,7 +73,12 @@ impl Chunk {
     }
 
     /// A chunk of payloads that were read without their frames.
-    pub fn of_payloads(bytes: Vec<u8>, file_offset: u64, entries: Vec<Entry>, rewrites: u32) -> Self {
+    pub fn of_payloads(
+        bytes: Vec<u8>,
+        file_offset: u64,
+        entries: Vec<Entry>,
+        rewrites: u32,
+    ) -> Self {
         Self { bytes, entries, file_offset: Some(file_offset), rewrites, ..Self::default() }
     }
 

@@ -214,7 +214,13 @@ mod keys {
             Err(UNSUPPORTED)
         }
 
-        pub(super) fn decrypt_part(&self, _: KeyId, _: &Nonce, _: u64, _: &mut [u8]) -> Result<(), Rejected> {
+        pub(super) fn decrypt_part(
+            &self,
+            _: KeyId,
+            _: &Nonce,
+            _: u64,
+            _: &mut [u8],
+        ) -> Result<(), Rejected> {
             Err(UNSUPPORTED)
         }
 

@@ -148,10 +148,13 @@ mod tests {
             for nth in 0..count {
                 suspects.insert_range(Id(nth * step), Id(nth * step + step / 2 - 1));
             }
-            let bytes = Note::encode(7, &"c".repeat(64), &[(Id(2), 3); MAX_CRASH_COUNTS], &suspects);
+            let bytes =
+                Note::encode(7, &"c".repeat(64), &[(Id(2), 3); MAX_CRASH_COUNTS], &suspects);
             assert!(bytes.len() as u64 <= SLOT_BYTES);
             let read = Note::decode(&bytes).unwrap().suspects;
-            assert!(suspects.ranges().all(|(first, last)| read.contains(first) && read.contains(last)));
+            assert!(
+                suspects.ranges().all(|(first, last)| read.contains(first) && read.contains(last))
+            );
             assert_eq!(read == suspects, count == 300);
         }
     }

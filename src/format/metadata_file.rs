@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
-use crate::sys::logger;
 use crate::error::Result;
 use crate::format::envelope;
 use crate::format::metadata::{self, Metadata};
 use crate::format::names::FileName;
+use crate::sys::logger;
 use crate::sys::{Access, Directory, File};
 
 const PAGE_BYTES: usize = 4096;
@@ -177,8 +177,10 @@ fn page_offset(slot: u64, page: usize) -> u64 {
 fn read_newest(file: &File) -> Result<Option<Stored>> {
     let (even, odd) = (read_slot(file, 0)?, read_slot(file, 1)?);
     let is_certain = even.is_some() && odd.is_some();
-    let slots_agree =
-        even.as_ref().zip(odd.as_ref()).is_some_and(|((a, _), (b, _))| (a.version, &a.settings) == (b.version, &b.settings));
+    let slots_agree = even
+        .as_ref()
+        .zip(odd.as_ref())
+        .is_some_and(|((a, _), (b, _))| (a.version, &a.settings) == (b.version, &b.settings));
     let newest = even.into_iter().chain(odd).reduce(|even, odd| {
         // Generations wrap, so that no stored value can outrank all that follow it.
         if odd.1.wrapping_sub(even.1).cast_signed() > 0 { odd } else { even }

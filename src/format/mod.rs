@@ -5,24 +5,24 @@
 //! plain arithmetic on it.
 
 pub(crate) mod builder;
+pub(crate) mod chunk;
 pub(crate) mod encryption;
 pub(crate) mod envelope;
 pub(crate) mod frame;
 pub(crate) mod go_names;
 pub(crate) mod in_flight;
+mod legacy;
 pub(crate) mod metadata;
+pub(crate) mod metadata_file;
 pub(crate) mod names;
 pub(crate) mod packed;
 pub(crate) mod position;
-pub(crate) mod chunk;
-mod legacy;
-pub(crate) mod metadata_file;
 pub(crate) mod quarantine;
 pub(crate) mod records;
 pub(crate) mod scanner;
 pub(crate) mod search;
-pub(crate) mod segment_file;
 pub(crate) mod segment;
+pub(crate) mod segment_file;
 pub(crate) mod settings;
 mod varint;
 

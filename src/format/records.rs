@@ -112,7 +112,9 @@ impl Progress {
     fn record(&self, consumer: usize, nth: usize) -> Record {
         let (message, state) = match self.pending.get(nth) {
             Some(&pending) => (pending, if pending.is_dead { DEAD } else { PENDING }),
-            None => (Pending { id: self.removed[nth - self.pending.len()], ..<_>::default() }, REMOVED),
+            None => {
+                (Pending { id: self.removed[nth - self.pending.len()], ..<_>::default() }, REMOVED)
+            }
         };
         let [attempts, failures] =
             [message.attempts, message.failures].map(|count| u64::from(count.min(MAX_COUNT)));
@@ -170,9 +172,13 @@ pub(super) fn decode(consumers: &mut [Progress], bytes: &[u8]) -> Result<(), Rej
         let due = Timestamp::from_millis(LE::read_u48(&record[8..]));
         match record[19] >> CONSUMER_BITS {
             REMOVED => progress.removed.push(id),
-            state @ (PENDING | DEAD) => {
-                progress.pending.push(Pending { id, attempts, failures, due, is_dead: state == DEAD })
-            }
+            state @ (PENDING | DEAD) => progress.pending.push(Pending {
+                id,
+                attempts,
+                failures,
+                due,
+                is_dead: state == DEAD,
+            }),
             _ => return Err(Rejected::Unsound),
         }
     }

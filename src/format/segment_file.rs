@@ -6,10 +6,10 @@ use super::scanner::{NARROW_WINDOW_BYTES, Scanner};
 use super::search;
 use crate::error::Result;
 use crate::format::encryption::KeyId;
-use crate::format::{envelope, frame};
 use crate::format::metadata::Horizon;
 use crate::format::position::{Place, SegmentNumber, Timestamp};
 use crate::format::segment::{self, Header, MAX_HEADER_BYTES, MIN_HEADER_BYTES, Summary};
+use crate::format::{envelope, frame};
 use crate::sys::File;
 
 /// How a segment's frames are stored.
@@ -41,6 +41,8 @@ pub(crate) struct Segment {
     pub rewrites: u32,
     /// This open queue has found that it does not shrink.
     pub is_incompressible: bool,
+    /// It was written under a larger cap, and is too large a part of this one to be dropped whole.
+    pub is_oversized: bool,
 }
 
 /// Where a consumer goes on in a segment.
@@ -63,6 +65,7 @@ impl Segment {
             clock_origin: None,
             rewrites: 0,
             is_incompressible: false,
+            is_oversized: false,
         }
     }
 
@@ -166,8 +169,8 @@ pub(crate) struct Head {
     /// `None` if it is corrupted.
     pub header: Option<Header>,
     pub layout: Layout,
-    /// The time in the header of its first frame, if that is sound.
-    pub first_time: Option<Timestamp>,
+    /// The header of its first frame, if that is sound.
+    pub first_frame: Option<frame::Header>,
 }
 
 impl Head {
@@ -191,8 +194,8 @@ impl Head {
             None => layout_of_first_frame(file, segment, file_bytes)?,
         };
         let rest = bytes.get(layout.header_bytes as usize..).unwrap_or_default();
-        let first_time = frame::Header::decode(segment, layout.header_bytes, rest).map(|it| it.time);
-        Ok(Self { file_bytes, header, layout, first_time })
+        let first_frame = frame::Header::decode(segment, layout.header_bytes, rest);
+        Ok(Self { file_bytes, header, layout, first_frame })
     }
 
     pub fn has_frames(&self) -> bool {

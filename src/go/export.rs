@@ -8,7 +8,6 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::sys::logger;
 use super::format::{GoFile, LENGTH_BYTES, Metadata, Position};
 use super::report::Exported;
 use super::{files_of, read_metadata, refusal};
@@ -16,6 +15,7 @@ use crate::error::Result;
 use crate::format::metadata_file::MetadataFile;
 use crate::format::names::FileName;
 use crate::inspect::{Options, Snapshot};
+use crate::sys::logger;
 use crate::sys::{Access, Directory, File, LockMode, Os, Storage};
 
 /// nsqd's default.

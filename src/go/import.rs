@@ -6,7 +6,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::sys::logger;
 use super::format::GoFile;
 use super::load::Loader;
 use super::plan::{Plan, Step};
@@ -15,6 +14,7 @@ use super::report::Imported;
 use super::{files_of, refusal};
 use crate::Queue;
 use crate::error::Result;
+use crate::sys::logger;
 use crate::sys::{Directory, Lock, LockMode, Os, Storage};
 use crate::text::Shown;
 

@@ -31,13 +31,13 @@ pub use self::consumers::{ConsumerState, History};
 pub use self::messages::Messages;
 pub use self::options::Options;
 pub use self::verify::{Finding, FindingKind};
-pub use crate::format::settings::Limits;
 use crate::error::Result;
-use crate::format::metadata_file::MetadataFile;
-use crate::format::segment_file::{Head, Segment};
 use crate::format::encryption::Keys;
+use crate::format::metadata_file::MetadataFile;
 use crate::format::names::FileName;
 use crate::format::position;
+use crate::format::segment_file::{Head, Segment};
+pub use crate::format::settings::Limits;
 use crate::recovery::{self, ConsumerBacklog, Missing, Recovered};
 use crate::sys::{Access, Directory, File, Os, Unreadable};
 

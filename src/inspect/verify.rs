@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use super::Snapshot;
 use crate::error::Result;
-use crate::format::scanner::{self, Scanner};
-use crate::format::segment_file::Segment;
 use crate::format::Rejected;
 use crate::format::frame::Frame;
 use crate::format::names::FileName;
 use crate::format::position::{Id, Place, SegmentNumber};
+use crate::format::scanner::{self, Scanner};
+use crate::format::segment_file::Segment;
 use crate::recovery::Recovered;
 use crate::sys::{Access, File};
 
@@ -242,7 +242,8 @@ impl Snapshot {
             return true;
         }
         let body = scanner.body(&frame.header);
-        let listed = frame.list(scanner.window(), body, &self.keys, &mut Vec::new(), &mut Vec::new());
+        let listed =
+            frame.list(scanner.window(), body, &self.keys, &mut Vec::new(), &mut Vec::new());
         listed != Err(Rejected::Unsound)
     }
 

@@ -54,7 +54,9 @@ pub(super) enum Obstacle {
 enum Verdict {
     Append,
     /// It has nothing to write, or it repeats an earlier put.
-    Skip { is_repeat: bool },
+    Skip {
+        is_repeat: bool,
+    },
     Refuse(Box<Error>),
     Prepare(Preparation),
     NoRoom(Growth),
@@ -165,8 +167,8 @@ impl Log {
         }
 
         let clock = (group.time, group.clock_origin);
-        let active = writer.active_for(frame, group.end, clock, self.config.roll_bytes());
-        if self.config.max_disk_bytes.is_some() {
+        let active = writer.active_for(frame, group.end, clock, self.roll_bytes());
+        if self.config.has_space_limit() {
             let cap = &self.table().cap;
             let for_marks =
                 if needs_marks_room { metadata_file::len_for(MARKS_STEP_BYTES) } else { 0 };
@@ -175,10 +177,13 @@ impl Log {
                 return Verdict::Refuse(Box::new(error));
             }
             let for_log = match active {
-                Some(active) => frame.end(group.end).offset.saturating_sub(active.segment.file_bytes),
+                Some(active) => {
+                    frame.end(group.end).offset.saturating_sub(active.segment.file_bytes)
+                }
                 None => cap.unreserved_header_bytes() + frame.len(),
             };
-            let growth = Growth { bytes: for_log + for_marks, messages: group.messages() + messages };
+            let growth =
+                Growth { bytes: for_log + for_marks, messages: group.messages() + messages };
             if cap.excess(growth) > 0 {
                 return Verdict::NoRoom(growth);
             }
@@ -200,8 +205,10 @@ impl Log {
     /// If the put repeats an earlier one, that may still be waiting for its fsync.
     fn skip_first(&self, writer: &mut Writer, is_repeat: bool) {
         let Some(put) = writer.line.waiting.pop_front() else { return };
-        let (next, sequence) = (writer.written.summary.end_position().id().0, writer.written.sequence);
-        let waits = is_repeat && sequence > writer.synced.sequence && self.must_sync(writer, sequence);
+        let (next, sequence) =
+            (writer.written.summary.end_position().id().0, writer.written.sequence);
+        let waits =
+            is_repeat && sequence > writer.synced.sequence && self.must_sync(writer, sequence);
         self.gauges.skipped_puts.fetch_add(is_repeat.into(), Relaxed);
         writer.line.finish(put, (!is_repeat).then_some(next..next), waits.then_some(sequence));
     }
@@ -252,7 +259,10 @@ impl Log {
     #[inline]
     fn must_sync(&self, writer: &Writer, sequence: u64) -> bool {
         self.config.durability == Durability::Synced
-            || self.config.sync_every.is_some_and(|every| sequence - writer.synced.sequence >= every)
+            || self
+                .config
+                .sync_every
+                .is_some_and(|every| sequence - writer.synced.sequence >= every)
     }
 
     /// Counts a group's bytes before they are written, and returns how long the file will be. `None`
@@ -273,17 +283,27 @@ impl Log {
             && group.bytes() <= MAX_PREALLOCATED_WRITE_BYTES
             && active.can_preallocate
         {
-            let allowed = self.config.roll_bytes() / PREALLOCATION_UNIT_BYTES * PREALLOCATION_UNIT_BYTES;
+            let allowed = self.roll_bytes() / PREALLOCATION_UNIT_BYTES * PREALLOCATION_UNIT_BYTES;
             wanted = end + end.min(MAX_PREALLOCATION_BYTES);
             wanted = wanted.next_multiple_of(PREALLOCATION_UNIT_BYTES).min(allowed).max(end);
         }
-        // Publishing counts the bytes too, which is soon enough without a cap.
-        if !is_synced && self.config.max_disk_bytes.is_none() {
+        // Publishing counts the bytes too, which is soon enough without a limit.
+        if !is_synced && !self.config.has_space_limit() {
             return Some(wanted);
         }
         let mut table = self.table();
+        if table.cap.floor.as_mut().is_some_and(|floor| floor.must_measure_for(wanted - old)) {
+            drop(table);
+            if let Err(error) = self.measure_space() {
+                self.directory.housekeeping_failed(&error, log::Level::Warn);
+            }
+            table = self.table();
+        }
         let growth = |len| Growth { bytes: len - old, messages: group.messages() };
-        let len = [wanted, end].into_iter().find(|&len| table.cap.excess(growth(len)) == 0)?;
+        // Other queues may be writing zeros into the same room above the floor.
+        let is_near_floor = table.cap.below_floor(Growth::bytes(16 * (wanted - old))) > 0;
+        let lens = [if is_near_floor { end } else { wanted }, end];
+        let len = lens.into_iter().find(|&len| table.cap.excess(growth(len)) == 0)?;
         table.set_file_bytes(group.start.segment, len);
         Some(len)
     }
@@ -326,7 +346,13 @@ impl Log {
     }
 
     #[inline]
-    fn write(&self, writer: &mut Writer, group: &Group, bytes: &[u8], file_bytes: u64) -> Result<()> {
+    fn write(
+        &self,
+        writer: &mut Writer,
+        group: &Group,
+        bytes: &[u8],
+        file_bytes: u64,
+    ) -> Result<()> {
         let Writer { active: Some(active), mapping, written, synced, .. } = writer else {
             return Err(Error::Closed);
         };
@@ -382,7 +408,7 @@ impl Log {
         let is_trickle = (1..=MAX_TRICKLE_BYTES).contains(&(written.bytes - synced.bytes));
         let mut table = self.table();
         let has_room =
-            padded <= self.config.roll_bytes() && table.cap.excess(Growth::bytes(padded - end)) == 0;
+            padded <= self.roll_bytes() && table.cap.excess(Growth::bytes(padded - end)) == 0;
         if !(may_write && active.can_preallocate && is_trickle && has_room) {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 //! Puts leave a reserve of up to a sixth of the cap: one segment for the output of a compaction, and
 //! the rest for the metadata to grow into.
 
+use super::Floor;
 use crate::config::{Config, WhenFull};
 use crate::error::{Error, Result};
 use crate::format::metadata::Metadata;
@@ -46,6 +47,7 @@ pub(crate) enum Account {
 
 pub(crate) struct Cap {
     limit: Option<u64>,
+    pub(super) floor: Option<Floor>,
     /// Never less than the true lengths.
     accounts: [u64; 6],
     /// Stored, whether acked or not. No consumer can have more records.
@@ -70,6 +72,7 @@ impl Cap {
     pub fn new(config: &Config, settings: &Settings, marks_bytes: usize) -> Self {
         let mut cap = Self {
             limit: config.max_disk_bytes,
+            floor: None,
             accounts: [0; 6],
             messages: 0,
             segment_bytes: config.roll_bytes(),
@@ -90,6 +93,17 @@ impl Cap {
         self.consumers = settings.consumers.len();
         self.header_bytes = Header::len_with(settings);
         self.fixed_bytes = Metadata::fixed_bytes(settings);
+    }
+
+    /// Fails if not even an empty queue fits under the cap.
+    pub(super) fn check_is_possible(&self) -> Result<()> {
+        let least = self.min_metadata_len() + 2 * self.header_bytes;
+        match self.limit {
+            Some(limit) if limit < least => Err(Error::invalid(format!(
+                "max_disk_bytes is {limit}, but the queue's consumers and sources alone need {least}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn bytes_of(&self, account: Account) -> u64 {
@@ -120,13 +134,31 @@ impl Cap {
         self.limit.map_or(0, |limit| self.used().saturating_add(growth.bytes).saturating_sub(limit))
     }
 
-    /// By how much the files would be over the cap after `growth`, counting the reserve.
+    /// How far the file system would be below the floor after `growth`.
+    pub fn below_floor(&self, growth: Growth) -> u64 {
+        self.floor
+            .as_ref()
+            .map_or(0, |floor| floor.shortfall(self.used().saturating_add(growth.bytes)))
+    }
+
+    /// How many bytes have to go before a put may add `growth`.
     pub fn excess(&self, growth: Growth) -> u64 {
+        self.over_reserve(growth).max(self.below_floor(growth))
+    }
+
+    /// By how much the files would be over the cap after `growth`, counting the reserve.
+    fn over_reserve(&self, growth: Growth) -> u64 {
         if self.limit.is_none() {
             return 0;
         }
         let kept_free = self.kept_free(self.messages + growth.messages).min(self.obtained_reserve);
         self.overrun(Growth::bytes(growth.bytes + kept_free))
+    }
+
+    /// Whether the floor would still be passed after `growth` if every message were dropped.
+    pub fn is_dropping_in_vain(&self, growth: Growth) -> bool {
+        self.below_floor(growth)
+            > self.bytes_of(Account::Segments).saturating_sub(self.header_bytes)
     }
 
     /// The part of the reserve that is not in use.
@@ -157,7 +189,7 @@ impl Cap {
 
     /// No message is dropped to get the reserve. A queue that is opened without it does without.
     pub fn waive_missing_reserve(&mut self) {
-        if self.drops && self.excess(Growth::default()) > 0 {
+        if self.drops && self.over_reserve(Growth::default()) > 0 {
             self.obtained_reserve = 0;
         }
     }
@@ -174,8 +206,12 @@ impl Cap {
         let has_room = match account {
             // Without its smallest metadata, a backlog that is over the cap could never drain.
             Account::Metadata if bytes <= self.min_metadata_len() => true,
-            Account::Metadata | Account::Compacting | Account::InFlight => growth.bytes <= self.free(),
-            Account::Segments | Account::NextHeader | Account::Quarantine => self.excess(growth) == 0,
+            Account::Metadata | Account::Compacting | Account::InFlight => {
+                growth.bytes <= self.free()
+            }
+            Account::Segments | Account::NextHeader | Account::Quarantine => {
+                self.excess(growth) == 0
+            }
         };
         if has_room {
             self.accounts[account as usize] += growth.bytes;
@@ -204,10 +240,17 @@ impl Cap {
 
     /// Fails if a frame of `len` bytes would not fit even in an empty queue, beside `other_bytes`.
     #[inline]
-    pub(super) fn check_can_ever_fit(&self, len: u64, other_bytes: u64, messages: u64) -> Result<()> {
+    pub(super) fn check_can_ever_fit(
+        &self,
+        len: u64,
+        other_bytes: u64,
+        messages: u64,
+    ) -> Result<()> {
+        self.floor.as_ref().map_or(Ok(()), |floor| floor.check_can_ever_fit(len))?;
         let reserve = self.metadata_reserve(messages) + self.compaction_reserve();
         // The newest segment's header stays until its successor exists.
-        let files = self.min_metadata_len() + 2 * self.header_bytes + self.bytes_of(Account::InFlight);
+        let files =
+            self.min_metadata_len() + 2 * self.header_bytes + self.bytes_of(Account::InFlight);
         let room = self.limit.unwrap_or(u64::MAX).saturating_sub(reserve + files + other_bytes);
         if len <= room {
             return Ok(());
@@ -232,7 +275,8 @@ impl Cap {
 
     /// For how many records a metadata file of this length has room.
     pub fn records_in(&self, len: u64) -> usize {
-        (metadata_file::slot_bytes(len.max(self.min_metadata_len())) - self.head_bytes()) / RECORD_BYTES
+        (metadata_file::slot_bytes(len.max(self.min_metadata_len())) - self.head_bytes())
+            / RECORD_BYTES
     }
 
     /// The longest that the metadata file can become.

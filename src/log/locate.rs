@@ -34,7 +34,9 @@ impl Log {
         let table = self.table();
         let reaches = |segment: &&Segment| {
             let Summary { messages, last_time, .. } = segment.summary;
-            messages > 0 && segment.summary.end_position().id() > target.id && last_time >= target.time
+            messages > 0
+                && segment.summary.end_position().id() > target.id
+                && last_time >= target.time
         };
         let Some(segment) = table.range(from..).find(reaches).copied() else {
             // No message lies at or after the target, so the cursor goes to the end. If there is no
@@ -66,9 +68,11 @@ impl Log {
         };
         let is_before =
             |frame: &Frame| frame.header.end.index <= index || frame.last_time() < target.time;
-        let start = search::partition_point(&file, number, segment.start()..summary.end, is_before)?;
-        let frame =
-            Scanner::new(number, start..summary.end).with_window(NARROW_WINDOW_BYTES).next(&file)?;
+        let start =
+            search::partition_point(&file, number, segment.start()..summary.end, is_before)?;
+        let frame = Scanner::new(number, start..summary.end)
+            .with_window(NARROW_WINDOW_BYTES)
+            .next(&file)?;
         // If corruption comes first, the reader finds it there and counts it.
         let first = frame.filter(|frame| frame.header.start.offset == start.offset);
         let (index, time) = first

@@ -8,11 +8,13 @@
 //! | `sync` | The fsync, and what a failed one means. |
 //! | `roll` | Creates, trims and seals segments. |
 //! | `writer`, `marks` | The state behind the append lock. |
-//! | `table`, `cap` | What readers see of each segment, and how many bytes the files may take. |
+//! | `table` | What readers see of each segment. |
+//! | `cap`, `floor` | How many bytes the files may take. |
 //! | `locate` | Finds a message by its id or its time. |
 
 mod append;
 mod cap;
+mod floor;
 mod line;
 mod locate;
 mod marks;
@@ -27,6 +29,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use self::cap::{Account, Cap, Growth, MARKS_STEP_BYTES, MIN_RECORDS};
+pub(crate) use self::floor::Floor;
 pub(crate) use self::line::Shortage;
 pub(crate) use self::locate::Target;
 use self::marks::Marks;
@@ -59,6 +62,8 @@ pub(crate) struct Log {
     /// Whether some rule depends on the age of messages.
     tracks_ages: bool,
     is_mapping_on: bool,
+    /// It follows the room above the floor.
+    roll_bytes: AtomicU64,
     /// One fsync runs at a time, because the kernel reports a failure to only one caller.
     fsync: Mutex<()>,
     writer: Mutex<Writer>,
@@ -76,34 +81,47 @@ struct Gauges {
     lacks_room: AtomicBool,
 }
 
-/// Opens the segment that writes go on in, if recovery has found one.
-pub(crate) fn open_active(directory: &Directory, found: &mut Recovered) -> Result<Option<File>> {
-    let number = found.active.segment;
-    if !found.segments.iter().any(|segment| segment.number() == number) {
-        return Ok(None);
-    }
-    match directory.open(FileName::Segment(number), Access::Write) {
-        // A segment that has been made read-only is sealed as it is.
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            directory.housekeeping_failed(&error, log::Level::Warn);
-            found.active = Summary::uncreated(number.next());
-            Ok(None)
-        }
-        opened => opened.map(Some),
+/// What a log is made of, beside what recovery has found. Getting it can fail, and making the log cannot.
+pub(crate) struct Prepared {
+    pub directory: Directory,
+    config: Config,
+    uid: u128,
+    cap: Cap,
+    /// The segment that writes go on in, if recovery has found one.
+    active: Option<File>,
+}
+
+impl Prepared {
+    pub fn new(
+        directory: Directory,
+        config: Config,
+        floor: Option<Floor>,
+        found: &mut Recovered,
+    ) -> Result<Self> {
+        let mut cap = Cap::new(&config, &found.settings, Marks::new(&found.marks).encoded_bytes());
+        cap.check_is_possible()?;
+        cap.floor = floor;
+        let uid = found.uid.map_or_else(|| directory.random().map(u128::from_le_bytes), Ok)?;
+        let number = found.active.segment;
+        let exists = found.segments.iter().any(|segment| segment.number() == number);
+        let active = match exists.then(|| directory.open(FileName::Segment(number), Access::Write))
+        {
+            // A segment that has been made read-only is sealed as it is.
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                directory.housekeeping_failed(&error, log::Level::Warn);
+                found.active = Summary::uncreated(number.next());
+                None
+            }
+            opened => opened.transpose()?,
+        };
+        Ok(Self { directory, config, uid, cap, active })
     }
 }
 
 impl Log {
-    /// `active` comes from [`open_active`].
-    pub fn new(
-        (directory, config, uid): (Directory, Config, u128),
-        found: &Recovered,
-        active: Option<File>,
-        upkeep: Job,
-        leader: Job,
-    ) -> Self {
+    pub fn new(prepared: Prepared, found: &Recovered, upkeep: Job, leader: Job) -> Self {
+        let Prepared { directory, config, uid, cap, active } = prepared;
         let marks = Marks::new(&found.marks);
-        let cap = Cap::new(&config, &found.settings, marks.encoded_bytes());
         let mut table = SegmentTable::new(found.segments.iter().copied(), cap);
         table.raise_floor(found.floor);
         table.raise_horizon(found.horizon);
@@ -124,6 +142,7 @@ impl Log {
             leader,
             tracks_ages: !found.settings.retain_acked.is_zero() || config.max_age.is_some(),
             is_mapping_on,
+            roll_bytes: config.roll_bytes().into(),
             fsync: Mutex::new(Rank::Fsync, ()),
             writer: Mutex::new(Rank::Append, writer),
             table: Mutex::new(Rank::Segments, table),

@@ -61,6 +61,12 @@ impl Log {
         }
     }
 
+    /// Rolls even if the header takes the queue further over its cap.
+    pub fn roll_beyond_cap(&self) -> Result<()> {
+        self.table().cap.reserve_header(|_, _| 0);
+        self.roll()
+    }
+
     /// The metadata holds the summary of only the newest sealed segment. After a crash the one before
     /// it may have no other record, and every open would have to scan it. A new header then takes it.
     pub fn roll_if_undescribed(&self) -> Result<()> {
@@ -177,7 +183,7 @@ impl Log {
     /// `Synced` every put waits for an fsync anyway.
     #[inline]
     pub(super) fn spare_offset(&self) -> Option<u64> {
-        let roll_bytes = self.config.roll_bytes();
+        let roll_bytes = self.roll_bytes();
         (self.config.durability == Durability::Flushed && roll_bytes >= MIN_SEGMENT_BYTES_FOR_SPARE)
             .then_some(roll_bytes / 8)
     }

@@ -8,10 +8,10 @@ use std::sync::{Arc, Weak};
 use smallvec::SmallVec;
 
 use super::Cap;
-use crate::format::segment_file::Segment;
 use crate::format::metadata::Horizon;
 use crate::format::position::{Id, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
+use crate::format::segment_file::Segment;
 use crate::sys::{Due, File, WaitList};
 
 pub(crate) struct SegmentTable {

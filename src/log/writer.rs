@@ -9,10 +9,10 @@ use super::line::Line;
 use super::marks::Marks;
 use super::table::Subscribers;
 use crate::error::{Error, Result};
-use crate::format::segment_file::Segment;
 use crate::format::builder::EncodedFrame;
 use crate::format::position::{MAX_INDEX, Place, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
+use crate::format::segment_file::Segment;
 use crate::format::settings::Settings;
 use crate::sys::{Due, File, Mapping};
 
@@ -90,7 +90,12 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(write: Summary, active: Option<OpenSegment>, marks: Marks, settings: Settings) -> Self {
+    pub fn new(
+        write: Summary,
+        active: Option<OpenSegment>,
+        marks: Marks,
+        settings: Settings,
+    ) -> Self {
         let start = Watermark { summary: write, ..Watermark::default() };
         Self {
             active,

@@ -6,11 +6,11 @@ use std::ops::Range;
 use super::salvage::Salvage;
 use super::stat::Files;
 use crate::error::Result;
-use crate::format::segment_file::{Remainder, Segment};
 use crate::format::names::FileName;
 use crate::format::position::{Id, Place, Position, SegmentNumber, Timestamp};
 use crate::format::records::{Pending, Progress};
 use crate::format::segment::Summary;
+use crate::format::segment_file::{Remainder, Segment};
 use crate::sys::{Access, Directory};
 
 /// Unacked messages whose segments are gone, or truncated to no frame at all.
@@ -173,7 +173,7 @@ fn earliest_time_in(
         return progress.pending_time;
     }
     let in_summary = salvage.summaries.get(&number).map(|summary| summary.first_time);
-    let in_file = files.heads.get(&number).and_then(|head| head.first_time);
+    let in_file = files.heads.get(&number).and_then(|head| Some(head.first_frame?.time));
     in_file.or(in_summary).unwrap_or_default()
 }
 

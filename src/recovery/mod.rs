@@ -12,20 +12,21 @@ mod salvage;
 mod stat;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub(crate) use self::backlog::{ConsumerBacklog, Missing};
 use self::salvage::Salvage;
 use self::stat::Files;
 use crate::error::Result;
-use crate::format::metadata_file::Stored;
-use crate::format::segment_file::{Head, Layout, Segment};
 use crate::format::encryption::Keys;
+use crate::format::envelope::Version;
 use crate::format::metadata::Horizon;
+use crate::format::metadata_file::Stored;
 use crate::format::names::FileName;
 use crate::format::position::{Id, Position, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
+use crate::format::segment_file::{Head, Layout, Segment};
 use crate::format::settings::{Limits, Settings};
-use crate::format::envelope::Version;
 use crate::format::{Feature, Rejected};
 use crate::sys::{Access, Directory};
 
@@ -66,8 +67,20 @@ pub(crate) struct Recovered {
 
 impl Recovered {
     /// Fails if the queue needs a key that is not among `keys`, or a Cargo feature that is off.
-    pub fn check_readable(&self, directory: &Directory, keys: &Keys) -> Result<()> {
-        for segment in self.segments.iter().filter(|segment| segment.has_frames()) {
+    /// `retain_acked` replaces the stored value. Segments that are about to be removed need nothing.
+    pub fn check_readable(
+        &self,
+        directory: &Directory,
+        keys: &Keys,
+        retain_acked: Option<Duration>,
+    ) -> Result<()> {
+        let retains = !retain_acked.unwrap_or(self.settings.retain_acked).is_zero();
+        let is_kept = |segment: &&Segment| {
+            let is_needed = self.consumers.iter().any(|consumer| consumer.needs(segment));
+            segment.has_frames()
+                && (retains || is_needed || segment.number() == self.active.segment)
+        };
+        for segment in self.segments.iter().filter(is_kept) {
             check_layout(directory, FileName::Segment(segment.number()), segment.layout, keys)?;
         }
         // Even with no message left, an encrypted queue must not turn plain by mistake.

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ConsumerBacklog;
 use super::stat::Files;
 use crate::error::Result;
-use crate::format::scanner::{self, Scanner};
-use crate::format::segment_file::{Head, Segment};
 use crate::format::frame::SourceMark;
 use crate::format::metadata::MAX_SOURCES;
 use crate::format::names::FileName;
 use crate::format::position::{SegmentNumber, Timestamp};
+use crate::format::scanner::{self, Scanner};
 use crate::format::segment::Summary;
+use crate::format::segment_file::{Head, Segment};
 use crate::sys::{Access, Directory};
 
 pub(super) struct Salvage {
@@ -144,8 +144,8 @@ impl Salvage {
                     torn_bytes = 0;
                 }
                 if let Some(mark) = frame.mark.filter(|_| is_unbroken) {
- self.advance(mark);
- }
+                    self.advance(mark);
+                }
             }
             self.messages += u64::from(summary.messages - messages_before);
             // A segment that a later header describes was synced whole, so its gaps are corruption.

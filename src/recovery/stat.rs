@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::error::Result;
-use crate::format::metadata_file::Stored;
-use crate::format::segment_file::Head;
 use crate::format::envelope::Version;
-use crate::format::settings::Settings;
 use crate::format::metadata::Metadata;
+use crate::format::metadata_file::Stored;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::format::records::Progress;
 use crate::format::segment::{Header, Summary};
+use crate::format::segment_file::Head;
+use crate::format::settings::Settings;
 use crate::sys::{Access, Directory};
 
 pub(super) struct Files {

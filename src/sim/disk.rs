@@ -16,11 +16,13 @@ use super::medium::{DirPath, Medium};
 use crate::close;
 use crate::go::{self, Exported};
 use crate::inspect::{self, Snapshot};
-use crate::sys::{Directory, LockMode};
 use crate::sys::Runtime;
+use crate::sys::{Directory, LockMode};
 use crate::{Options, Queue, Result};
 
 const DIR: &str = "/simulated";
+/// What the disk reports as its size. All that is neither free nor in a file is a neighbour's.
+pub const DISK_BYTES: u64 = 1 << 30;
 /// Since the epoch.
 pub(super) const BOOT_TIME: Duration = Duration::from_secs(1_800_000_000);
 pub(super) const QUEUE: &str = "q";
@@ -51,8 +53,6 @@ pub(super) struct Machine {
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
     pub periods: Vec<Period>,
-    /// The last attempt to start a stepped thread has failed, so no background work is done.
-    pub lacks_thread: bool,
     pub during_fsync: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Calls are neither counted nor struck while a test looks at the files.
     pub is_observed: bool,
@@ -96,7 +96,6 @@ impl Disk {
             mapped_writes: 0,
             planned: Vec::new(),
             periods: Vec::new(),
-            lacks_thread: false,
             during_fsync: None,
             is_observed: false,
             crashed: None,

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::disk::Machine;
 use super::fault::Call;
-use crate::sys::{Os, Storage};
 use crate::sys::{Host, Runtime};
+use crate::sys::{Os, Storage};
 
 /// Time passes, and background work is done, only while the test's thread waits.
 pub(super) struct SteppedHost {
@@ -44,10 +44,7 @@ impl Host for SteppedHost {
     }
 
     fn spawn(&self, _: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-        let mut machine = lock(&self.machine);
-        let started = machine.check_conditions(Call::Spawn);
-        machine.lacks_thread = started.is_err();
-        started
+        lock(&self.machine).check_conditions(Call::Spawn)
     }
 
     fn park(&self, timeout: Duration) {
@@ -97,6 +94,10 @@ impl Host for ThreadedHost {
 
     fn unparker(&self) -> Waker {
         self.os.host().unparker()
+    }
+
+    fn yield_now(&self) {
+        self.os.host().yield_now();
     }
 }
 

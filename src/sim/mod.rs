@@ -24,7 +24,7 @@ mod scenario;
 mod storage;
 mod watchdog;
 
-pub use self::disk::Disk;
+pub use self::disk::{DISK_BYTES, Disk};
 pub use self::fault::{Crash, Fault};
 pub use self::forgery::{Forgery, Mutation, Number, Offset, Width};
 pub use self::lasting::{BLOCK_BYTES, BadBlock, Condition};

@@ -7,13 +7,13 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use super::descriptor::Descriptor;
-use super::disk::{Disk, Machine};
+use super::disk::{DISK_BYTES, Disk, Machine};
 use super::fault::{Call, Fault};
 use super::medium::{DirPath, DirectoryEntry, Folder};
-use crate::sys::{
-    Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Stat, Storage,
-};
 use crate::sys::Runtime;
+use crate::sys::{
+    Access, Dir, FileId, Lock, LockMode, Os, Permissions, RawFile, RawLock, Space, Stat, Storage,
+};
 
 /// No run needs so many, so the engine is in a loop.
 const MAX_CALLS: u64 = 20_000_000;
@@ -122,7 +122,23 @@ impl Storage for Disk {
     fn list(&self, dir: Dir, prefix: &str) -> io::Result<Vec<String>> {
         let mut machine = self.machine();
         machine.begin_in(Call::Open, dir, Access::Read)?;
-        Ok(machine.folder(dir.path)?.names.keys().filter(|name| name.starts_with(prefix)).cloned().collect())
+        Ok(machine
+            .folder(dir.path)?
+            .names
+            .keys()
+            .filter(|name| name.starts_with(prefix))
+            .cloned()
+            .collect())
+    }
+
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        let mut machine = self.machine();
+        machine.check_conditions(Call::Stat)?;
+        let capacity = machine.capacity.map_or(DISK_BYTES, |capacity| capacity as u64);
+        Ok(Space {
+            total: DISK_BYTES,
+            available: capacity.saturating_sub(machine.medium.used_bytes() as u64),
+        })
     }
 
     fn sync_dir(&self, dir: Dir) -> io::Result<()> {

@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use crate::sys::logger;
 use super::file::with_context;
 use super::identity::{Ownership, Whereabouts};
 use super::unreadable::{BadBlocks, Unreadable};
-use super::{Access, Dir, File, Lock, LockMode, Owner, Permissions, Stat, Storage};
+use super::{Access, Dir, File, Lock, LockMode, Owner, Permissions, Space, Stat, Storage};
 use crate::error::{Error, Result};
 use crate::format::go_names::GoFile;
 use crate::format::names::{self, FileName};
 use crate::format::position::Timestamp;
+use crate::sys::logger;
 use crate::sys::{Mutex, Rank, Runtime};
 use crate::text::Shown;
 
@@ -184,6 +184,10 @@ impl Directory {
         let mut bytes = [0; N];
         with_context("draw random bytes for", &self.path, || self.storage.random(&mut bytes))?;
         Ok(bytes)
+    }
+
+    pub fn space(&self) -> Result<Space> {
+        with_context("measure the free space of", &self.path, || self.storage.space(&self.path))
     }
 
     pub fn queue(&self) -> &str {

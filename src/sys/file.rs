@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::sys::logger;
 use super::unreadable::{BLOCK_BYTES, BadBlocks, is_media_error};
 use super::{Access, FileId, Mapping, RawFile};
 use crate::error::{Error, Result};
 use crate::format::Rejected;
+use crate::sys::logger;
 
 pub(crate) struct File {
     raw: Box<dyn RawFile>,

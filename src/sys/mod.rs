@@ -33,8 +33,8 @@ pub(crate) use self::os::Os;
 use self::process::Process;
 pub(crate) use self::runtime::{Host, Job, Lane, Lease, Runtime};
 pub(crate) use self::storage::{
-    Access, Dir, FileId, Lock, LockMode, Mapping, Owner, Permissions, RawFile, RawLock, Stat,
-    Storage,
+    Access, Dir, FileId, Lock, LockMode, Mapping, Owner, Permissions, RawFile, RawLock, Space,
+    Stat, Storage,
 };
 pub(crate) use self::unreadable::{Unreadable, is_media_error};
 pub(crate) use self::wait::{Caller, Countdown, FOREVER, Latch, Reply, block_on};

@@ -16,6 +16,8 @@ pub(crate) trait Storage: Send + Sync {
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     /// The entries of `dir` that are not directories, and whose names are UTF-8 and start with `prefix`.
     fn list(&self, dir: Dir, prefix: &str) -> io::Result<Vec<String>>;
+    /// The size of the file system that holds `dir`, and what an ordinary user can still take of it.
+    fn space(&self, dir: &Path) -> io::Result<Space>;
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: Dir) -> io::Result<()>;
     /// Opens a regular file, and refuses a link.
@@ -173,4 +175,12 @@ pub(crate) trait RawLock: Send + Sync {
     }
     /// The locked file. It can be written under [`LockMode::Owner`].
     fn file(&self) -> &dyn RawFile;
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Space {
+    /// Zero if the file system reports no size.
+    pub total: u64,
+    pub available: u64,
 }

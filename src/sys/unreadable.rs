@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::sys::logger;
 use super::File;
 use super::identity::Ownership;
 use crate::error::{Error, Result};
+use crate::sys::logger;
 use crate::sys::{Mutex, Rank, Runtime};
 
 pub(super) const BLOCK_BYTES: u64 = 4096;

@@ -39,7 +39,9 @@ impl Backoff {
     /// The uptime before which a segment is not tried again.
     pub fn delayed_until(&self, segment: SegmentNumber, is_urgent: bool) -> Duration {
         let limit = if is_urgent { MAX_URGENT_DELAY } else { MAX_DELAY };
-        self.0.get(&segment).map_or(Duration::ZERO, |&(failed_at, delay)| failed_at + delay.min(limit))
+        self.0
+            .get(&segment)
+            .map_or(Duration::ZERO, |&(failed_at, delay)| failed_at + delay.min(limit))
     }
 }
 

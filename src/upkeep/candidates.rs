@@ -41,29 +41,39 @@ pub(super) struct Candidates {
     running: Option<Arc<Running>>,
 }
 
+/// Which messages a compaction keeps.
+pub(super) enum Keep {
+    /// It only compresses.
+    All,
+    /// These, in order. If their lengths are not known, the segment has to be read to tell whether it
+    /// is sparse.
+    Unacked { ids: Vec<Id>, must_measure: bool },
+    /// Those before this one have been dropped.
+    From(Id),
+}
+
 /// One compaction, from its choice to its end.
 pub(super) struct Running {
     pub segment: Segment,
-    /// The messages to keep, in order. `None` for all.
-    pub keep: Option<Vec<Id>>,
-    /// Their lengths are not known, so the segment has to be read to tell whether it is sparse.
-    pub must_measure: bool,
+    pub keep: Keep,
     pub is_cancelled: AtomicBool,
     ended: Arc<Latch>,
 }
 
 impl Running {
-    fn new(segment: Segment, keep: Option<Vec<Id>>, must_measure: bool) -> Self {
-        Self { segment, keep, must_measure, is_cancelled: false.into(), ended: Arc::default() }
+    pub fn new(segment: Segment, keep: Keep) -> Self {
+        Self { segment, keep, is_cancelled: false.into(), ended: Arc::default() }
     }
 }
 
 /// Whether a segment is at least twice as long as the messages that are needed of it would make it.
 pub(super) fn is_sparse(segment: &Segment, messages: usize, payload_bytes: u64) -> bool {
-    let fits_in_half = |overhead: usize| payload_bytes + (messages * overhead) as u64 <= segment.file_bytes / 2;
+    let fits_in_half =
+        |overhead: usize| payload_bytes + (messages * overhead) as u64 <= segment.file_bytes / 2;
     let are_most_acked = messages <= segment.summary.messages as usize / 2;
     // A message has a frame's header to itself, or else shares one with a batch.
-    fits_in_half(HEADER_BYTES) || (are_most_acked && (segment.layout.is_compressed || fits_in_half(END_BYTES)))
+    fits_in_half(HEADER_BYTES)
+        || (are_most_acked && (segment.layout.is_compressed || fits_in_half(END_BYTES)))
 }
 
 impl Candidates {
@@ -105,8 +115,10 @@ impl Candidates {
     pub fn try_again(&mut self, running: &Running, failed_at: Option<Duration>) {
         let number = running.segment.number();
         match running.keep {
-            Some(_) => _ = self.pinned.entry(number).or_default(),
-            None => _ = self.uncompressed.insert(number),
+            Keep::Unacked { .. } => _ = self.pinned.entry(number).or_default(),
+            Keep::All => _ = self.uncompressed.insert(number),
+            // The next put that lacks room chooses it again.
+            Keep::From(_) => {}
         }
         if let Some(now) = failed_at {
             self.backoff.failed(number, now);
@@ -123,16 +135,30 @@ impl Files<'_> {
     /// the running one ends.
     pub(super) fn start_compaction(&mut self, urgency: Urgency) -> Option<Arc<Latch>> {
         let log = &self.engine.log;
-        if log.config.compacts() && self.state.candidates.running.is_none() && log.check().is_ok() {
+        let is_possible = log.config.compacts() && log.check().and(log.check_open()).is_ok();
+        if is_possible && self.state.candidates.running.is_none() {
             self.find_acked(log.written().segment);
             // The newest segment is never rewritten: its header stands for the queue's settings.
             let newest = log.table().newest()?.number();
             let choice = self.choose_sparse(newest, urgency);
             let choice = choice.or_else(|| self.choose_uncompressed(newest, urgency))?;
-            self.state.candidates.running = Some(Arc::new(choice));
-            self.engine.compaction.run_within(Duration::ZERO);
+            return Some(self.start(choice));
         }
         Some(self.state.candidates.running.as_ref()?.ended.clone())
+    }
+
+    /// None may be running.
+    pub(super) fn start(&mut self, compaction: Running) -> Arc<Latch> {
+        debug_assert!(self.state.candidates.running.is_none());
+        let ended = compaction.ended.clone();
+        self.state.candidates.running = Some(Arc::new(compaction));
+        self.engine.compaction.run_within(Duration::ZERO);
+        ended
+    }
+
+    /// Whether a segment has to wait after its compaction has failed, although a put lacks room.
+    pub(super) fn is_compaction_delayed(&self, number: SegmentNumber) -> bool {
+        self.engine.log.clock.uptime() < self.state.candidates.backoff.delayed_until(number, true)
     }
 
     /// The running compaction will not replace its segment. Returns a latch that opens when it ends.
@@ -151,9 +177,12 @@ impl Files<'_> {
     fn choose_sparse(&mut self, newest: SegmentNumber, urgency: Urgency) -> Option<Running> {
         let (now, is_urgent) = (self.engine.log.clock.uptime(), urgency > Urgency::None);
         let mut from = SegmentNumber::default();
-        while let Some((&number, &changed_at)) = self.state.candidates.pinned.range(from..newest).next() {
+        while let Some((&number, &changed_at)) =
+            self.state.candidates.pinned.range(from..newest).next()
+        {
             from = number.next();
-            let is_held = || self.engine.each_backlog(|it| it.states().holds_any_in(number)).any(|held| held);
+            let is_held =
+                || self.engine.each_backlog(|it| it.states().holds_any_in(number)).any(|held| held);
             let is_time = match urgency {
                 _ if now < self.state.candidates.backoff.delayed_until(number, is_urgent) => false,
                 Urgency::None => now >= changed_at + QUIET_FOR,
@@ -178,7 +207,12 @@ impl Files<'_> {
     }
 
     fn judge(&self, number: SegmentNumber) -> Option<Running> {
-        let segment = *self.engine.log.table().get(number).filter(|_| number < self.state.retention.passed)?;
+        let segment = *self
+            .engine
+            .log
+            .table()
+            .get(number)
+            .filter(|_| number < self.state.retention.passed)?;
         let mut lens = BTreeMap::new();
         for consumer in self.engine.consumers().iter() {
             for record in consumer.lock().backlog.states().in_segment(number) {
@@ -188,10 +222,13 @@ impl Files<'_> {
         }
         let known_bytes = lens.values().flatten().map(|&len| u64::from(len)).sum();
         let has_acked = !segment.is_counted || lens.len() < segment.summary.messages as usize;
-        let is_worthwhile = !lens.is_empty() && has_acked && is_sparse(&segment, lens.len(), known_bytes);
+        let is_worthwhile =
+            !lens.is_empty() && has_acked && is_sparse(&segment, lens.len(), known_bytes);
         let are_few = lens.len() <= segment.summary.messages as usize / 8;
         let must_measure = !are_few && lens.values().any(Option::is_none);
-        is_worthwhile.then(|| Running::new(segment, Some(lens.into_keys().collect()), must_measure))
+        is_worthwhile.then(|| {
+            Running::new(segment, Keep::Unacked { ids: lens.into_keys().collect(), must_measure })
+        })
     }
 
     fn choose_uncompressed(&mut self, newest: SegmentNumber, urgency: Urgency) -> Option<Running> {
@@ -199,10 +236,15 @@ impl Files<'_> {
         if !engine.log.config.compresses {
             return None;
         }
-        let Candidates { uncompressed, considered, backoff, pinned, .. } = &mut self.state.candidates;
-        let may_shrink = |it: &&Segment| !it.layout.is_compacted && !it.is_incompressible && it.summary.messages > 0;
+        let Candidates { uncompressed, considered, backoff, pinned, .. } =
+            &mut self.state.candidates;
+        let may_shrink = |it: &&Segment| {
+            !it.layout.is_compacted && !it.is_incompressible && it.summary.messages > 0
+        };
         let table = engine.log.table();
-        uncompressed.extend(table.range(newest.min(*considered)..newest).filter(may_shrink).map(Segment::number));
+        uncompressed.extend(
+            table.range(newest.min(*considered)..newest).filter(may_shrink).map(Segment::number),
+        );
         drop(table);
         *considered = newest;
         while let Some(&read) = uncompressed.first().filter(|&&number| number < first_unread) {
@@ -214,23 +256,29 @@ impl Files<'_> {
         let now = engine.log.clock.uptime();
         let is_free = |&number: &SegmentNumber| {
             now >= backoff.delayed_until(number, urgency > Urgency::None)
-                && !engine.each_backlog(|backlog| backlog.is_inside(number)).any(|is_inside| is_inside)
+                && !engine
+                    .each_backlog(|backlog| backlog.is_inside(number))
+                    .any(|is_inside| is_inside)
         };
         let number = uncompressed.iter().copied().find(is_free)?;
         uncompressed.remove(&number);
-        Some(Running::new(*engine.log.table().get(number)?, None, false))
+        Some(Running::new(*engine.log.table().get(number)?, Keep::All))
     }
 
     /// How long until time alone makes a segment worth a look.
     pub(super) fn time_to_next_compaction(&self) -> Option<Duration> {
-        let (log, Candidates { pinned, quiet, backoff, running, .. }) = (&self.engine.log, &self.state.candidates);
+        let (log, Candidates { pinned, quiet, backoff, running, .. }) =
+            (&self.engine.log, &self.state.candidates);
         let (now, newest) = (log.clock.uptime(), log.table().newest()?.number());
         if running.is_some() || log.check().is_err() {
             return None;
         }
-        let quiet_at = |(&number, &changed_at)| backoff.delayed_until(number, false).max(changed_at + QUIET_FOR);
+        let quiet_at = |(&number, &changed_at)| {
+            backoff.delayed_until(number, false).max(changed_at + QUIET_FOR)
+        };
         let delays = backoff.segments().map(|number| backoff.delayed_until(number, false));
-        let uptimes = pinned.range(..newest).map(quiet_at).chain(delays.filter(|&until| until > now));
+        let uptimes =
+            pinned.range(..newest).map(quiet_at).chain(delays.filter(|&until| until > now));
         let release = quiet.first().map(|&number| self.time_retained(number).min(WALL_CLOCK_POLL));
         uptimes.map(|uptime| uptime.saturating_sub(now)).chain(release).min()
     }

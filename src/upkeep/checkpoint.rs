@@ -147,7 +147,8 @@ impl Files<'_> {
             self.sync_directory()?;
         }
         self.grow_metadata(self.needed_len())?;
-        let (head_bytes, must_write) = (log.table().cap.head_bytes(), self.state.checkpoints.must_write);
+        let (head_bytes, must_write) =
+            (log.table().cap.head_bytes(), self.state.checkpoints.must_write);
         self.metadata_file()?.store(directory, metadata, head_bytes, must_write)?;
         self.state.checkpoints.must_write = false;
 
@@ -185,7 +186,8 @@ impl Files<'_> {
         }
         let recorded = self.checkpoint(Goal::Background);
         // `stats` counts each failure. The log gets only the first of a series.
-        let was_failing = std::mem::replace(&mut self.state.checkpoints.is_failing, recorded.is_err());
+        let was_failing =
+            std::mem::replace(&mut self.state.checkpoints.is_failing, recorded.is_err());
         if let Err(error) = recorded {
             let level = if was_failing { log::Level::Debug } else { log::Level::Error };
             logger::log!(level, "{}: a background checkpoint failed: {error}", log.directory);

@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::candidates::Running;
+use super::candidates::{Keep, Running};
 use super::rewrite::{Outcome, Rewrite};
 use super::{Files, Goal};
 use crate::engine::Engine;
@@ -32,6 +32,13 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
     if !matches!(outcome, Ok(Outcome::Written(_))) {
         files.remove_compaction_output();
     }
+    let is_hopeless = match &outcome {
+        Ok(outcome) => matches!(outcome, Outcome::NotWorthwhile | Outcome::Corrupted),
+        Err(error) => error.is_no_space(),
+    };
+    if is_hopeless && matches!(running.keep, Keep::From(_)) {
+        log.table().update(number, |segment| segment.is_oversized = false);
+    }
     let (now, candidates) = (log.clock.uptime(), &mut files.state.candidates);
     match outcome {
         Ok(Outcome::Written(_)) => {
@@ -39,7 +46,9 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
             candidates.done_with(number);
         }
         Ok(Outcome::NotWorthwhile) => {
-            log.table().update(number, |segment| segment.is_incompressible |= running.keep.is_none());
+            log.table().update(number, |segment| {
+                segment.is_incompressible |= matches!(running.keep, Keep::All)
+            });
             candidates.done_with(number);
         }
         Ok(Outcome::Corrupted) => {
@@ -66,7 +75,7 @@ impl Files<'_> {
         if running.is_cancelled.load(SeqCst) {
             return Ok(Outcome::Cancelled);
         }
-        if running.keep.is_some() {
+        if let Keep::Unacked { .. } = running.keep {
             self.raise_horizon_past(number);
         }
         // What is needed was judged by the consumers' state. Both slots must say the same, or the

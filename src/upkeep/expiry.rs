@@ -7,7 +7,6 @@ use super::Files;
 use super::retention::{Boundary, WALL_CLOCK_POLL};
 use crate::consumer::Reason;
 use crate::error::Result;
-use crate::format::metadata::Horizon;
 use crate::format::position::{Id, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
 use crate::format::segment_file::Segment;
@@ -70,7 +69,8 @@ impl Files<'_> {
             }
 
             // Acked messages matter only if a seek can get them.
-            let unacked = Vec::from_iter(self.engine.each_backlog(|backlog| backlog.oldest()).flatten());
+            let unacked =
+                Vec::from_iter(self.engine.each_backlog(|backlog| backlog.oldest()).flatten());
             let in_segment = unacked.iter().filter(|(id, _)| id.segment() == number);
             let earliest = in_segment.map(|&(_, time)| time).min();
             let Some(earliest) = (retains || is_exact).then_some(first_time).or(earliest) else {
@@ -79,7 +79,8 @@ impl Files<'_> {
             let expiry = &mut self.state.retention.expiry;
             let (step_floor, step_time) = expiry.last_step;
             let has_stepped = step_floor == (number, floor);
-            let earliest = earliest.max(if has_stepped { step_time } else { first_time }).min(last_time);
+            let earliest =
+                earliest.max(if has_stepped { step_time } else { first_time }).min(last_time);
             let next_step = if is_exact { now.uptime } else { expiry.next_step };
             let wait = time_left(earliest).max(next_step.saturating_sub(now.uptime));
             if !wait.is_zero() {
@@ -94,12 +95,11 @@ impl Files<'_> {
     fn discard_before(&mut self, segment: &Segment, target: Target) -> Result<()> {
         let log = &self.engine.log;
         let rest = log.locate_in(segment, target)?;
-        let floor = segment.number().id(rest.next.index);
-        let messages = segment.summary.messages.saturating_sub(rest.messages);
-        if floor > target.id && messages > 0 {
-            let last = Summary { end: rest.next, messages, last_time: rest.time, ..segment.summary };
+        if segment.number().id(rest.next.index) > target.id
+            && rest.messages < segment.summary.messages
+        {
             let time = Timestamp::from_millis(target.time.millis().saturating_sub(1));
-            self.discard(Boundary { last, floor, horizon: Horizon { id: floor, time } }, Reason::Expired);
+            self.discard(Boundary::before(segment, rest, time), Reason::Expired);
             log.upkeep.note_change();
         }
         let step_floor = (segment.number(), log.table().floor());

@@ -26,7 +26,12 @@ pub(crate) struct FileState {
 }
 
 impl FileState {
-    pub fn new(found: &Recovered, metadata: MetadataFile, quarantine: Quarantine, lease: Lease) -> Self {
+    pub fn new(
+        found: &Recovered,
+        metadata: MetadataFile,
+        quarantine: Quarantine,
+        lease: Lease,
+    ) -> Self {
         Self {
             // After a crash the flag stays unset until a close, so that `inspect` tells the truth.
             checkpoints: Checkpoints::new(metadata, !found.is_rotated),
@@ -75,7 +80,12 @@ impl<'a> Files<'a> {
     }
 
     /// Keeps a copy of corrupted bytes in a `.bad` file, if the cap has room.
-    pub fn keep_copy(&mut self, segment: SegmentNumber, file: &File, bytes: Range<u64>) -> Result<()> {
+    pub fn keep_copy(
+        &mut self,
+        segment: SegmentNumber,
+        file: &File,
+        bytes: Range<u64>,
+    ) -> Result<()> {
         let log = &self.engine.log;
         // Text that was cleared during the read must not stay on the disk.
         let table = log.table();

@@ -11,7 +11,8 @@
 //! | `settings` | The calls that change what is stored of the queue itself. |
 //! | `retention`, `plan`, `removal` | Choose the segments that go, and remove them. |
 //! | `expiry` | Discards what is older than `max_age`. |
-//! | `room` | Makes room for a put at the cap. |
+//! | `room` | Makes room for a put at the cap or the floor. |
+//! | `trim` | Shortens a segment that has zeros, or that is too large for a new cap. |
 //! | `candidates`, `backoff` | Choose a segment to compact. |
 //! | `compaction`, `rewrite` | The job that compacts it. |
 //! | `mover` | The job that moves dead letters. |
@@ -30,6 +31,7 @@ mod retention;
 mod rewrite;
 mod room;
 mod settings;
+mod trim;
 mod wakeup;
 
 use std::time::Duration;
@@ -37,6 +39,7 @@ use std::time::Duration;
 use self::candidates::Urgency;
 pub(crate) use self::files::{FileState, Files};
 pub(crate) use self::retention::Goal;
+pub(crate) use self::room::get_below_cap;
 pub(crate) use self::wakeup::Wakeup;
 use crate::engine::Engine;
 use crate::sys::logger;
@@ -68,7 +71,8 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
         .each_backlog(|backlog| backlog.dead_letters.as_ref().is_some_and(|it| it.needs_checkpoint))
         .any(|needs_checkpoint| needs_checkpoint);
     let has_written_much = log.has_written_much();
-    if log.upkeep.is_checkpoint_due() || has_urgent_acks || has_written_much || files.has_aged_out() {
+    if log.upkeep.is_checkpoint_due() || has_urgent_acks || has_written_much || files.has_aged_out()
+    {
         files.checkpoint_in_background();
     }
 

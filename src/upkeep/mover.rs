@@ -63,7 +63,9 @@ pub(crate) fn set_route(
     target.log.directory.check_process()?;
     let refuse = |reason| {
         let target = &target.log.directory;
-        Err(Error::invalid(format!("cannot send the dead letters of {consumer} to {target}: {reason}")))
+        Err(Error::invalid(format!(
+            "cannot send the dead letters of {consumer} to {target}: {reason}"
+        )))
     };
     consumer.lock().check_open()?;
     let routes = ROUTES.lock();
@@ -99,7 +101,11 @@ fn leads_to(from: &Arc<Engine>, to: &Arc<Engine>) -> bool {
 
 fn is_encrypted(engine: &Engine) -> bool {
     engine.log.config.encryption_key.is_some()
-        || engine.log.table().range(..).any(|segment| segment.layout.key.is_some() && segment.has_frames())
+        || engine
+            .log
+            .table()
+            .range(..)
+            .any(|segment| segment.layout.key.is_some() && segment.has_frames())
 }
 
 /// The uptime of a consumer's next move.
@@ -165,11 +171,16 @@ fn move_batch(engine: &Engine, consumer: &ConsumerCore) -> bool {
             _ if was_failing => log::Level::Debug,
             _ => log::Level::Warn,
         };
-        logger::log!(level, "{consumer}: its dead letters wait for {}: {error}", target.log.directory);
+        logger::log!(
+            level,
+            "{consumer}: its dead letters wait for {}: {error}",
+            target.log.directory
+        );
     }
     consumer.change(|state| {
         // If a second call has named another queue meanwhile, these failures were not its own.
-        let is_current = engine.routes.target_of(consumer.name()).is_some_and(|it| Arc::ptr_eq(&it, &target));
+        let is_current =
+            engine.routes.target_of(consumer.name()).is_some_and(|it| Arc::ptr_eq(&it, &target));
         let backlog = &mut state.backlog;
         for &id in &moved {
             backlog.ack_dead_letter(epoch, id);
@@ -230,7 +241,8 @@ impl Move<'_> {
         }
         let log = &target.log;
         if !moved.is_empty()
-            && let Err(error) = log.sync().and_then(|()| log.check_identity()).and_then(|_| log.check())
+            && let Err(error) =
+                log.sync().and_then(|()| log.check_identity()).and_then(|_| log.check())
         {
             self.error = Some(error);
             moved.clear();
@@ -241,7 +253,10 @@ impl Move<'_> {
     fn note_failure(&mut self, id: Id, error: Error) {
         if let Error::MessageSize { .. } = error {
             let (consumer, target) = (self.consumer, &self.target.log.directory);
-            logger::error!("{consumer}: message {} stays dead, since {target} refuses it: {error}", id.0);
+            logger::error!(
+                "{consumer}: message {} stays dead, since {target} refuses it: {error}",
+                id.0
+            );
             self.refused.push(id);
         } else {
             self.error.get_or_insert(error);

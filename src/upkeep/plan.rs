@@ -10,6 +10,8 @@ pub(super) struct Usage {
     pub bytes: u64,
     /// It is acked, but goes only if space is short.
     pub is_kept: bool,
+    /// It is dropped whole only if all of it has to go.
+    pub is_oversized: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,11 +32,14 @@ pub(crate) struct Plan {
     pub(super) discarded: Option<SegmentNumber>,
     /// Every message up to the end of this segment is dropped.
     pub(super) drop_through: Option<SegmentNumber>,
+    /// After that, so many bytes are still to go from the start of this oversized segment.
+    pub(super) drop_start_of: Option<(SegmentNumber, u64)>,
 }
 
 impl Plan {
+    /// Whether a checkpoint has nothing to do for it.
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        *self == Self { drop_start_of: self.drop_start_of, ..Self::default() }
     }
 }
 
@@ -60,6 +65,10 @@ pub(super) fn plan(
         && rules.may_drop
         && let Some(usage) = unacked.next()
     {
+        if usage.is_oversized && usage.bytes > excess {
+            plan.drop_start_of = Some((usage.segment, excess));
+            break;
+        }
         plan.drop_through = Some(usage.segment);
         excess = excess.saturating_sub(usage.bytes);
     }
@@ -76,6 +85,7 @@ mod tests {
             segment: SegmentNumber::new(number).unwrap(),
             bytes: 1000,
             is_kept: number > 0,
+            is_oversized: false,
         };
         let plan = plan([0, 2, 3].into_iter().map(usage), [1, 4].into_iter().map(usage), rules);
         let removals = plan.removals.iter().map(|segment| segment.get()).collect();

@@ -77,7 +77,9 @@ impl Files<'_> {
         // The first checkpoint creates the smallest file, and may remove segments to make room for it.
         if wanted > self.needed_len() {
             match self.grow_metadata(wanted) {
-                Err(error) if error.is_no_space() => logger::warn!("{}: {error}", self.engine.log.directory),
+                Err(error) if error.is_no_space() => {
+                    logger::warn!("{}: {error}", self.engine.log.directory)
+                }
                 grown => grown?,
             }
         }
@@ -97,10 +99,15 @@ impl Files<'_> {
 
     /// Tries to give a consumer room for `more` records than it has. The caller then looks at its room
     /// again. If a compaction may make the space, it first waits for the latch.
-    pub fn grow_room(&mut self, consumer: &ConsumerCore, more: usize) -> Result<Option<Arc<Latch>>> {
+    pub fn grow_room(
+        &mut self,
+        consumer: &ConsumerCore,
+        more: usize,
+    ) -> Result<Option<Arc<Latch>>> {
         let (log, old_len) = (&self.engine.log, self.metadata_file()?.len());
         consumer.lock().check_open()?;
-        let (records, room) = consumer.view(|backlog| (backlog.records() + more, backlog.room.records));
+        let (records, room) =
+            consumer.view(|backlog| (backlog.records() + more, backlog.room.records));
         if records <= room {
             return Ok(None);
         }
@@ -112,6 +119,9 @@ impl Files<'_> {
 
         let mut len = self.len_for_records(others + 2 * records).min(affordable(false));
         if len < needed {
+            if self.take_spare_room_for(consumer) {
+                return Ok(None);
+            }
             let growth = Growth::bytes(needed.saturating_sub(old_len));
             if self.free_space(Goal::Room { growth, may_drop: false }) {
                 return Ok(None);
@@ -122,15 +132,17 @@ impl Files<'_> {
             }
             len = self.len_for_records(others + records + records / 8).min(affordable(true));
         }
-        let grown = self.grow_metadata(len.max(needed)).map(|()| len.max(needed)).or_else(|error| {
-            let is_worth_less = error.is_no_space() && len > needed;
-            if is_worth_less { self.grow_metadata(needed).map(|()| needed) } else { Err(error) }
-        });
+        let grown =
+            self.grow_metadata(len.max(needed)).map(|()| len.max(needed)).or_else(|error| {
+                let is_worth_less = error.is_no_space() && len > needed;
+                if is_worth_less { self.grow_metadata(needed).map(|()| needed) } else { Err(error) }
+            });
         match grown {
             Ok(len) => {
                 let room = log.table().cap.records_in(len) - others;
                 consumer.change(|state| state.backlog.room.records = room);
             }
+            Err(_) if self.take_spare_room_for(consumer) => {}
             Err(error) if error.is_no_space() && self.free_space(Goal::DiskFull) => {}
             Err(error) => {
                 match error.is_no_space() {
@@ -142,6 +154,19 @@ impl Files<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Gives a consumer half of the room that the others do not use. `false` if there is none.
+    fn take_spare_room_for(&self, consumer: &ConsumerCore) -> bool {
+        let mut taken = 0;
+        for other in self.engine.consumers().iter().filter(|other| other.name() != consumer.name()) {
+            let backlog = &mut other.lock().backlog;
+            let half = backlog.room.records.saturating_sub(backlog.least_room()) / 2;
+            backlog.room.records -= half;
+            taken += half;
+        }
+        consumer.change(|state| state.backlog.room.records += taken);
+        taken > 0
     }
 
     /// Makes a checkpoint if it would remove a file. `true` if it has.

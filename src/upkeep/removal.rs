@@ -83,10 +83,12 @@ impl Files<'_> {
     pub(super) fn find_deleted_segments(&mut self) -> Result<bool> {
         let (log, probed) = (&self.engine.log, &mut self.state.retention.probed);
         let (directory, active) = (&log.directory, log.written().segment);
-        let takes_up_space = |segment: &&Segment| segment.file_bytes > 0 && segment.number() < active;
+        let takes_up_space =
+            |segment: &&Segment| segment.file_bytes > 0 && segment.number() < active;
         let table = log.table();
         let oldest = table.range(..).find(takes_up_space).map(Segment::number);
-        let other = table.range((Excluded(*probed), Unbounded)).find(takes_up_space).map(Segment::number);
+        let other =
+            table.range((Excluded(*probed), Unbounded)).find(takes_up_space).map(Segment::number);
         drop(table);
         *probed = other.unwrap_or_default();
 

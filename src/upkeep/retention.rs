@@ -15,9 +15,9 @@ use crate::consumer::Reason;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::metadata::Horizon;
-use crate::format::position::{Id, SegmentNumber};
+use crate::format::position::{Id, SegmentNumber, Timestamp};
 use crate::format::segment::Summary;
-use crate::format::segment_file::Segment;
+use crate::format::segment_file::{Remainder, Segment};
 use crate::log::{Growth, SegmentTable};
 use crate::sys::{Caller, Now, block_on, logger};
 
@@ -110,6 +110,14 @@ impl Boundary {
         let floor = if may_grow { last.end_position().id() } else { last.segment.next().id(0) };
         Self { last, floor, horizon: segment.horizon(now.wall) }
     }
+
+    /// Inside a segment, right before `rest`. No earlier message was put after `time`.
+    pub fn before(segment: &Segment, rest: Remainder, time: Timestamp) -> Self {
+        let (floor, messages) =
+            (segment.number().id(rest.next.index), segment.summary.messages - rest.messages);
+        let last = Summary { end: rest.next, messages, last_time: rest.time, ..segment.summary };
+        Self { last, floor, horizon: Horizon { id: floor, time } }
+    }
 }
 
 impl Engine {
@@ -145,9 +153,14 @@ impl Files<'_> {
 
     /// Whether a checkpoint for `goal` would remove a file.
     pub(super) fn can_remove(&mut self, goal: Goal) -> bool {
-        // That checkpoint would first sync all that is written.
+        !self.preview(goal).is_empty()
+    }
+
+    /// What a checkpoint for `goal` would do.
+    pub(super) fn preview(&mut self, goal: Goal) -> Plan {
+        // It would first sync all that is written.
         let written = self.engine.log.written();
-        !self.decide(goal, written, written).is_empty()
+        self.decide(goal, written, written)
     }
 
     /// Drops the messages that `goal` calls for, and returns the files that may be
@@ -192,7 +205,9 @@ impl Files<'_> {
         let (excess, may_drop) = match goal {
             Goal::Background | Goal::Routine => (0, false),
             Goal::Open { may_drop } => (table.cap.overrun(Growth::default()), may_drop),
-            Goal::Room { growth, may_drop } => (table.cap.excess(growth), may_drop),
+            Goal::Room { growth, may_drop } => {
+                (table.cap.excess(growth), may_drop && !table.cap.is_dropping_in_vain(growth))
+            }
             // Nobody knows how much is missing, so the least is removed, and the put tries again.
             Goal::DiskFull => (1, false),
         };
@@ -200,20 +215,28 @@ impl Files<'_> {
             excess,
             // Dropping frees nothing while no file can be removed.
             may_drop: may_drop && state.new_failures < 2,
-            quarantine_bytes: if state.has_quarantine_failed { 0 } else { self.state.quarantine.bytes() },
+            quarantine_bytes: if state.has_quarantine_failed {
+                0
+            } else {
+                self.state.quarantine.bytes()
+            },
         };
 
         // The newest segment keeps its header, so that its number is never used again.
-        let is_newest = |segment: &Segment| table.newest().map(Segment::number) == Some(segment.number());
+        let is_newest =
+            |segment: &Segment| table.newest().map(Segment::number) == Some(segment.number());
         let is_removable = |segment: &&Segment| !is_newest(segment) || segment.has_frames();
         let usage = |segment: &Segment, is_kept| {
             let kept = if is_newest(segment) { segment.layout.header_bytes } else { 0 };
-            Usage { segment: segment.number(), bytes: segment.file_bytes.saturating_sub(kept), is_kept }
+            let (bytes, is_oversized) =
+                (segment.file_bytes.saturating_sub(kept), segment.is_oversized);
+            Usage { segment: segment.number(), bytes, is_kept, is_oversized }
         };
         let is_retained = |segment: &Segment| !state.time_retained(&table, segment, &now).is_zero();
 
         let is_retry = matches!(goal, Goal::Background | Goal::Routine | Goal::Open { .. });
-        let sealed = state.acked.range(..synced.segment).filter(|s| is_retry || !state.failed.contains(s));
+        let sealed =
+            state.acked.range(..synced.segment).filter(|s| is_retry || !state.failed.contains(s));
         let sealed = sealed.filter_map(|&number| table.get(number)).filter(is_removable);
 
         let active = table.get(written.segment).filter(is_removable);
@@ -224,13 +247,16 @@ impl Files<'_> {
             log.upkeep.note_change();
         }
         let active = active.map(|active| {
-            let was_discarded = state.discarded_in == Some(written.segment) && table.is_below_floor(active);
+            let was_discarded =
+                state.discarded_in == Some(written.segment) && table.is_below_floor(active);
             usage(active, !was_discarded && (is_retained(active) || !is_large || is_busy))
         });
         let acked = sealed.map(|segment| usage(segment, is_retained(segment))).chain(active);
 
-        let unacked = table.above_floor().filter(|segment| !state.acked.contains(&segment.number()));
-        let unacked = unacked.filter(|segment| segment.number() != written.segment || active.is_none());
+        let unacked =
+            table.above_floor().filter(|segment| !state.acked.contains(&segment.number()));
+        let unacked =
+            unacked.filter(|segment| segment.number() != written.segment || active.is_none());
         let discarded = state.discarded_through.filter(|_| rules.quarantine_bytes > 0);
         Plan { discarded, ..plan::plan(acked, unacked.map(|segment| usage(segment, false)), rules) }
     }
@@ -238,7 +264,9 @@ impl Files<'_> {
     /// Brings the acked segments, and the candidates for compaction, up to date.
     pub(super) fn find_acked(&mut self, active: SegmentNumber) {
         let (log, mut passed, mut changed) = (&self.engine.log, active, BTreeSet::new());
-        for (reading, mut released) in self.engine.each_backlog(|it| (it.reading(), it.take_released())) {
+        for (reading, mut released) in
+            self.engine.each_backlog(|it| (it.reading(), it.take_released()))
+        {
             passed = passed.min(reading.unwrap_or(active));
             changed.append(&mut released);
         }
@@ -295,7 +323,11 @@ impl Files<'_> {
     }
 
     /// Returns the most that a consumer has lost.
-    pub(super) fn discard(&mut self, Boundary { last, floor, horizon }: Boundary, reason: Reason) -> u64 {
+    pub(super) fn discard(
+        &mut self,
+        Boundary { last, floor, horizon }: Boundary,
+        reason: Reason,
+    ) -> u64 {
         let mut most = 0;
         for consumer in self.engine.consumers().iter() {
             let discarded = consumer.change(|state| {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::candidates::{self, Running};
+use super::candidates::{self, Keep, Running};
 use crate::consumer::Location;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::format::scanner::{Scanner, WIDE_WINDOW_BYTES};
 use crate::format::segment::{Compacted, Header, Summary};
 use crate::format::segment_file::{Head, Layout, Segment};
 use crate::format::settings::Settings;
-use crate::log::Account;
+use crate::log::{Account, Growth};
 use crate::sys::{Access, File, Unreadable};
 
 /// If this much has not shrunk, the rest is not tried.
@@ -43,6 +43,8 @@ pub(super) struct Rewrite<'a> {
     segment: &'a Segment,
     /// A longer copy is not worthwhile.
     max_bytes: u64,
+    /// The queue holds a backlog from under a larger cap, and has to copy to get below this one.
+    may_exceed_cap: bool,
 }
 
 struct Output {
@@ -56,18 +58,22 @@ struct Output {
 impl<'a> Rewrite<'a> {
     pub fn new(engine: &'a Engine, running: &'a Running) -> Self {
         let segment = &running.segment;
+        let is_drop = matches!(running.keep, Keep::From(_));
         let saving = MIN_SAVING_BYTES.max(segment.file_bytes / 8);
-        Self { engine, running, segment, max_bytes: segment.file_bytes.saturating_sub(saving) }
+        let max_bytes = if is_drop { u64::MAX } else { segment.file_bytes.saturating_sub(saving) };
+        let may_exceed_cap = is_drop || engine.log.table().cap.overrun(Growth::default()) > 0;
+        Self { engine, running, segment, max_bytes, may_exceed_cap }
     }
 
     pub fn run(&self) -> Result<Outcome> {
         let (log, segment, number) = (&self.engine.log, self.segment, self.segment.number());
         // Whether an unreadable block is given up is for the gets to decide.
         let directory = log.directory.on_unreadable(Unreadable::Fail);
-        let Some(source) = directory.open_if_present(FileName::Segment(number), Access::Read)? else {
+        let Some(source) = directory.open_if_present(FileName::Segment(number), Access::Read)?
+        else {
             return Ok(Outcome::NotWorthwhile);
         };
-        if self.running.must_measure
+        if let Keep::Unacked { must_measure: true, .. } = self.running.keep
             && let Some(abandoned) = self.measure(&source)?
         {
             return Ok(abandoned);
@@ -86,8 +92,10 @@ impl<'a> Rewrite<'a> {
         let header_bytes = header.encode().len() as u64;
 
         directory.remove(FileName::Compacting)?;
-        let compacted = Compacted { summary: Summary::empty(number, header_bytes), ..<_>::default() };
-        let (file, last_time) = (directory.create_file(FileName::Compacting)?, Timestamp::default());
+        let compacted =
+            Compacted { summary: Summary::empty(number, header_bytes), ..<_>::default() };
+        let (file, last_time) =
+            (directory.create_file(FileName::Compacting)?, Timestamp::default());
         let mut output = Output { file, key, packer: Packer::default(), last_time, compacted };
         if let Some(abandoned) = self.copy(&source, &mut output)? {
             return Ok(abandoned);
@@ -103,6 +111,8 @@ impl<'a> Rewrite<'a> {
             file_bytes: summary.end.offset,
             is_counted: true,
             rewrites: segment.rewrites + 1,
+            is_oversized: segment.is_oversized
+                && log.config.max_disk_bytes.is_some_and(|cap| summary.end.offset > cap / 4),
             ..*segment
         }))
     }
@@ -114,7 +124,11 @@ impl<'a> Rewrite<'a> {
     }
 
     fn is_kept(&self, entry: &Entry) -> bool {
-        self.running.keep.as_ref().is_none_or(|keep| keep.binary_search(&entry.id).is_ok())
+        match &self.running.keep {
+            Keep::All => true,
+            Keep::Unacked { ids, .. } => ids.binary_search(&entry.id).is_ok(),
+            Keep::From(first) => entry.id >= *first,
+        }
     }
 
     fn is_cancelled(&self) -> bool {
@@ -125,7 +139,8 @@ impl<'a> Rewrite<'a> {
     /// Returns why there will be no copy, if there will not.
     fn measure(&self, source: &File) -> Result<Option<Outcome>> {
         let (mut scanner, mut messages, mut bytes) = (self.scanner(), 0, 0);
-        while let Some(mut chunk) = Chunk::read(&mut scanner, source, &self.engine.log.config.keys)? {
+        while let Some(mut chunk) = Chunk::read(&mut scanner, source, &self.engine.log.config.keys)?
+        {
             if self.is_cancelled() {
                 return Ok(Some(Outcome::Cancelled));
             }
@@ -138,7 +153,8 @@ impl<'a> Rewrite<'a> {
                 consumer.lock().backlog.learn(&chunk, &locations);
             }
         }
-        Ok((!candidates::is_sparse(self.segment, messages, bytes)).then_some(Outcome::NotWorthwhile))
+        Ok((!candidates::is_sparse(self.segment, messages, bytes))
+            .then_some(Outcome::NotWorthwhile))
     }
 
     /// Returns why the copy is abandoned, if it is.
@@ -176,12 +192,12 @@ impl<'a> Rewrite<'a> {
                 return Ok(Some(abandoned));
             }
             let written = output.compacted.summary.end.offset;
-            if keep.is_none() && read >= SAMPLE_BYTES && written > read - read / 8 {
+            if matches!(keep, Keep::All) && read >= SAMPLE_BYTES && written > read - read / 8 {
                 return Ok(Some(Outcome::NotWorthwhile));
             }
         }
         let is_whole = !segment.is_counted || found == segment.summary.messages as usize;
-        if !is_whole || keep.as_ref().is_some_and(|keep| keep.len() != kept) {
+        if !is_whole || matches!(keep, Keep::Unacked { ids, .. } if ids.len() != kept) {
             return Ok(Some(Outcome::Corrupted));
         }
         let flushed = self.flush(output)?;
@@ -190,11 +206,16 @@ impl<'a> Rewrite<'a> {
 
     /// Writes the messages that have been packed. Returns why the copy is abandoned, if it is.
     fn flush(&self, output: &mut Output) -> Result<Option<Outcome>> {
-        let (log, Compacted { summary, is_compressed, .. }) = (&self.engine.log, &mut output.compacted);
+        let (log, Compacted { summary, is_compressed, .. }) =
+            (&self.engine.log, &mut output.compacted);
         let (packer, sealer) = (std::mem::take(&mut output.packer), log.sealer(output.key)?);
         let packed = packer.finish(summary.messages, log.config.compresses, sealer);
-        let Some(packed) = output.file.accept(packed)? else { return Ok(Some(Outcome::NotWorthwhile)) };
-        let Some(Packed { mut frame, first_index, first_time, messages, is_compressed: shrank }) = packed else {
+        let Some(packed) = output.file.accept(packed)? else {
+            return Ok(Some(Outcome::NotWorthwhile));
+        };
+        let Some(Packed { mut frame, first_index, first_time, messages, is_compressed: shrank }) =
+            packed
+        else {
             return Ok(None);
         };
         let place = Place { offset: summary.end.offset, index: first_index };
@@ -202,7 +223,9 @@ impl<'a> Rewrite<'a> {
         if end.offset > self.max_bytes {
             return Ok(Some(Outcome::NotWorthwhile));
         }
-        if !log.table().cap.reserve(Account::Compacting, end.offset) {
+        if self.may_exceed_cap {
+            log.table().cap.set(Account::Compacting, end.offset);
+        } else if !log.table().cap.reserve(Account::Compacting, end.offset) {
             return Ok(Some(Outcome::NoRoom));
         }
         let position = Position { segment: summary.segment, place };

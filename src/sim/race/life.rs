@@ -176,27 +176,27 @@ impl Life {
     /// Wakes every waiting put and get for no reason. If one of them then returns, it has missed a
     /// wake-up, which a timeout or a later call would have hidden.
     fn probe(&self) -> Option<()> {
-        let parts = self.queue.engine();
+        let engine = self.queue.engine();
         self.model()?.session.is_probing = true;
         // Acks that only make a compaction worthwhile are acted on at the next checkpoint.
         let is_checkpointed =
             self.model()?.session.last_call + SYNC_INTERVAL <= self.world.threads.now();
         if is_checkpointed || !self.world.race.compacts {
-            parts.context.putters.wake_all();
+            engine.log.upkeep.wake();
         }
-        parts.consumers.all().iter().for_each(|consumer| consumer.getters.wake_all());
+        engine.consumers().iter().for_each(|consumer| consumer.getters.wake_all());
         self.world.threads.wait_for_idle();
         self.model()?.session.is_probing = false;
         Some(())
     }
 
     fn count_idle_events(&self) -> Option<()> {
-        let parts = self.queue.engine();
-        let next = FileName::Segment(parts.log.written().segment.next());
-        let has_spare = parts.context.directory.stat(next).is_ok_and(|stat| stat.is_some());
+        let engine = self.queue.engine();
+        let next = FileName::Segment(engine.log.written().segment.next());
+        let has_spare = engine.log.directory.stat(next).is_ok_and(|stat| stat.is_some());
         let mut model = self.model()?;
         model.count(Event::SpareSegment, has_spare.into());
-        model.count(Event::BlockedPut, (!parts.context.putters.is_empty()).into());
+        model.count(Event::BlockedPut, engine.log.lacks_room().into());
         Some(())
     }
 }

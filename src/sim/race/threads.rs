@@ -370,7 +370,7 @@ mod tests {
     #[test]
     fn a_deadlock_fails_the_run_under_some_seeds_and_the_same_ones_each_time() {
         let lock_in_both_orders = |threads: &Arc<Threads>| {
-            let locks = Arc::new([(); 2].map(|()| Mutex::new(Rank::Reader, ())));
+            let locks = Arc::new([(); 2].map(|()| Mutex::new(Rank::Files, ())));
             for first in [0, 1] {
                 let locks = locks.clone();
                 threads

@@ -109,8 +109,13 @@ impl Run {
     /// After a crash no file can be removed, so a put that needs their room would wait for ever.
     fn end_puts_after_crash(&self) -> Job {
         let (disk, queue) = (self.disk.clone(), self.queue());
-        let job = Job::new(&self.disk.runtime, move || _ = disk.crashed().map(|_| queue.finish()));
-        _ = job.run_within(Duration::from_secs(10));
+        let job = Job::new(&self.disk.runtime, move || {
+            if disk.crashed().is_some() {
+                queue.finish();
+            }
+            None
+        });
+        job.run_within(Duration::from_secs(10));
         job
     }
 
@@ -133,7 +138,7 @@ impl Run {
             Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
             None => queue.put_batch(payloads).map(Some),
         });
-        rescue.inspect(Job::cancel);
+        drop(rescue);
         // If it fails to remove a file, it waits for the checkpoint that tries again.
         let waited = self.uptime() - uptime;
         self.model.delay_put(batch.clone(), waited);

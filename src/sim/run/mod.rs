@@ -308,8 +308,7 @@ impl Run {
         let before = self.queue().stats().checkpoint_errors;
         let (moved_before, had_failed) = (self.moved(), self.life().has_failed);
         self.life().has_failed = false;
-        // Without a thread no timer runs, so the wait promises nothing.
-        let has_timer = time >= SYNC_INTERVAL && !self.disk.machine().lacks_thread;
+        let has_timer = time >= SYNC_INTERVAL;
         self.disk.wait(time);
         let has_returned = self.outcome(Request::Other, Ok(())).is_some();
         if has_returned && has_timer && !self.life().has_failed {

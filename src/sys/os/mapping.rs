@@ -1,4 +1,4 @@
-//! Writes to a file through a shared memory map. This is the crate's only unsafe code.
+//! Writes to a file through a shared memory map. This is the library's only unsafe code.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,8 +8,8 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
-use crate::sys::logger;
 use crate::sys::Mapping;
+use crate::sys::logger;
 
 /// These overwrite a block in place. A copy-on-write file system would need new space for each
 /// page, and could report a full disk only with SIGBUS.

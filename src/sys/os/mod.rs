@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use crate::sys::logger;
 use super::{Access, Dir, FileId, Lock, LockMode, Permissions, RawFile, RawLock, Stat, Storage};
+use crate::sys::logger;
 use crate::sys::{Process, Runtime};
 
 pub(crate) struct Os;
@@ -26,6 +26,11 @@ impl Storage for Os {
 
     fn list(&self, dir: Dir, prefix: &str) -> io::Result<Vec<String>> {
         platform::list(dir, prefix)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<super::Space> {
+        let stats = fs2::statvfs(dir)?;
+        Ok(super::Space { total: stats.total_space(), available: stats.available_space() })
     }
 
     fn sync_dir(&self, dir: Dir) -> io::Result<()> {

@@ -8,10 +8,10 @@ use std::{fs, io};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::sys::logger;
 #[cfg(not(target_os = "linux"))]
 pub(super) use super::list_by_path as list;
 use super::{a_symbolic_link, is_contended, not_a_regular_file};
+use crate::sys::logger;
 use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
 
 /// An open directory. Calls go through its descriptor, so the directory that was checked is the

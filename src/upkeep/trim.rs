@@ -1,0 +1,108 @@
+//! Makes segments shorter without removing them: those that a crash has left with preallocated zeros,
+//! and those from under a larger cap, of which only the oldest messages are to be dropped.
+
+use std::sync::Arc;
+
+use super::Files;
+use super::candidates::{Keep, Running};
+use super::retention::Boundary;
+use crate::consumer::Reason;
+use crate::error::Result;
+use crate::format::names::FileName;
+use crate::format::position::Id;
+use crate::format::scanner::{self, NARROW_WINDOW_BYTES, PREALLOCATION_UNIT_BYTES, Scanner};
+use crate::format::search;
+use crate::format::segment_file::Segment;
+use crate::log::{Growth, Target};
+use crate::recovery::Recovered;
+use crate::sys::{Access, Latch};
+
+impl Files<'_> {
+    /// Cuts the zeros off the segments that will never be written again.
+    pub fn trim_zeros(&mut self) {
+        let (log, active) = (&self.engine.log, self.engine.log.written().segment);
+        let has_tail = |segment: &&Segment| {
+            segment.summary.messages > 0
+                && segment.file_bytes > segment.summary.end.offset
+                && segment.file_bytes.is_multiple_of(PREALLOCATION_UNIT_BYTES)
+        };
+        let segments = Vec::from_iter(log.table().range(..active).filter(has_tail).copied());
+        for segment in segments {
+            if let Err(error) = self.trim_zeros_of(&segment) {
+                log.directory.housekeeping_failed(&error, log::Level::Warn);
+            }
+        }
+    }
+
+    fn trim_zeros_of(&self, segment: &Segment) -> Result<()> {
+        let log = &self.engine.log;
+        let file = log.directory.open(FileName::Segment(segment.number()), Access::Write)?;
+        let tail = segment.summary.end.offset..segment.file_bytes;
+        let torn = scanner::torn_tail(&file, tail.clone())?;
+        // An unreadable block reads as zeros too, and stays for `verify` to find.
+        if torn.end < tail.end && !file.is_unreadable(&tail) {
+            file.truncate(torn.end)?;
+            log.table().set_file_bytes(segment.number(), torn.end);
+            file.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Marks the segments that take more than a quarter of the cap. One that is a single put may have
+    /// been written under this cap, unless the queue is over it.
+    pub fn find_oversized(&mut self, found: &Recovered) {
+        let Some(cap) = self.engine.log.config.max_disk_bytes else { return };
+        let mut table = self.engine.log.table();
+        let is_over_cap = table.cap.overrun(Growth::default()) > 0;
+        for Segment { summary, .. } in
+            found.segments.iter().filter(|it| it.summary.end.offset > cap / 4)
+        {
+            let first_frame = found.heads.get(&summary.segment).and_then(|head| head.first_frame);
+            let is_one_put = first_frame.is_none_or(|frame| frame.end.offset >= summary.end.offset);
+            table.update(summary.segment, |segment| {
+                segment.is_oversized = is_over_cap || !is_one_put
+            });
+        }
+    }
+
+    /// Drops the messages in about the first `bytes` of an oversized segment, and starts to rewrite it
+    /// without them. `None` if none would be left, so that it is to be dropped whole after all.
+    pub(super) fn drop_start_of(
+        &mut self,
+        segment: &Segment,
+        bytes: u64,
+    ) -> Result<Option<Arc<Latch>>> {
+        let (log, number) = (&self.engine.log, segment.number());
+        if log.table().newest().map(Segment::number) == Some(number) {
+            self.pause_appends();
+            log.roll_beyond_cap()?;
+        }
+        let Some(segment) = log.table().get(number).copied() else { return Ok(None) };
+        let Some(first_kept) = self.first_behind(&segment, bytes)? else { return Ok(None) };
+        let target = Target { id: first_kept.max(log.table().floor()), ..Target::default() };
+        let rest = log.locate_in(&segment, target)?;
+        if rest.messages == 0 || rest.messages >= segment.summary.messages {
+            return Ok(None);
+        }
+        let boundary = Boundary::before(&segment, rest, rest.time);
+        self.discard(boundary, Reason::Dropped);
+        Ok(Some(self.start(Running::new(segment, Keep::From(boundary.floor)))))
+    }
+
+    /// The first message that lies wholly behind the first `bytes` of a segment. Within a frame, the
+    /// messages are taken to be equally long.
+    fn first_behind(&self, segment: &Segment, bytes: u64) -> Result<Option<Id>> {
+        let (number, span) = (segment.number(), segment.start()..segment.summary.end);
+        let Some(file) = self.engine.log.open_for_reading(number)? else { return Ok(None) };
+        let cut = span.start.offset + bytes;
+        let from =
+            search::partition_point(&file, number, span.clone(), |it| it.header.end.offset < cut)?;
+        let frame =
+            Scanner::new(number, from..span.end).with_window(NARROW_WINDOW_BYTES).next(&file)?;
+        Ok(frame.map(|frame| {
+            let (start, end) = (frame.header.start, frame.header.end);
+            let indexes = u64::from(end.index - start.index) * cut.saturating_sub(start.offset);
+            number.id(start.index + indexes.div_ceil(end.offset - start.offset) as u32)
+        }))
+    }
+}
