@@ -1,24 +1,38 @@
 //! The codecs round-trip, reject what is not theirs, and keep the bytes of `docs/format.md`.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use quickcheck::{Gen, QuickCheck, Testable};
 
 use super::builder::Builder;
+use super::encryption::{KeyId, Keys};
 use super::envelope::{self, Version};
 use super::frame::{self, Frame, SourceMark};
-use super::metadata::{self, MAX_SOURCES, Metadata};
+use super::metadata::{self, Metadata};
 use super::names::{self, FileName};
-use super::position::{MAX_INDEX, MAX_OFFSET, Place, Position, SegmentNumber, Timestamp};
-use super::progress::{Pending, PendingList, Progress};
-use super::segment::{self, MIN_HEADER_BYTES, Summary};
+use super::position::{Id, MAX_INDEX, Place, Position, SegmentNumber, Timestamp};
+use super::records::{Pending, Progress};
+use super::segment::{self, Compacted, Summary};
+use super::settings::Settings;
 use super::{Feature, Rejected};
 
-mod format_2;
+mod checkpoints;
+mod legacy;
+mod packed;
 
-const START: Place = Place { offset: MIN_HEADER_BYTES, index: 0 };
+/// Where the first frame starts under the default settings.
+const START: Place = Place { offset: 123, index: 0 };
+const UID: u128 = 0x0F0E_0D0C_0B0A_0908_0706_0504_0302_0100;
 
 fn header(uid: u128, segment: SegmentNumber, predecessor: Option<Summary>) -> segment::Header {
-    segment::Header { uid, segment, predecessor, settings: None, compacted: None }
+    let (settings, version) = (Settings::default(), Version::Three);
+    segment::Header { uid, segment, predecessor, settings, compacted: None, version }
+}
+
+fn settings() -> Settings {
+    let consumers = vec!["a".into(), "b".repeat(64)];
+    Settings { consumers, retain_acked: Duration::from_millis(1500), key: KeyId::new(9) }
 }
 
 fn check(property: impl Testable) {
@@ -36,14 +50,39 @@ fn mark(source: &str, mark: u64) -> SourceMark {
 const TIME: u64 = 1_800_000_000_000;
 
 fn encode_frame(at: Position, mark: Option<SourceMark>, messages: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    encode_frame_after(false, at, mark, messages)
+}
+
+fn encode_frame_after(
+    follows_sync: bool,
+    at: Position,
+    mark: Option<SourceMark>,
+    messages: &[impl AsRef<[u8]>],
+) -> Vec<u8> {
     let mut builder = Builder::new(mark, None, messages.len());
     assert!(messages.iter().all(|message| builder.push(message.as_ref())));
-    builder.finish().unwrap().stamp(at, Timestamp::from_millis(TIME)).to_vec()
+    let mut frame = builder.finish().unwrap();
+    frame.set_follows_sync(follows_sync);
+    frame.stamp(at, Timestamp::from_millis(TIME)).to_vec()
 }
 
 fn decode_frame(at: Position, bytes: &[u8]) -> Result<Frame, Rejected> {
     let header = frame::Header::decode(at.segment, at.place.offset, bytes);
     Frame::decode(header.ok_or(Rejected::Unsound)?, &bytes[frame::HEADER_BYTES..])
+}
+
+/// The index, time and payload of each message in a frame.
+fn list(at: Position, bytes: &[u8], keys: &Keys) -> Result<Vec<(u32, u64, Vec<u8>)>, Rejected> {
+    let (frame, body) = (decode_frame(at, bytes)?, frame::HEADER_BYTES..bytes.len());
+    let (mut bytes, mut unpacked, mut entries) = (bytes.to_vec(), Vec::new(), Vec::new());
+    frame.list(&mut bytes, body, keys, &mut unpacked, &mut entries)?;
+    let buffer = if frame.header.is_compressed() { unpacked } else { bytes };
+    let describe = |entry: frame::Entry| {
+        assert_eq!((entry.id.segment(), entry.frame_offset), (at.segment, at.place.offset));
+        let payload = &buffer[entry.payload.start as usize..entry.payload.end as usize];
+        (entry.id.index(), entry.time.millis(), payload.to_vec())
+    };
+    Ok(entries.into_iter().map(describe).collect())
 }
 
 /// A frame with one field or its body replaced, and checksums that pass.
@@ -69,35 +108,6 @@ fn summary(segment: u64, frames: &[(u64, u32)]) -> Summary {
     summary
 }
 
-fn random_metadata(seed: u64) -> Metadata {
-    let rng = &mut Rng::with_seed(seed);
-    let mut pending = Vec::<Pending>::new();
-    for _ in 0..rng.usize(..60) {
-        let mut next = pending.last().copied().unwrap_or_default();
-        next.id.0 += [1, 1, 7, 1 << 24][rng.usize(..4)];
-        next.offset = [next.offset, next.offset, rng.u64(..=MAX_OFFSET)][rng.usize(..3)];
-        next.time = [next.time, Timestamp::from_millis(rng.u64(..))][rng.usize(..2)];
-        next.attempts = [next.attempts.max(1), 1, rng.u32(1..)][rng.usize(..3)];
-        pending.push(next);
-    }
-    let progress = Progress {
-        read: Position { segment: number(100), place: Place { offset: 1 << 20, index: 0 } },
-        read_time: Timestamp::from_millis(rng.u64(..)),
-        sealed_unread: rng.u64(..=2 << 24),
-        removed: Vec::new(),
-        pending: pending.into_iter().collect(),
-    };
-    Metadata {
-        uid: rng.u128(..),
-        clean: rng.bool(),
-        write: summary(102, &[(rng.u64(32..9999), rng.u32(..99))]),
-        sealed: rng.bool().then(|| summary(101, &[(40, 1), (50, 3)])),
-        marks: (0..rng.usize(..4)).map(|nth| mark(&"é".repeat(nth + 1), rng.u64(..))).collect(),
-        consumers: vec![progress],
-        ..Metadata::default()
-    }
-}
-
 fn assert_no_flip_or_cut_passes(bytes: &[u8], passes: impl Fn(&[u8]) -> bool) {
     assert!(passes(bytes));
     for bit in 0..8 * bytes.len() {
@@ -118,13 +128,8 @@ fn frames_round_trip() {
         let frame = decode_frame(at, &bytes).unwrap();
         assert_eq!((&frame.mark, frame.header.start), (&source, place));
         assert_eq!(frame.header.end.offset, place.offset + bytes.len() as u64);
-        let mut entries = Vec::new();
-        frame.list_plain(&bytes, frame::HEADER_BYTES..bytes.len(), &mut entries);
-        assert_eq!((entries.len(), frame.header.time.millis()), (messages.len(), TIME));
-        for ((index, message), entry) in (place.index..).zip(&messages).zip(entries) {
-            let payload = &bytes[entry.payload.start as usize..entry.payload.end as usize];
-            assert_eq!((entry.id, payload), (at.segment.id(index), &message[..]));
-        }
+        let expected = (place.index..).zip(messages).map(|(index, bytes)| (index, TIME, bytes));
+        assert_eq!(list(at, &bytes, &Keys::default()), Ok(expected.collect()));
     }
     check(property as fn(_, _, _));
 }
@@ -137,41 +142,39 @@ fn segment_headers_round_trip() {
         };
         let predecessor = frames.map(|frames| summary(segment.into(), &widen(frames)));
         let header = header(uid, number(segment.into()).next(), predecessor);
-        assert_eq!(header.encode().len() as u64, MIN_HEADER_BYTES);
+        assert_eq!(header.encode().len() as u64, START.offset);
         assert_eq!(segment::Header::decode(&header.encode()), Ok(header));
     }
     check(property as fn(_, _, _));
 }
 
 #[test]
-fn metadata_round_trips_and_knows_its_length() {
-    fn property(seed: u64, generation: u64) {
-        let metadata = random_metadata(seed);
-        let bytes = metadata.encode(generation);
-        assert_eq!(bytes.len(), metadata.bytes_before_lists() + metadata.list_bytes());
-        assert_eq!(Metadata::decode(&bytes), Ok((metadata, generation)));
+fn headers_with_settings_round_trip_and_know_their_length() {
+    let plain = segment::Header { settings: settings(), ..header(1, number(2), None) };
+    assert_eq!(plain.encode().len() as u64, segment::Header::len_with(&settings()));
+    let compacted =
+        Compacted { summary: summary(2, &[(99, 3)]), original_bytes: 5, is_compressed: true };
+    for header in [segment::Header { compacted: Some(compacted), ..plain.clone() }, plain] {
+        assert_eq!(segment::Header::decode(&header.encode()), Ok(header));
     }
-    check(property as fn(_, _));
 }
 
 #[test]
-fn abridged_metadata_keeps_all_that_fits_and_reads_again_from_the_rest() {
-    fn property(seed: u64, room: u8) {
-        let (metadata, room) = (random_metadata(seed), usize::from(room));
-        let abridged = |room| {
-            let mut short = metadata.clone();
-            short.abridge(room, &[]);
-            short
-        };
-        let short = abridged(room);
-        assert!(short.list_bytes() <= room);
-        assert_eq!(abridged(short.list_bytes()), short);
-        let (all, short) = (&metadata.consumers[0], &short.consumers[0]);
-        let next = all.pending.iter().nth(short.pending.iter().count());
-        assert_eq!(short.read, next.map_or(all.read, |next| next.position()));
-        assert!(short.pending.iter().zip(all.pending.iter()).all(|(a, b)| a.id == b.id));
+fn a_header_cannot_describe_itself_as_its_predecessor() {
+    let header = header(1, number(2), Some(summary(2, &[])));
+    assert_eq!(segment::Header::decode(&header.encode()), Err(Rejected::Unsound));
+}
+
+#[test]
+fn a_gap_counts_as_messages_only_before_a_frame_that_follows_a_sync() {
+    let at = Position { place: Place { offset: 500, index: 3 }, ..HERE };
+    for (follows_sync, messages) in [(false, 1), (true, 4)] {
+        let frame = decode_frame(at, &encode_frame_after(follows_sync, at, None, &["a"])).unwrap();
+        let mut summary = Summary::empty(at.segment, START.offset);
+        summary.extend_to(&frame);
+        let unbroken = if follows_sync { frame.header.end } else { START };
+        assert_eq!((summary.messages, summary.unbroken), (messages, unbroken));
     }
-    check(property as fn(_, _));
 }
 
 #[test]
@@ -198,8 +201,6 @@ fn no_flipped_bit_and_no_cut_passes() {
     assert_no_flip_or_cut_passes(&bytes, |bytes| decode_frame(HERE, bytes).is_ok());
     let bytes = header(1, number(2), None).encode();
     assert_no_flip_or_cut_passes(&bytes, |b| segment::Header::decode(b) != Err(Rejected::Unsound));
-    let bytes = random_metadata(1).encode(1);
-    assert_no_flip_or_cut_passes(&bytes, |b| Metadata::decode(b) != Err(Rejected::Unsound));
 }
 
 #[test]
@@ -227,7 +228,7 @@ fn a_frame_with_impossible_fields_is_unsound_though_its_checksums_pass() {
     assert_eq!(verdict(&[(count, 2)], b"a\x02\0\0\0"), Some(Rejected::Unsound));
     assert_eq!(verdict(&[(count, 2)], b"\0\0\0"), Some(Rejected::Unsound));
     assert_eq!(verdict(&[(2, 1)], b"\x09a mark?"), Some(Rejected::Unsound));
-    assert_eq!(verdict(&[(2, 17)], b""), Some(Rejected::Unknown(Feature::Flags(17))));
+    assert_eq!(verdict(&[(2, 33)], b""), Some(Rejected::Unknown(Feature::Flags(33))));
 }
 
 #[test]
@@ -259,71 +260,6 @@ fn the_last_segment_has_the_last_ids() {
     assert_eq!(SegmentNumber::LAST.get(), (1 << 40) - 1);
 }
 
-#[test]
-fn a_pending_offset_counts_from_zero_in_each_segment() {
-    let pending = |id, offset, attempts| Pending { id, offset, attempts, ..Pending::default() };
-    let (first, second) = (number(0), number(1));
-    let pending = PendingList::from_iter([
-        pending(first.id(1), 50, 1),
-        pending(first.id(2), 50, 3),
-        pending(first.id(4), 60, 3),
-        pending(second.id(4), 40, 3),
-    ]);
-    let bytes =
-        Metadata { consumers: vec![Progress { pending, ..<_>::default() }], ..<_>::default() }
-            .encode(0);
-    assert_eq!(hex::encode(&bytes[Metadata::fixed_bytes(None)..]), "06640005030a1400828080205000");
-}
-
-#[test]
-fn metadata_that_contradicts_itself_is_unsound() {
-    let forgeries: [fn(&mut Metadata); 11] = [
-        |m| m.consumers[0].read.segment = number(103),
-        |m| {
-            (m.consumers[0].read, m.consumers[0].sealed_unread) =
-                (Position { place: Place::UNBOUNDED, ..m.write.end_position() }, 0)
-        },
-        |m| m.consumers[0].read.place.index = MAX_INDEX + 1,
-        |m| {
-            m.consumers[0].pending =
-                PendingList::from_iter([Pending { id: m.consumers[0].read.id(), ..<_>::default() }])
-        },
-        |m| {
-            // Only format 2 stores a list without decoding it first.
-            m.settings = Some(<_>::default());
-            m.consumers[0].pending =
-                PendingList::from_iter([Pending { offset: MAX_OFFSET + 1, ..Pending::default() }])
-        },
-        |m| m.write = Summary { unbroken: START, ..summary(102, &[(40, 1)]) },
-        |m| m.write.messages += 1,
-        |m| m.sealed = Some(summary(102, &[])),
-        |m| m.sealed = Some(Summary { unbroken: Place::default(), ..summary(101, &[]) }),
-        |m| m.consumers[0].sealed_unread = (2 << 24) + 1,
-        |m| m.marks = vec![mark("s", 0); MAX_SOURCES + 1],
-    ];
-    for (nth, forge) in forgeries.into_iter().enumerate() {
-        let mut metadata = random_metadata(1);
-        forge(&mut metadata);
-        assert_eq!(Metadata::decode(&metadata.encode(0)), Err(Rejected::Unsound), "forgery {nth}");
-    }
-    let header = header(1, number(2), Some(summary(2, &[])));
-    assert_eq!(segment::Header::decode(&header.encode()), Err(Rejected::Unsound));
-}
-
-#[test]
-fn a_later_version_or_flag_is_unknown_and_not_unsound() {
-    let mut bytes = random_metadata(1).encode(0);
-    let mut body = bytes[envelope::PREFIX_BYTES..].to_vec();
-    body[24] = 2;
-    let flagged = envelope::wrap(metadata::MAGIC, Version::One, &body);
-    assert_eq!(Metadata::decode(&flagged), Err(Rejected::Unknown(Feature::Flags(2))));
-
-    bytes[8] = 3;
-    let checksum = crc32fast::hash(&[&bytes[..16], &bytes[20..]].concat());
-    bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
-    assert_eq!(Metadata::decode(&bytes), Err(Rejected::Unknown(Feature::Version(3))));
-}
-
 /// The hex at the start of each line of the page's `text` blocks, a block at a time.
 fn documented_bytes() -> Vec<String> {
     let blocks = include_str!("../../../docs/format.md").split("```text\n").skip(1);
@@ -333,29 +269,25 @@ fn documented_bytes() -> Vec<String> {
 
 #[test]
 fn the_worked_example_is_what_is_written() {
-    let (uid, segment) = (0x0F0E_0D0C_0B0A_0908_0706_0504_0302_0100, number(0));
-    let write = summary(0, &[(37, 1), (51, 2)]);
-    let second = Position { segment, place: Place { offset: 133, index: 1 } };
-    let time = write.last_time;
+    let (segment, write) = (number(0), summary(0, &[(37, 1), (51, 2)]));
+    let second = Position { segment, place: Place { offset: 160, index: 1 } };
+    let (time, due) = (write.last_time, Timestamp::from_millis(TIME + 60_000));
     let progress = Progress {
         read: Position { segment, place: Place { index: 2, ..second.place } },
         read_time: time,
-        pending: PendingList::from_iter([Pending {
-            id: segment.id(0),
-            offset: 96,
-            time,
-            attempts: 1,
-            ..<_>::default()
-        }]),
+        pending: vec![Pending { id: Id(0), attempts: 1, failures: 1, due, is_dead: false }],
+        pending_time: time,
         ..Progress::default()
     };
     let (marks, consumers) = (vec![mark("log", 7)], vec![progress]);
-    let metadata = Metadata { uid, clean: true, write, marks, consumers, ..Metadata::default() };
+    let metadata =
+        Metadata { uid: UID, clean: true, write, marks, consumers, time, ..<_>::default() };
+    let head_bytes = Metadata::fixed_bytes(&metadata.settings) + SourceMark::encoded_len("log") + 4;
     let written = [
-        header(uid, segment, None).encode(),
-        encode_frame(Position { segment, place: START }, None, &["hello"]),
-        encode_frame(second, Some(mark("log", 7)), &["a", "bc"]),
-        metadata.encode(2),
+        header(UID, segment, None).encode(),
+        encode_frame_after(true, Position { segment, place: START }, None, &["hello"]),
+        encode_frame_after(true, second, Some(mark("log", 7)), &["a", "bc"]),
+        metadata.encode(2, head_bytes, &[]),
     ];
     assert_eq!(documented_bytes(), written.map(hex::encode));
 }
