@@ -221,6 +221,20 @@ fn layout_of_first_frame(file: &File, segment: SegmentNumber, file_bytes: u64) -
         }
         (layout.key, layout.is_compacted) = (frame.key, frame.table.is_some());
         layout.is_compressed = frame.header.is_compressed();
+    } else if is_only_header(file, file_bytes)? {
+        layout.header_bytes = layout.header_bytes.max(file_bytes);
     }
     Ok(layout)
+}
+
+/// Whether a file without a sound header or frame is the remains of a header, and of nothing else.
+fn is_only_header(file: &File, file_bytes: u64) -> Result<bool> {
+    /// Longer than any header that has been written so far.
+    const LONGEST_BYTES: u64 = 2400;
+    if file_bytes > LONGEST_BYTES {
+        return Ok(false);
+    }
+    let rest = file.read(MIN_HEADER_BYTES..file_bytes)?;
+    let has_frame_start = rest.windows(frame::MAGIC.len()).any(|bytes| bytes == frame::MAGIC);
+    Ok(!has_frame_start && (rest.len() < frame::HEADER_BYTES || rest.iter().any(|&byte| byte != 0)))
 }

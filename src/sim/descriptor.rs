@@ -61,6 +61,7 @@ impl RawFile for Descriptor {
             return Err(media_error());
         }
         buffer[..len].copy_from_slice(&rest[..len]);
+        machine.bytes_read += if machine.is_observed { 0 } else { len as u64 };
         Ok(len)
     }
 
@@ -94,6 +95,7 @@ impl RawFile for Descriptor {
             return machine.fail_at_bad_block();
         }
         machine.medium.inodes[self.inode].write(offset, &bytes[..len]);
+        machine.bytes_written += len as u64;
         // Even a backlog that is over the cap gets its smallest metadata, or it could not drain.
         let is_exempt = self.is_metadata && (offset + len) as u64 <= METADATA_BYTES;
         assert!(!self.is_lock || offset + len == 1, "a lock file grows past one byte");
@@ -224,6 +226,7 @@ impl Mapping for Pages {
         let len = if crash.is_some() { machine.rng.usize(..=bytes.len()) } else { bytes.len() };
         machine.medium.inodes[self.file.inode].write(offset as usize, &bytes[..len]);
         machine.mapped_writes += 1;
+        machine.bytes_written += len as u64;
         crash.map_or(Ok(()), |crash| machine.fail(crash)).is_ok()
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Machine {
 
     pub calls: u64,
     pub mapped_writes: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
     /// Each strikes the first call that it can, from the one with its number on.
     pub planned: Vec<(u64, Fault)>,
     pub periods: Vec<Period>,
@@ -63,6 +65,11 @@ pub(super) struct Machine {
 }
 
 impl Machine {
+    pub fn free_bytes(&self) -> u64 {
+        let capacity = self.capacity.map_or(DISK_BYTES, |capacity| capacity as u64);
+        capacity.saturating_sub(self.medium.used_bytes() as u64)
+    }
+
     pub fn advance(&mut self, time: Duration) {
         self.uptime += time;
         self.wall_clock += time;
@@ -94,6 +101,8 @@ impl Disk {
             wall_clock: UNIX_EPOCH + BOOT_TIME,
             calls: 0,
             mapped_writes: 0,
+            bytes_read: 0,
+            bytes_written: 0,
             planned: Vec::new(),
             periods: Vec::new(),
             during_fsync: None,
@@ -212,6 +221,17 @@ impl Disk {
         self.machine().calls
     }
 
+    /// How many bytes those calls have read, and how many they have written.
+    pub fn io_bytes(&self) -> (u64, u64) {
+        let machine = self.machine();
+        (machine.bytes_read, machine.bytes_written)
+    }
+
+    /// Whether no background work is scheduled, for any time.
+    pub fn is_quiet(&self) -> bool {
+        self.runtime.is_quiet()
+    }
+
     /// How many of those calls were writes through a mapping.
     pub fn mapped_writes(&self) -> u64 {
         self.machine().mapped_writes
@@ -237,6 +257,10 @@ impl Disk {
     pub fn set_free_bytes(&self, free: Option<usize>) {
         let mut machine = self.machine();
         machine.capacity = free.map(|free| machine.medium.used_bytes() + free);
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.machine().free_bytes()
     }
 
     /// The crash that has struck, if any. Every call fails until the [`restart`](Self::restart).

@@ -91,7 +91,7 @@ impl Machine {
             (holds && condition.strikes(call)).then_some(*condition)
         });
         let Some(condition) = striking.filter(|_| !self.is_observed) else { return Ok(()) };
-        self.events.has_failed |= Condition::OUTAGES.contains(&condition);
+        self.events.has_failed |= Condition::OUTAGES.contains(&condition) || call == Call::Spawn;
         Err(condition.error())
     }
 

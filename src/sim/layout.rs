@@ -7,10 +7,10 @@ use byteorder::{ByteOrder, LE};
 
 use super::disk::QUEUE;
 
-/// In format 1.
-pub(super) const SEGMENT_HEADER_BYTES: u64 = 96;
-/// What format 2 adds to it, with every consumer that a story can have.
-pub(super) const SETTINGS_BYTES: u64 = 31;
+/// No header is shorter than this, in any format.
+pub(super) const MIN_HEADER_BYTES: u64 = 96;
+/// That of a segment which is not compacted, with every consumer that a story can have.
+pub(super) const MAX_HEADER_BYTES: u64 = 127;
 pub(super) const FRAME_HEADER_BYTES: usize = 32;
 /// The smallest metadata file, and the step by which it grows: one page for each slot.
 pub(super) const METADATA_BYTES: u64 = 2 * PAGE_BYTES as u64;
@@ -78,6 +78,7 @@ pub(super) struct StoredFrame {
     pub ids: Vec<u64>,
     /// Where its encrypted content starts, if it has any.
     pub cipher_at: Option<usize>,
+    pub is_packed: bool,
 }
 
 /// The sound frames of a segment, wherever they lie.
@@ -116,7 +117,7 @@ fn frame_at(segment: Segment, file: &[u8], at: usize) -> Option<StoredFrame> {
         }
     }
     let cipher_at = (flags & ENCRYPTED != 0).then_some(end - rest.len());
-    Some(StoredFrame { bytes: at..end, ids, cipher_at })
+    Some(StoredFrame { bytes: at..end, ids, cipher_at, is_packed: flags & PACKED != 0 })
 }
 
 fn varint(bytes: &mut &[u8]) -> Option<u64> {

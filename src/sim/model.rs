@@ -116,8 +116,9 @@ pub(super) struct Model {
     pub ids: BTreeMap<u64, Serial>,
     /// Those of the open queue, or of the last attempt to open it.
     pub settings: Settings,
-    /// An open has had to guess the times of the removed messages, which format 1 does not store.
+    /// An open has had to guess the times of the removed messages, because a checkpoint was lost.
     pub has_guessed_horizon: bool,
+    pub has_clock_gone_back: bool,
     /// Frames that no checkpoint covers may have been lost from between others.
     tail_may_have_gaps: bool,
 }
@@ -246,8 +247,11 @@ impl Model {
         self.entries.iter_mut().filter(move |entry| filter(entry)).flat_map(Entry::all_states)
     }
 
-    /// The wall clock has stepped back to `time`.
-    pub fn turn_clock_back(&mut self, time: SystemTime) {
+    /// The wall clock has been set from `old` to `time`.
+    pub fn set_clock(&mut self, old: SystemTime, time: SystemTime) {
+        self.has_clock_gone_back |= time < old;
+        let (jump, has_gone_back) = (time.duration_since(old).unwrap_or_default(), self.has_clock_gone_back);
+        self.states(|_| true).for_each(|state| state.tries.jump(jump, has_gone_back));
         // A segment ages by its newest message, so the older ones are affected too.
         let newest = self.entries.iter().rposition(|entry| entry.time > time);
         let affected = &mut self.entries[..newest.map_or(0, |newest| newest + 1)];

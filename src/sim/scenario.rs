@@ -12,6 +12,8 @@ use crate::{Durability, Options, WhenFull, inspect};
 
 pub(super) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
+pub(super) const FLOOR_BYTES: u64 = 1 << 20;
+
 #[derive(Arbitrary, Clone, Debug)]
 pub struct Scenario {
     /// Decides what each power cut and each short call leaves.
@@ -56,6 +58,8 @@ pub struct Extras {
     pub mapped_appends: bool,
     /// In tenths of a second. A second owner waits this long, and then fails.
     pub lock_wait: u8,
+    /// Keeps [`FLOOR_BYTES`] free on the disk.
+    pub has_floor: bool,
 }
 
 /// A second queue, in another directory of the same disk, for one consumer's dead letters.
@@ -99,7 +103,7 @@ pub(super) fn inspect_options() -> inspect::Options {
     WITH_KEYS.1.clone()
 }
 
-/// What a put does at the cap.
+/// What a put does at the cap or the floor.
 #[derive(Arbitrary, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AtCap {
     /// The queue's default. A put that might have to wait is left out of the run.
@@ -120,6 +124,10 @@ impl Setup {
 
     pub(super) fn cap(&self) -> Option<u64> {
         self.cap.map(|units| (16 << 10) + 64 * u64::from(units))
+    }
+
+    pub(super) fn floor(&self) -> u64 {
+        if self.extras().has_floor { FLOOR_BYTES } else { 0 }
     }
 
     pub(super) fn max_age(&self) -> Option<Duration> {
@@ -162,7 +170,7 @@ impl Setup {
 
     fn extra_options(&self) -> Options {
         let mut options = WITH_KEYS.0.clone().max_scheduled(self.max_scheduled());
-        options = options.compaction(self.extras().compaction);
+        options = options.compaction(self.extras().compaction).min_free_bytes(self.floor());
         options = options.lock_wait(tenths(self.extras().lock_wait % 4));
         if let Some(names) = self.consumers() {
             options = options.consumers(names.into_iter().map(|name| NAMES[name]));
@@ -241,6 +249,7 @@ pub enum Step {
     Consume(u8),
     Ack(u8),
     Nack(u8),
+    Drop(u8),
     Release(u8),
     RetryAfter {
         held: u8,
@@ -255,6 +264,7 @@ pub enum Step {
         tenths: u8,
     },
     Reject(u8),
+    RetryNow,
     /// Picks the consumer for the gets, seeks and removals that follow.
     Switch(u8),
     Seek(Target),
@@ -284,6 +294,8 @@ pub enum Step {
     FillDisk {
         size: Option<u8>,
     },
+    /// A neighbour takes or frees space, and leaves from 16 KiB below the floor to 48 KiB above it.
+    Neighbour(u8),
     Damage(Damage),
     Lasting(Lasting),
 }

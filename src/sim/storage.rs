@@ -134,11 +134,7 @@ impl Storage for Disk {
     fn space(&self, _: &Path) -> io::Result<Space> {
         let mut machine = self.machine();
         machine.check_conditions(Call::Stat)?;
-        let capacity = machine.capacity.map_or(DISK_BYTES, |capacity| capacity as u64);
-        Ok(Space {
-            total: DISK_BYTES,
-            available: capacity.saturating_sub(machine.medium.used_bytes() as u64),
-        })
+        Ok(Space { total: DISK_BYTES, available: machine.free_bytes() })
     }
 
     fn sync_dir(&self, dir: Dir) -> io::Result<()> {

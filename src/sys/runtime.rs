@@ -230,6 +230,12 @@ impl Runtime {
         }
     }
 
+    /// Whether no job is scheduled, for any time.
+    #[cfg(feature = "sim")]
+    pub fn is_quiet(&self) -> bool {
+        self.pool.lock().next_due().is_none()
+    }
+
     /// Stands in for the threads of a stepped host: runs the jobs that are due, and returns the
     /// uptime at which there are more.
     #[cfg(feature = "sim")]

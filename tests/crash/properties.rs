@@ -57,6 +57,27 @@ impl Story {
         Self::with(random, setup, &kinds, 6)
     }
 
+    /// It shares its disk with a neighbour, or its cap changes.
+    fn crowded(random: &mut Gen) -> Self {
+        let extras = Extras { has_floor: draw::<u8>(random) % 4 > 0, ..draw(random) };
+        let setup = Setup { extras: Some(extras), ..draw(random) };
+        let change = if extras.has_floor { Step::Neighbour(0) } else { Step::Reopen(None) };
+        let kinds = [PUT, Step::PutLarge { size: 0 }, Step::Get, Step::Consume(0), change];
+        Self::with(random, setup, &kinds, 4)
+    }
+
+    /// It hands out more messages than the smallest metadata has records for.
+    fn hoarding(random: &mut Gen) -> Self {
+        let setup = Setup { max_in_flight: None, max_age: None, ..draw(random) };
+        let kinds = [Step::Remove(0), Step::Ack(0), Step::Wait(0), Step::Reopen(None), mishap(random)];
+        let Self(mut story) = Self::with(random, setup, &kinds, 6);
+        let puts = [Step::PutBatch { messages: 7, size: 0 }; 25];
+        story.steps.insert(0, Step::GetBatch { messages: draw(random), size: u8::MAX });
+        story.steps.splice(..0, puts);
+        story.steps.truncate(50);
+        Self(story)
+    }
+
     /// Its consumers go back and forth among acked messages.
     fn replaying(random: &mut Gen) -> Self {
         let extras = Extras { retain_acked: Some(draw(random)), ..draw(random) };
@@ -75,7 +96,8 @@ impl Story {
         let extras = Extras { dead_letters: Some(draw(random)), ..draw(random) };
         let setup = Setup { extras: Some(extras), ..draw(random) };
         let retry = Step::RetryAt { held: 0, tenths: 0 };
-        let kinds = [PUT, Step::Get, Step::Nack(0), retry, Step::Wait(0), mishap(random)];
+        let failure = if draw(random) { Step::Nack(0) } else { Step::Drop(0) };
+        let kinds = [PUT, Step::Get, failure, retry, Step::Wait(0), mishap(random)];
         Self::with(random, setup, &kinds, 6)
     }
 }
@@ -93,10 +115,12 @@ const PUT: Step = Step::Put { size: 0 };
 impl Arbitrary for Story {
     fn arbitrary(random: &mut Gen) -> Self {
         let (setup, crash) = (draw::<Setup>(random), Step::Crash(draw(random)));
-        match draw::<u8>(random) % 9 {
+        match draw::<u8>(random) % 11 {
             0 | 1 => Self::compacting(random),
             2 => Self::failing(random),
             3 => Self::replaying(random),
+            9 => Self::crowded(random),
+            10 if draw::<u8>(random) < 64 => Self::hoarding(random),
             4 => {
                 let lasting = Step::Lasting(draw(random));
                 Self::with(random, setup, &[PUT, Step::Get, Step::Wait(0), lasting], 8)

@@ -13,15 +13,16 @@ pub(in crate::sim) struct Moment {
     pub wall_clock: SystemTime,
     /// Set if the consumer has dead letters.
     pub max_failures: Option<u32>,
-    /// `max_in_flight` may keep scheduled messages back after their time.
-    pub is_crowded: bool,
 }
 
 /// How a delivery is given back.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::sim) enum Return {
+    Nack,
+    Drop,
     RetryAfter(Duration),
-    RetryAt(SystemTime),
+    /// At the time that the wall clock will show after so long.
+    RetryAt(Duration),
     BackOff(Duration),
     Release,
     Reject,
@@ -34,9 +35,9 @@ pub(in crate::sim) struct Tries {
     pub may_be_pending: bool,
     attempts: Count,
     failures: Count,
-    /// The earliest and the latest uptime at which its `retry_after` ends.
-    retry: Range<Duration>,
-    schedule: Schedule,
+    /// One if it is dead, whatever its failures are.
+    deaths: Count,
+    wait: Wait,
     /// The crashes that ended a life in which it was handed out.
     crashes: u32,
     was_out_in_this_life: bool,
@@ -50,73 +51,106 @@ struct Count {
     most: u32,
 }
 
-/// What is known of the time of a `retry_at`.
-#[derive(Clone, Copy, Debug, Default)]
-struct Schedule {
-    /// It waits for this time, which the wall clock has not yet shown.
-    certain: Option<SystemTime>,
+/// What is known of the wait for a retry. The times are uptimes, which go on across a restart.
+#[derive(Clone, Debug, Default)]
+struct Wait {
+    /// The earliest and the latest time at which it ends.
+    end: Range<Duration>,
     is_synced: bool,
-    /// The latest time that it may wait for, now and after a crash.
-    latest: Option<SystemTime>,
-    latest_stored: Option<SystemTime>,
+    /// The latest end, and the longest length, of a wait that a checkpoint may hold.
+    stored_end: Duration,
+    stored_length: Duration,
 }
 
 impl Tries {
     pub fn hand_out(&mut self, attempts: u32, moment: &Moment) {
         assert!(!self.is_waiting(moment), "a message is handed out while it waits: {self:?}");
+        assert!(!self.is_dead(moment), "a dead message is handed out: {self:?}");
         let Count { synced, least, most } = self.attempts;
         assert!((least + 1..=most + 1).contains(&attempts), "{attempts} attempts of {self:?}");
         self.attempts = Count { synced, least: attempts, most: most.max(attempts) };
         (self.is_held, self.may_be_pending, self.was_out_in_this_life) = (true, true, true);
-        (self.retry, self.schedule.latest) = Default::default();
+        self.end_wait();
     }
 
     pub fn give_back(&mut self, why: Return, moment: &Moment) {
         self.is_held = false;
-        let mut at_least = 0;
-        match why {
-            Return::BackOff(_) | Return::Release => return,
-            Return::RetryAfter(delay) => self.retry = moment.uptime + delay..moment.uptime + delay,
-            Return::RetryAt(time) => {
-                let latest_stored = self.schedule.latest_stored.max(Some(time));
-                let (certain, latest) = (Some(time), Some(time));
-                self.schedule = Schedule { certain, is_synced: false, latest, latest_stored };
-            }
-            Return::Reject => at_least = moment.max_failures.unwrap_or(0),
+        if matches!(why, Return::BackOff(_) | Return::Release) {
+            return;
         }
-        self.failures.least = at_least.max(self.failures.least + 1);
-        self.failures.most = at_least.max(self.failures.most + 1);
+        self.failures.least += 1;
+        self.failures.most += 1;
+        let after_drop = |failures: u32| Duration::from_secs((1 << (failures - 1).min(6)).min(60));
+        let length = match (why, moment.max_failures) {
+            (Return::RetryAfter(delay) | Return::RetryAt(delay), _) => delay..delay,
+            (Return::Drop, Some(_)) => {
+                after_drop(self.failures.least)..after_drop(self.failures.most + self.crashes)
+            }
+            _ => Range::default(),
+        };
+        let end = moment.uptime + length.start..moment.uptime + length.end;
+        let stored_end = self.wait.stored_end.max(end.end);
+        let stored_length = self.wait.stored_length.max(length.end);
+        self.wait = Wait { end, is_synced: false, stored_end, stored_length };
+        if let (Return::Reject, Some(_)) = (why, moment.max_failures) {
+            (self.deaths.least, self.deaths.most) = (1, 1);
+        }
         self.pass_time(moment);
     }
 
-    /// A wait ends for good once the wall clock has shown its time, or the message is a dead letter.
+    /// A message that has failed often enough is dead, and then waits for no retry.
     pub fn pass_time(&mut self, moment: &Moment) {
-        self.schedule.certain.take_if(|time| *time <= moment.wall_clock);
+        if self.is_dead(moment) {
+            self.deaths.least = 1;
+        }
         if self.may_be_dead(moment) {
-            self.may_stop_waiting();
+            (self.deaths.most, self.wait.end.start) = (1, Duration::ZERO);
+        }
+    }
+
+    /// The consumer has made a get without a dead-letter queue.
+    pub fn revive(&mut self) {
+        self.deaths = Count { most: self.deaths.most, ..Count::default() };
+    }
+
+    pub fn end_wait(&mut self) {
+        self.wait.end = Range::default();
+    }
+
+    /// The wall clock has jumped forward by so much. If it has never gone back, the wait follows it.
+    pub fn jump(&mut self, by: Duration, has_gone_back: bool) {
+        let Wait { end, stored_end, .. } = &mut self.wait;
+        end.start = end.start.saturating_sub(by);
+        if !has_gone_back {
+            (end.end, *stored_end) = (end.end.saturating_sub(by), stored_end.saturating_sub(by));
+        }
+    }
+
+    /// The queue opens under a clock that may be earlier than its checkpoint's. A wait then goes on
+    /// from that checkpoint, and so is never longer than it was at first.
+    pub fn resume_wait(&mut self, uptime: Duration) {
+        if !self.wait.stored_length.is_zero() {
+            self.wait.end.end = self.wait.end.end.max(uptime + self.wait.stored_length);
+            self.wait.stored_end = self.wait.end.end;
         }
     }
 
     /// Its counts and its waits may have been forgotten.
     pub fn may_restart(&mut self) {
-        for count in [&mut self.attempts, &mut self.failures] {
+        for count in [&mut self.attempts, &mut self.failures, &mut self.deaths] {
             *count = Count { most: count.most, ..Count::default() };
         }
-        self.may_stop_waiting();
-    }
-
-    fn may_stop_waiting(&mut self) {
-        (self.retry.start, self.schedule.certain) = (Duration::ZERO, None);
+        self.wait.end.start = Duration::ZERO;
     }
 
     pub fn sync(&mut self) {
-        self.attempts.synced = self.attempts.least;
-        self.schedule.latest_stored = self.schedule.latest;
-    }
-
-    /// A checkpoint of format 2 has succeeded. Format 1 holds neither failures nor due times.
-    pub fn sync_retries(&mut self) {
-        (self.failures.synced, self.schedule.is_synced) = (self.failures.least, true);
+        for count in [&mut self.attempts, &mut self.failures, &mut self.deaths] {
+            count.synced = count.least;
+        }
+        (self.wait.is_synced, self.wait.stored_end) = (true, self.wait.end.end);
+        if self.wait.end.end.is_zero() {
+            self.wait.stored_length = Duration::ZERO;
+        }
     }
 
     /// The queue was closed, so the end of this life counts against no message.
@@ -125,39 +159,44 @@ impl Tries {
     }
 
     pub fn crash(&mut self) {
-        (self.is_held, self.retry) = Default::default();
-        self.attempts.least = self.attempts.synced;
-        self.failures.least = self.failures.synced;
-        self.schedule.latest = self.schedule.latest_stored;
-        self.schedule.certain = self.schedule.certain.filter(|_| self.schedule.is_synced);
+        self.is_held = false;
+        for count in [&mut self.attempts, &mut self.failures, &mut self.deaths] {
+            count.least = count.synced;
+        }
+        let start = if self.wait.is_synced { self.wait.end.start } else { Duration::ZERO };
+        self.wait.end = start..self.wait.stored_end;
         self.crashes += u32::from(std::mem::take(&mut self.was_out_in_this_life));
     }
 
-    /// Whether it is certain to count against `max_in_flight`, and not to be ready.
-    pub fn is_busy(&self, moment: &Moment) -> bool {
-        self.is_held || self.retry.start > moment.uptime
+    /// Whether it is certain to have been handed out to this consumer.
+    pub fn is_read(&self) -> bool {
+        self.attempts.least > 0
     }
 
-    pub fn may_be_busy(&self, moment: &Moment) -> bool {
-        self.is_held || self.retry.end > moment.uptime || self.may_be_dead(moment)
+    pub fn is_retrying(&self, moment: &Moment) -> bool {
+        self.wait.end.start > moment.uptime
     }
 
-    pub fn is_scheduled(&self) -> bool {
-        self.schedule.certain.is_some()
+    pub fn may_be_retrying(&self, moment: &Moment) -> bool {
+        self.wait.end.end > moment.uptime
     }
 
-    /// The latest time that it may be scheduled for.
-    pub fn may_be_scheduled_for(&self) -> Option<SystemTime> {
-        self.schedule.latest
+    /// The latest uptime at which its wait ends.
+    pub fn latest_end(&self) -> Duration {
+        self.wait.end.end
+    }
+
+    /// Whether it may count in `Stats::scheduled`.
+    pub fn may_be_scheduled(&self, moment: &Moment) -> bool {
+        self.may_be_retrying(moment) || self.may_be_dead(moment) || self.deaths.most > 0
     }
 
     pub fn is_waiting(&self, moment: &Moment) -> bool {
-        self.is_busy(moment) || self.is_scheduled()
+        self.is_held || self.is_retrying(moment)
     }
 
     pub fn may_wait(&self, moment: &Moment) -> bool {
-        let may_be_early = |time| time > moment.wall_clock || moment.is_crowded;
-        self.may_be_busy(moment) || self.schedule.latest.is_some_and(may_be_early)
+        self.is_held || self.may_be_retrying(moment) || self.may_be_dead(moment)
     }
 
     pub fn is_on_last_try(&self, moment: &Moment) -> bool {
@@ -165,11 +204,13 @@ impl Tries {
     }
 
     pub fn is_dead(&self, moment: &Moment) -> bool {
-        !self.is_held && moment.max_failures.is_some_and(|max| self.failures.least >= max)
+        let has_died = |max| self.failures.least >= max || self.deaths.least > 0;
+        !self.is_held && moment.max_failures.is_some_and(has_died)
     }
 
     pub fn may_be_dead(&self, moment: &Moment) -> bool {
         let crashes = if self.crashes >= MIN_CRASHES { self.crashes } else { 0 };
-        !self.is_held && moment.max_failures.is_some_and(|max| self.failures.most + crashes >= max)
+        let may_have_died = |max| self.failures.most + crashes >= max || self.deaths.most > 0;
+        !self.is_held && moment.max_failures.is_some_and(may_have_died)
     }
 }

@@ -52,14 +52,20 @@ impl Run {
                 }
             }
             Step::Ack(held) => self.settle(held.into(), None),
-            Step::Nack(held) => self.settle(held.into(), Some(Return::RetryAfter(Duration::ZERO))),
+            Step::Nack(held) => self.settle(held.into(), Some(Return::Nack)),
+            Step::Drop(held) => self.settle(held.into(), Some(Return::Drop)),
+            Step::RetryNow => {
+                let (name, result) = (self.life().current, self.consumer().retry_now());
+                self.model.of(name).states(|_, _| true).for_each(|state| state.tries.end_wait());
+                self.reader(name).pause = Default::default();
+                self.outcome(Request::Other, result);
+            }
             Step::Release(held) => self.settle(held.into(), Some(Return::Release)),
             Step::RetryAfter { held, tenths: delay } => {
                 self.settle(held.into(), Some(Return::RetryAfter(tenths(delay))))
             }
             Step::RetryAt { held, tenths: delay } => {
-                self.may_be_format_2 = true;
-                self.settle(held.into(), Some(Return::RetryAt(self.wall_clock() + tenths(delay))))
+                self.settle(held.into(), Some(Return::RetryAt(tenths(delay))))
             }
             Step::BackOff { held, tenths: delay } => {
                 self.settle(held.into(), Some(Return::BackOff(tenths(delay % 32))))
@@ -74,14 +80,16 @@ impl Run {
             Step::Sync => {
                 let had_leftovers = std::mem::take(&mut self.life().may_have_leftovers);
                 match self.outcome(Request::Other, queue.sync()) {
-                    Some(()) => self.synced_with_retries(),
+                    Some(()) => self.synced(),
                     None => self.life().may_have_leftovers |= had_leftovers,
                 }
             }
             Step::Clear => self.clear(),
             Step::Finish => {
                 queue.finish();
-                self.life().is_finished = true;
+                if !std::mem::replace(&mut self.life().is_finished, true) {
+                    self.life().last_due = self.uptime() + Duration::from_secs(60);
+                }
             }
             Step::Wait(time) => self.wait(tenths(time % 32)),
             Step::Delete => self.delete(),
@@ -99,10 +107,7 @@ impl Run {
         for name in self.model.settings.consumers.clone() {
             self.model.of(name).states(|_, _| true).for_each(DeliveryState::leave);
         }
-        // Format 1 has no floor to keep a file that could not be removed from being replayed.
-        if self.is_format_2 || !(self.life().has_failed || self.has_protected_file()) {
-            self.model.entries.iter_mut().for_each(|entry| entry.stored.leave());
-        }
+        self.model.entries.iter_mut().for_each(|entry| entry.stored.leave());
         self.synced();
     }
 
@@ -124,11 +129,16 @@ impl Run {
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
         let is_encrypted = self.life().encrypts;
         let frame = layout::Frame::new(source.map(|(it, _)| SOURCES[it]), lens, is_encrypted);
-        let may_wait = || self.may_be_full(frame) || self.may_be_full_of_leftovers(frame);
+        let may_wait = || self.may_be_full(frame, false) || self.may_be_full_of_leftovers(frame);
         if self.setup.at_cap == AtCap::Block && may_wait() {
             return;
         }
         let is_short_of_space = self.may_be_short_of_space(frame);
+        let may_drop = self.may_be_full(frame, true) || self.may_be_full_of_leftovers(frame);
+        let is_in_vain = self.is_dropping_in_vain(frame);
+        let dropped = |run: &mut Self| run.life().readers.values().map(|it| it.last.dropped).sum::<u64>();
+        let (dropped_before, bytes_before) = (dropped(self), self.disk.bytes());
+        self.work.count_put(frame);
         let (time, uptime) = (self.wall_clock(), self.uptime());
         let is_compressible = self.setup.extras().is_compressible;
         let rescue = is_short_of_space.then(|| self.end_puts_after_crash());
@@ -155,6 +165,11 @@ impl Run {
 
         let ids = self.outcome(Request::Put(frame), result);
         assert!(waited.is_zero() || self.life().may_have_leftovers, "P10: a put with room waits");
+        if dropped(self) > dropped_before {
+            assert!(may_drop || self.life().has_failed, "P3: messages are dropped far from the limit");
+            assert!(!is_in_vain, "P3: messages are dropped although that cannot restore the floor");
+        }
+        self.check_floor(bytes_before);
         self.release(is_short_of_space);
         let Some(ids) = ids else { return };
         assert!(!self.life().is_finished, "a finished queue took a put");

@@ -1,42 +1,50 @@
-//! When the cap may refuse a put or a checkpoint, by the sizes that the documentation gives.
+//! When the cap or the floor may refuse a put or drop a message, by the sizes that the documentation
+//! gives.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::Run;
 use crate::sim::delivery::Fate;
-use crate::sim::layout::{self, Frame, METADATA_BYTES, SEGMENT_HEADER_BYTES, SETTINGS_BYTES};
+use crate::sim::layout::{self, Frame, MAX_HEADER_BYTES, METADATA_BYTES, Segment};
+use crate::sim::model::Entry;
+use crate::sim::scenario::AtCap;
 
-/// What the two slots together keep free to record one message's ack by one consumer.
-const RESERVE_BYTES: u64 = 12;
-/// What they set aside for a scheduled message, and for as many again.
-const SCHEDULED_BYTES: u64 = 64;
-/// More than one pending message of a run takes in the two slots.
-const PENDING_BYTES: u64 = 24;
+/// What the two slots together take for one record.
+const RECORD_BYTES: u64 = 40;
 /// More than the fixed fields and the room for marks take in the two slots.
 const FIXED_BYTES: u64 = METADATA_BYTES / 2;
 /// The slot of the in-flight file for each consumer that has had dead letters.
 const NOTE_BYTES: u64 = 1024;
+/// What compaction may leave of a segment beside twice its unacked messages.
+const SLACK_BYTES: u64 = 1024;
+/// A queue may write so much before it sees that a neighbour has taken the space above the floor.
+const UNMEASURED_BYTES: u64 = 64 << 10;
 
 impl Run {
-    /// The most that the metadata may claim of `cap` in a queue that stores so many messages.
+    fn len_of(&self, name: &str) -> u64 {
+        self.disk.lens().remove(name).unwrap_or(0)
+    }
+
+    fn compaction_bytes(&self, cap: u64) -> u64 {
+        if self.setup.compacts() { self.setup.segment_bytes().min(cap / 8) } else { 0 }
+    }
+
+    /// The most that the metadata and its reserve claim of `cap` in a queue with so many messages.
     fn metadata_bytes(&self, cap: u64, messages: u64) -> u64 {
-        let acks = RESERVE_BYTES * messages * self.model.settings.consumers.len() as u64;
-        let readers = self.life.iter().flat_map(|life| life.readers.values());
-        let scheduled: u64 = readers.map(|reader| SCHEDULED_BYTES * reader.most_scheduled).sum();
-        (FIXED_BYTES + acks.min(cap / 3) + scheduled).next_multiple_of(METADATA_BYTES)
+        let records = RECORD_BYTES * messages * self.model.settings.consumers.len() as u64;
+        let len = (FIXED_BYTES + records).next_multiple_of(METADATA_BYTES);
+        len.min(METADATA_BYTES + cap / 6 - self.compaction_bytes(cap))
     }
 
     /// What even an empty queue takes or keeps free, apart from the metadata.
     fn overhead_bytes(&self, cap: u64) -> u64 {
-        let header = SEGMENT_HEADER_BYTES + if self.may_be_format_2 { SETTINGS_BYTES } else { 0 };
-        let len_of = |name| self.disk.lens().remove(&name).unwrap_or(0);
-        let room = if self.setup.compacts() { self.setup.segment_bytes().min(cap / 8) } else { 0 };
         // A slot is booked before its first note is written.
         let has_route = self.setup.extras().dead_letters.is_some();
-        let notes = len_of(layout::in_flight_name()).next_multiple_of(NOTE_BYTES)
+        let notes = self.len_of(&layout::in_flight_name()).next_multiple_of(NOTE_BYTES)
             + if has_route { NOTE_BYTES } else { 0 };
+        let compaction = self.compaction_bytes(cap).max(self.len_of(&layout::compacting_name()));
         // The newest segment's header stays until its successor exists.
-        2 * header + room.max(len_of(layout::compacting_name())) + notes
+        2 * MAX_HEADER_BYTES + compaction + notes
     }
 
     /// Whether `frame` may be too large for the cap even in an empty queue.
@@ -46,39 +54,107 @@ impl Run {
         })
     }
 
-    /// Whether the cap may leave no room for `frame` once the files that hold nothing are removed.
-    pub(super) fn may_be_full(&self, frame: Frame) -> bool {
-        let Some(cap) = self.setup.cap() else { return false };
-        let (entries, consumers) = (&self.model.entries, &self.model.settings.consumers);
-        let unacked = entries
-            .iter()
-            .filter(|entry| entry.fate(consumers) != Fate::Never || entry.may_be_removed_unread);
-        // `None` stands for a message whose put never returned. It may lie in any segment.
-        let needed = BTreeSet::from_iter(unacked.map(|entry| entry.id.map(layout::segment_of)));
-        let bytes_kept = |(segment, len)| {
-            if needed.contains(&Some(segment)) || needed.contains(&None) { len } else { 0 }
+    /// For each segment that some consumer may need: what its unacked messages take, or `None` if some of
+    /// it may be unread. `None` stands for a message whose put never returned. It may lie in any segment.
+    pub(super) fn needed_bytes(&self) -> BTreeMap<Option<Segment>, Option<u64>> {
+        let (consumers, mut needed) = (&self.model.settings.consumers, BTreeMap::new());
+        let is_needed = |entry: &&Entry| entry.fate(consumers) != Fate::Never || entry.may_be_removed_unread;
+        for entry in self.model.entries.iter().filter(is_needed) {
+            let mut states = consumers.iter().map(|&name| &entry.states[name]);
+            let is_read = states.all(|state| state.now == Fate::Never || state.tries.is_read());
+            let frame = Frame::new(None, &[entry.payload.len()], entry.is_encrypted || self.is_encrypting());
+            let bytes = (is_read && !entry.may_be_removed_unread).then_some(frame.bytes);
+            let total = needed.entry(entry.id.map(layout::segment_of)).or_insert(Some(0));
+            *total = total.zip(bytes).map(|(total, bytes)| total + bytes);
+        }
+        needed
+    }
+
+    fn is_encrypting(&self) -> bool {
+        self.life.as_ref().is_some_and(|life| life.encrypts)
+    }
+
+    /// The most that compaction leaves of a segment whose unacked messages take so many bytes.
+    pub(super) fn compacted_len(&self, segment: Segment, len: u64, needed: Option<u64>) -> u64 {
+        let is_newest = self.segments().into_keys().next_back() == Some(segment);
+        let is_sound = !self.damaged_files.frames.contains(&segment) && !self.has_protected_file();
+        let has_room = self.setup.cap().is_none_or(|cap| {
+            let has_reserve = self.life.as_ref().is_some_and(|life| life.has_reserve);
+            let is_taken = self.len_of(&layout::metadata_name()) > METADATA_BYTES
+                || self.setup.extras().dead_letters.is_some();
+            has_reserve && !is_taken && len / 2 + SLACK_BYTES / 2 <= self.compaction_bytes(cap)
+        });
+        let is_working = self.life.as_ref().is_some_and(|life| !life.has_failed);
+        let can_compact = self.setup.compacts() && !is_newest && is_sound && has_room && is_working;
+        needed.filter(|_| can_compact).map_or(len, |needed| len.min(2 * needed + SLACK_BYTES))
+    }
+
+    /// The most that the segments take once those that hold nothing are removed, and with
+    /// `is_compacted` once the others have been compacted too. `None` if none is needed.
+    fn kept_bytes(&self, is_compacted: bool) -> Option<u64> {
+        let needed = self.needed_bytes();
+        let kept = |(segment, len)| match needed.get(&Some(segment)) {
+            _ if needed.contains_key(&None) => len,
+            Some(&needed) if is_compacted => self.compacted_len(segment, len, needed),
+            Some(_) => len,
+            None => 0,
         };
-        let segment_bytes: u64 = self.segments().into_iter().map(bytes_kept).sum();
-        !needed.is_empty() && segment_bytes + self.other_bytes(cap, frame) > cap
+        (!needed.is_empty()).then(|| self.segments().into_iter().map(kept).sum())
+    }
+
+    /// P3: whether the bytes that are still needed come so near a limit that `frame` may not fit.
+    pub(super) fn may_be_full(&self, frame: Frame, is_compacted: bool) -> bool {
+        let kept = self.kept_bytes(is_compacted);
+        let is_at_cap = |(cap, kept)| kept + self.other_bytes(cap, frame) > cap;
+        let freed = self.segments().into_values().sum::<u64>() - kept.unwrap_or(0);
+        self.setup.cap().zip(kept).is_some_and(is_at_cap) || self.may_pass_floor(frame, freed)
+    }
+
+    /// Whether `frame` may not fit above the floor although so many bytes are freed.
+    fn may_pass_floor(&self, frame: Frame, freed: u64) -> bool {
+        // A first put may have to create the metadata, and a queue cannot tell a neighbour's bytes from
+        // those that it has only booked.
+        let others = 2 * MAX_HEADER_BYTES + METADATA_BYTES + NOTE_BYTES + self.overcounted_bytes();
+        self.setup.floor() > 0 && self.disk.free_bytes() + freed < self.setup.floor() + frame.bytes + others
+    }
+
+    pub(super) fn may_be_refused_at_floor(&self, frame: Frame) -> bool {
+        let stored = self.segments().into_values().sum::<u64>();
+        let kept = if self.setup.at_cap == AtCap::DropOldest { None } else { self.kept_bytes(true) };
+        self.may_pass_floor(frame, stored - kept.unwrap_or(0))
+    }
+
+    /// Whether the floor would be passed even if the queue had no files.
+    pub(super) fn is_dropping_in_vain(&self, frame: Frame) -> bool {
+        let most_free = self.disk.free_bytes() + self.disk.bytes() + self.overcounted_bytes();
+        self.setup.cap.is_none() && most_free < self.setup.floor() + frame.bytes
+    }
+
+    /// Call it after a put, with the size that the files had before.
+    pub(super) fn check_floor(&mut self, bytes_before: u64) {
+        let below = self.setup.floor().saturating_sub(self.disk.free_bytes());
+        let grown = self.disk.bytes().saturating_sub(bytes_before);
+        self.bytes_below_floor = if below == 0 { 0 } else { self.bytes_below_floor + grown.min(below) };
+        let allowed = UNMEASURED_BYTES + 2 * METADATA_BYTES;
+        assert!(self.bytes_below_floor <= allowed || self.life().has_failed, "puts pass the floor");
     }
 
     /// Whether files that could not be removed may leave no room for `frame`.
     pub(super) fn may_be_full_of_leftovers(&self, frame: Frame) -> bool {
-        self.life.as_ref().is_some_and(|life| life.may_have_leftovers)
-            && self.may_be_short_of_space(frame)
+        self.life.as_ref().is_some_and(|life| life.may_have_leftovers) && self.may_be_short_of_space(frame)
     }
 
     /// Whether `frame` may fit only if files are removed.
     pub(super) fn may_be_short_of_space(&self, frame: Frame) -> bool {
-        let metadata_bytes = || self.disk.lens().remove(&layout::metadata_name()).unwrap_or(0);
-        let needed = |cap| self.disk.bytes() - metadata_bytes() + self.other_bytes(cap, frame);
-        self.setup.cap().is_some_and(|cap| needed(cap) > cap)
+        let segments = || self.disk.bytes() - self.len_of(&layout::metadata_name());
+        self.setup.cap().is_some_and(|cap| segments() + self.other_bytes(cap, frame) > cap)
+            || self.may_pass_floor(frame, 0)
     }
 
     /// What the cap may count beside the stored segments when `frame` is put.
     fn other_bytes(&self, cap: u64, frame: Frame) -> u64 {
-        let metadata = self.disk.lens().remove(&layout::metadata_name()).unwrap_or(0);
-        let metadata = metadata.max(self.metadata_bytes(cap, self.stored() + frame.messages));
+        let metadata = self.metadata_bytes(cap, self.stored() + frame.messages);
+        let metadata = metadata.max(self.len_of(&layout::metadata_name()));
         metadata + self.overhead_bytes(cap) + self.overcounted_bytes() + frame.bytes
     }
 
@@ -89,21 +165,29 @@ impl Run {
         placed as u64 + self.model.count(|entry| entry.id.is_none()).end
     }
 
-    /// Whether the cap may refuse the metadata the room for scheduled messages.
-    pub(super) fn may_lack_room_to_schedule(&self) -> bool {
-        self.setup.cap().is_some_and(|cap| self.metadata_bytes(cap, self.stored()) > METADATA_BYTES)
+    /// Whether the records may fill the smallest metadata file, while it may be unable to grow.
+    pub(super) fn may_lack_records(&self) -> bool {
+        let records_of = |&name: &usize| {
+            let has_record = |entry: &&Entry| entry.states[name].may_be_pending() || entry.may_be_removed_unread;
+            self.model.entries.iter().filter(has_record).count() as u64
+        };
+        let records: u64 = self.model.settings.consumers.iter().map(records_of).sum();
+        let has_failed = self.life.as_ref().is_none_or(|life| life.has_failed);
+        FIXED_BYTES + RECORD_BYTES * records > METADATA_BYTES && (has_failed || self.setup.cap.is_some())
     }
 
-    /// Whether the pending messages may need a longer metadata file than the cap has room for.
-    pub(super) fn may_outgrow_metadata(&self) -> bool {
-        let Some(cap) = self.setup.cap() else { return false };
-        let pending_with = |&name: &usize| {
-            self.model.entries.iter().filter(|entry| entry.states[name].may_be_pending()).count()
+    /// What a queue that is about to be opened may take beyond its cap: a copy of its longest segment,
+    /// if it is over the cap or that segment holds several puts and over a quarter of the cap.
+    pub(super) fn room_for_copy(&self, is_over_cap: bool) -> u64 {
+        let Some(cap) = self.setup.cap() else { return 0 };
+        let is_oversized = |&(segment, len): &(Segment, u64)| {
+            let frames = || layout::frames(segment, &self.disk.files()[&layout::segment_name(segment)]);
+            let is_damaged = self.damaged_files.frames.contains(&segment);
+            self.setup.at_cap == AtCap::DropOldest && len > cap / 4 && (is_damaged || frames().len() > 1)
         };
-        let pending = self.model.settings.consumers.iter().map(pending_with).sum::<usize>() as u64;
-        let wanted = (FIXED_BYTES + PENDING_BYTES * pending).next_multiple_of(METADATA_BYTES);
-        let growth = wanted - METADATA_BYTES;
-        growth > 0 && self.disk.bytes() + self.overcounted_bytes() + growth > cap
+        let segments = self.segments().into_iter();
+        let longest = segments.filter(|it| is_over_cap || is_oversized(it)).map(|(_, len)| len).max();
+        longest.map_or(0, |len| len + len / 8 + SLACK_BYTES)
     }
 
     fn overcounted_bytes(&self) -> u64 {

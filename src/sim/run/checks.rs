@@ -1,7 +1,5 @@
 //! What must hold after every call, and which errors the model can explain.
 
-use std::io::ErrorKind;
-
 use super::{Reader, Run};
 use crate::sim::layout::Frame;
 use crate::sim::marks::Source;
@@ -52,9 +50,9 @@ impl Run {
         self.bytes = bytes;
         let Some(cap) = self.setup.cap() else { return };
         let allowed = match self.most_dead_letter_bytes(has_failed) {
-            0 => cap,
+            0 if self.copy_bytes == 0 => cap,
             // The other queue may grow while a backlog from under another cap is above this one.
-            others => others + cap.max(before) + self.first_metadata_bytes(before, bytes),
+            others => others + cap.max(before) + self.first_metadata_bytes(before, bytes) + self.copy_bytes,
         };
         assert!(peak_bytes <= allowed, "grew to {peak_bytes} bytes");
     }
@@ -71,7 +69,6 @@ impl Run {
         let (moment, reader) = (self.moment(name), self.reader(name));
         let stats = reader.consumer.stats();
         let last = std::mem::replace(&mut reader.last, stats.clone());
-        reader.most_scheduled = reader.most_scheduled.max(stats.scheduled);
         let discarded = stats.dropped + stats.cleared - last.dropped - last.cleared;
         match request {
             Request::Remove(serial) if is_current && discarded == 1 => {
@@ -124,14 +121,13 @@ impl Run {
         assert!(
             stats.housekeeping_errors == last.housekeeping_errors
                 || has_failed
-                || self.may_outgrow_metadata()
                 || self.has_protected_file()
                 || may_fail_compaction
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
         let may_fail_checkpoint =
-            || has_failed || self.may_outgrow_metadata() || self.has_protected_file();
+            || has_failed || self.has_protected_file();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
             "P5: a checkpoint failed with no fault"
@@ -143,12 +139,11 @@ impl Run {
             // `check` goes on to hold these counts against the model.
             (Err(Error::Closed), Request::Get) => is_finished && depth == scheduled,
             (Err(_), Request::Get) => false,
-            (Err(Error::Io { source, .. }), _) => {
-                source.kind() == ErrorKind::StorageFull && self.may_outgrow_metadata()
-            }
+            (Err(Error::InvalidOptions { .. }), Request::Remove(_)) => self.may_lack_records(),
             (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
             (Err(Error::Full), Request::Put(frame)) => {
-                (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame))
+                (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame, true))
+                    || self.may_be_refused_at_floor(frame)
                     || self.may_be_full_of_leftovers(frame)
             }
             (Err(Error::MessageSize { .. }), Request::Put(frame)) => self.may_never_fit(frame),
@@ -190,10 +185,12 @@ impl Run {
         if let Some(oldest) = backlog.oldest().filter(|_| depth.start == stats.depth) {
             assert!(stats.oldest <= Some(oldest), "the lag is too short: {stats:?} for {oldest:?}");
         }
-        let least = backlog.count(|_, state| state.tries.is_scheduled()).start;
-        let most = backlog.count(|_, state| {
-            state.tries.may_be_scheduled_for().is_some() || state.tries.may_be_dead(&moment)
-        });
-        assert!((least..=most.end).contains(&stats.scheduled), "{least} wait, but {stats:?}");
+        let least = backlog.count(|_, state| state.tries.is_retrying(&moment)).start;
+        let most = backlog.count(|_, state| state.tries.may_be_retrying(&moment)).end;
+        assert!((least..=most).contains(&stats.retrying), "{least} to {most} wait, but {stats:?}");
+        let dead = backlog.count(|_, state| state.tries.is_dead(&moment)).start;
+        let most = backlog.count(|_, state| state.tries.may_be_scheduled(&moment)).end;
+        let is_within = (stats.retrying + dead..=most).contains(&stats.scheduled);
+        assert!(is_within, "{dead} are dead and at most {most} are scheduled, but {stats:?}");
     }
 }

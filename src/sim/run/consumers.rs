@@ -52,7 +52,7 @@ impl Run {
             while self.disk.crashed().is_none()
                 && let Some(nth) = self.life().held.iter().position(|held| held.name == name)
             {
-                self.settle(nth, Some(Return::RetryAfter(Duration::ZERO)));
+                self.settle(nth, Some(Return::Nack));
             }
             return self.model.of(name).states(|_, _| true).for_each(|it| it.tries.may_restart());
         };
@@ -87,7 +87,6 @@ impl Run {
         let Some((id, serial)) = self.nth_message(message) else { return };
         let (name, is_harmed) = (self.life().current, self.model.entries[serial].harm.is_some());
         let fate = self.model.of(name).state(serial).now;
-        self.may_be_format_2 = true;
         let result = self.consumer().remove(id);
         let Some(was_unacked) = self.outcome(Request::Remove(serial), result) else { return };
         let may_have_expired = self.model.of(name).state(serial).now == Fate::May;

@@ -6,7 +6,7 @@ use super::Run;
 use crate::Result;
 use crate::inspect::{Finding, FindingKind};
 use crate::sim::fault::Crash;
-use crate::sim::layout::{self, SEGMENT_HEADER_BYTES, Segment, StoredFrame};
+use crate::sim::layout::{self, MIN_HEADER_BYTES, Segment, StoredFrame};
 use crate::sim::marks::Source;
 use crate::sim::model::{Harm, Serial};
 use crate::sim::scenario::{Damage, Owner, inspect_options};
@@ -14,8 +14,10 @@ use crate::sim::scenario::{Damage, Owner, inspect_options};
 /// The segments in which `verify` may find damage.
 #[derive(Default)]
 pub(super) struct DamagedFiles {
-    headers: BTreeSet<Segment>,
+    pub headers: BTreeSet<Segment>,
     pub frames: BTreeSet<Segment>,
+    /// Those among the damaged ones that had been compacted.
+    compacted: BTreeSet<Segment>,
     /// The highest segment that was removed while it was the newest.
     removed_newest: Option<Segment>,
 }
@@ -69,6 +71,7 @@ impl Run {
         let Some(frame) = frames.iter().find(|it| self.serials_in(it).contains(&serial)) else {
             return;
         };
+        self.note_if_compacted(segment);
         // The 65,536 choices reach every part of a long frame too.
         let bits = 8 * frame.bytes.len();
         let bit = bit * bits.div_ceil(1 << 16) % bits;
@@ -89,31 +92,21 @@ impl Run {
         let (segment, header_bytes) = sound[nth];
         let bit = bit % (8 * header_bytes);
         self.disk.corrupt(&layout::segment_name(segment), |bytes| flip(bytes, bit));
-        self.note_damaged_header(segment, header_bytes);
+        self.note_damaged_header(segment);
     }
 
-    pub(super) fn note_damaged_header(&mut self, segment: Segment, header_bytes: usize) {
-        let len = self.segments()[&segment];
-        if len == header_bytes as u64 && len > SEGMENT_HEADER_BYTES {
-            self.make_look_truncated(segment);
-        }
+    pub(super) fn note_damaged_header(&mut self, segment: Segment) {
         self.damaged_files.headers.insert(segment);
-        self.lose_header();
-    }
-
-    /// Without its header, an emptied segment of format 2 looks like a truncated one. So a get counts
-    /// its messages as damaged, and not the open. If the acks are lost too, that includes acked ones.
-    fn make_look_truncated(&mut self, segment: Segment) {
-        for serial in self.serials_of(segment) {
-            self.model.entries[serial].harm = Some(Harm::Corrupt);
-        }
-        self.damaged_files.frames.insert(segment);
-    }
-
-    /// The settings that a later header held may be gone.
-    fn lose_header(&mut self) {
+        // The settings that a later header held may be gone.
         self.stored_settings.lose_header();
-        self.is_format_2 &= !self.may_lack_metadata;
+    }
+
+    /// Call it before the damage.
+    pub(super) fn note_if_compacted(&mut self, segment: Segment) {
+        let bytes = self.disk.files().remove(&layout::segment_name(segment)).unwrap_or_default();
+        if layout::frames(segment, &bytes).iter().any(|frame| frame.is_packed) {
+            self.damaged_files.compacted.insert(segment);
+        }
     }
 
     /// Keeps so many 256ths of a segment, or removes it. P3: that costs the frames which are no
@@ -134,21 +127,19 @@ impl Run {
         let bytes = self.disk.files().remove(&name).unwrap();
         let len = len * u64::from(kept.unwrap_or(0)) / 256;
         self.learn_ids();
-        if len <= SEGMENT_HEADER_BYTES || Some(len as usize) == layout::header_bytes(&bytes) {
+        self.note_if_compacted(segment);
+        if len <= layout::header_bytes(&bytes).map_or(MIN_HEADER_BYTES, |header| header as u64) {
             self.model.harm(self.serials_of(segment), Harm::Missing);
         }
         for frame in layout::frames(segment, &bytes).iter().filter(|it| it.bytes.end as u64 > len) {
             self.model.harm(self.serials_in(frame), Harm::Corrupt);
         }
-        self.lose_header();
+        self.stored_settings.lose_header();
         if kept.is_some() {
             self.disk.corrupt(&name, |bytes| bytes.truncate(len as usize));
             self.damaged_files.frames.insert(segment);
             let is_header_cut = layout::header_bytes(&bytes) > Some(len as usize);
             self.damaged_files.headers.extend(is_header_cut.then_some(segment));
-            if layout::header_bytes(&bytes) == Some(bytes.len()) && len > SEGMENT_HEADER_BYTES {
-                self.make_look_truncated(segment);
-            }
         } else {
             self.disk.remove(&name);
             let removed = &mut self.damaged_files.removed_newest;
@@ -165,7 +156,7 @@ impl Run {
     }
 
     pub(super) fn lose_metadata(&mut self) {
-        (self.may_lack_metadata, self.is_format_2) = (true, false);
+        self.may_lack_metadata = true;
         self.model.forget_acks();
         self.sources.iter_mut().for_each(Source::doubt);
     }
@@ -174,7 +165,7 @@ impl Run {
     /// that its metadata still counts. After a crash their messages look missing.
     pub(super) fn note_early_removals(&mut self) {
         let has_frames = |bytes: &[u8]| {
-            bytes.len() > layout::header_bytes(bytes).unwrap_or(SEGMENT_HEADER_BYTES as usize)
+            bytes.len() > layout::header_bytes(bytes).unwrap_or(MIN_HEADER_BYTES as usize)
         };
         let files = self.disk.files().into_iter().filter(|(_, bytes)| has_frames(bytes));
         let segments = BTreeSet::from_iter(files.filter_map(|(it, _)| layout::segment_named(&it)));
@@ -194,7 +185,6 @@ impl Run {
             self.model.doubt_harmed();
             self.model.has_guessed_horizon |= !self.model.entries.is_empty();
         }
-        self.model.has_guessed_horizon |= !self.is_format_2 && !self.model.entries.is_empty();
         // Where neither a checkpoint nor a later segment tells of a number, it is used again.
         if let Some(removed) = self.damaged_files.removed_newest {
             let newest = self.segments().into_keys().next_back();
@@ -209,7 +199,7 @@ impl Run {
     /// Without its header, its frames and the metadata, nothing tells that a segment was compacted.
     /// So the acked messages that the compaction left out count as damaged too.
     fn allow_for_forgotten_compactions(&mut self) {
-        for &segment in &self.damaged_files.headers {
+        for &segment in self.damaged_files.headers.intersection(&self.damaged_files.compacted) {
             let bytes = self.disk.files().remove(&layout::segment_name(segment));
             let is_unrecognisable = |bytes: Vec<u8>| {
                 layout::header_bytes(&bytes).is_none() && layout::frames(segment, &bytes).is_empty()

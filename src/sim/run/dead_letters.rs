@@ -9,15 +9,13 @@ use crate::sim::delivery::Fate;
 use crate::sim::disk::Disk;
 use crate::sim::fault::Crash;
 use crate::sim::layout;
-use crate::sim::model::{Name, Serial};
+use crate::sim::model::Name;
 use crate::sim::scenario::inspect_options;
 use crate::{Message, Queue, Result};
 
-/// Its smallest cap has room for a message of this length, when it is empty.
-const FITTING_BYTES: usize = 7 << 10;
 /// More than a frame adds to its one payload.
 const FRAME_BYTES: u64 = 128;
-const HEADER_BYTES: u64 = layout::SEGMENT_HEADER_BYTES + layout::SETTINGS_BYTES;
+const HEADER_BYTES: u64 = layout::MAX_HEADER_BYTES;
 
 /// Nobody gets from it, so it holds every letter that was synced.
 pub(super) struct DeadLetterQueue {
@@ -35,7 +33,7 @@ pub(super) struct DeadLetterQueue {
 pub(super) struct Route {
     pub name: Name,
     pub max_failures: u32,
-    is_capped: bool,
+    pub is_capped: bool,
     /// An earlier life has noted what was in flight.
     may_have_suspects: bool,
 }
@@ -84,7 +82,6 @@ impl Run {
         let notes = self.disk.lens().remove(&layout::in_flight_name());
         let is_encrypted =
             self.life().encrypts || self.model.entries.iter().any(|it| it.is_encrypted);
-        self.may_be_format_2 = true;
 
         let opened = self.dead_letter_queue.disk.open(&setup.options(is_encrypted));
         (self.dead_letter_queue.queue, self.dead_letter_queue.puts) =
@@ -95,8 +92,7 @@ impl Run {
             let may_have_suspects = notes > Some(0);
             let route = Route { name, max_failures, is_capped: setup.is_capped, may_have_suspects };
             self.life().route = routed.is_ok().then_some(route);
-            let has_returned = self.outcome(Request::Other, routed).is_some();
-            self.is_format_2 |= has_returned && !self.life().has_failed;
+            self.outcome(Request::Other, routed);
         }
         self.disk.crashed().into_iter().for_each(|crash| self.restart(crash));
     }
@@ -135,18 +131,6 @@ impl Run {
         }
     }
 
-    /// Whether the dead-letter queue may be unable to ever take this message.
-    fn may_refuse(&self, route: Route, serial: Serial) -> bool {
-        let is_large = self.model.entries[serial].payload.len() > FITTING_BYTES;
-        self.dead_letter_queue.has_failed() || (route.is_capped && is_large)
-    }
-
-    pub(super) fn check_is_not_dead(&mut self, name: Name, serial: Serial) {
-        let (moment, Some(route)) = (self.moment(name), self.route_of(name)) else { return };
-        let is_dead = self.model.of(name).state(serial).tries.is_dead(&moment);
-        assert!(!is_dead || self.may_refuse(route, serial), "dead message {serial} is handed out");
-    }
-
     /// The mover has had its time, and no fault has struck meanwhile.
     pub(super) fn check_dead_letters_have_moved(&mut self) {
         let Some(route) = self.life().route.filter(|route| !route.is_capped) else { return };
@@ -155,11 +139,11 @@ impl Run {
         assert!(waiting.start == 0 || self.dead_letter_queue.has_failed(), "dead letters stay");
     }
 
-    /// After a crash, a suspect and the other messages take turns to be in flight.
+    /// After a crash, a suspect and its consumer's other messages take turns to be in flight.
     pub(super) fn may_wait_for_suspect(&mut self, name: Name) -> bool {
         let life = self.life();
         let route = life.route.filter(|route| route.may_have_suspects);
-        route.is_some_and(|route| route.name != name || !life.held.is_empty())
+        route.is_some_and(|route| route.name == name && life.held.iter().any(|it| it.name == name))
     }
 
     /// The most that the dead-letter queue has taken of the disk since the last call.
@@ -167,10 +151,10 @@ impl Run {
         let mut bytes = self.dead_letter_queue.disk.bytes();
         if self.setup.extras().dead_letters.is_some() {
             // It shrinks only by an empty segment that a new life replaces, and after a failed call.
-            let longest = || self.model.entries.iter().map(|it| it.payload.len() as u64).max();
+            let letters = || self.model.entries.iter().map(|it| FRAME_BYTES + it.payload.len() as u64);
             bytes += if self.dead_letter_queue.puts == 0 { HEADER_BYTES } else { 0 };
             bytes +=
-                if has_failed { HEADER_BYTES + FRAME_BYTES + longest().unwrap_or(0) } else { 0 };
+                if has_failed { HEADER_BYTES + letters().sum::<u64>() } else { 0 };
         }
         bytes
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::checks::Request;
 use super::{Held, Run};
-use crate::sim::model::{Name, Return, Serial, is_unset};
+use crate::sim::model::{Name, Return, Serial, Tries, is_unset};
 use crate::sim::watchdog::without_waiting;
 use crate::{BatchLimits, Delivery, Error, Result};
 
@@ -67,6 +67,15 @@ impl Run {
     fn outcome_of_get<T>(&mut self, result: Result<T>) -> Option<T> {
         let (name, has_ended) = (self.life().current, matches!(result, Err(Error::Closed)));
         let outcome = self.outcome(Request::Get, result);
+        if self.route_of(name).is_none() {
+            self.model.of(name).states(|_, _| true).for_each(|state| state.tries.revive());
+        }
+        let (moment, last_due) = (self.moment(name), self.life().last_due);
+        let soon = self.model.of(name).count(|_, state| {
+            state.tries.is_retrying(&moment) && state.tries.latest_end() <= last_due
+        });
+        let may_end = soon.start == 0 || self.model.has_clock_gone_back;
+        assert!(!has_ended || may_end, "gets end before a retry that is due within a minute");
         if outcome.is_none() {
             self.count_damaged(name, true);
         }
@@ -77,7 +86,7 @@ impl Run {
     fn check_next(&mut self, name: Name, serial: Serial) {
         let moment = self.moment(name);
         assert!(self.reader(name).pause.start <= moment.uptime, "{serial} comes during a back-off");
-        self.check_is_not_dead(name, serial);
+        assert!(!self.model.of(name).state(serial).tries.is_dead(&moment), "{serial} is dead");
         self.model.of(name).check_next(serial, &moment);
     }
 
@@ -107,6 +116,7 @@ impl Run {
         self.reader(name).pause.end > uptime
             || self.may_wait_for_suspect(name)
             || self.may_be_at_limit(name)
+            || self.may_lack_records()
     }
 
     /// Whether `max_in_flight` may keep a message back that is due.
@@ -114,12 +124,11 @@ impl Run {
         if self.setup.max_in_flight.is_none() {
             return false;
         }
-        let may_lack_room = self.life().has_failed || self.may_lack_room_to_schedule();
-        let exempt = if may_lack_room { 0 } else { self.setup.max_scheduled() as u64 };
-        let moment = self.moment(name);
+        let (exempt, moment) = (self.setup.max_scheduled() as u64, self.moment(name));
         let backlog = self.model.of(name);
-        let busy = backlog.count(|_, state| state.tries.may_be_busy(&moment)).end;
-        let scheduled = backlog.count(|_, state| state.tries.may_be_scheduled_for().is_some()).end;
+        let busy = backlog.count(|_, state| state.tries.is_held).end;
+        let is_parked = |tries: &Tries| !tries.is_held && tries.may_wait(&moment);
+        let scheduled = backlog.count(|_, state| is_parked(&state.tries)).end;
         busy + scheduled.saturating_sub(exempt) >= self.setup.max_in_flight() as u64
     }
 
@@ -127,8 +136,8 @@ impl Run {
     fn is_at_limit(&mut self, name: Name) -> bool {
         let moment = self.moment(name);
         let backlog = self.model.of(name);
-        let busy = backlog.count(|_, state| state.tries.is_busy(&moment)).start;
-        let scheduled = backlog.count(|_, state| state.tries.is_scheduled()).start;
+        let busy = backlog.count(|_, state| state.tries.is_held).start;
+        let scheduled = backlog.count(|_, state| state.tries.is_retrying(&moment) || state.tries.is_dead(&moment)).start;
         let counted = busy + scheduled.saturating_sub(self.setup.max_scheduled() as u64);
         counted >= self.setup.max_in_flight() as u64
     }
@@ -142,7 +151,9 @@ impl Run {
         match why {
             None => delivery.ack().unwrap(),
             Some(Return::RetryAfter(delay)) => delivery.retry_after(delay),
-            Some(Return::RetryAt(time)) => delivery.retry_at(time),
+            Some(Return::RetryAt(delay)) => delivery.retry_at(moment.wall_clock + delay),
+            Some(Return::Nack) => delivery.nack(),
+            Some(Return::Drop) => drop(delivery),
             Some(Return::BackOff(delay)) => delivery.back_off(delay),
             Some(Return::Release) => delivery.release(),
             Some(Return::Reject) => match delivery.reject() {

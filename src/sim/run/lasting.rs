@@ -107,6 +107,7 @@ impl Run {
         let before = self.disk.files().remove(&name).unwrap();
         let Some(block) = block.checked_rem(before.len().div_ceil(BLOCK_BYTES)) else { return };
         self.learn_ids();
+        self.note_if_compacted(segment);
         // The zeros are for the model's own reading of the file.
         self.disk.corrupt(&name, |file| file.chunks_mut(BLOCK_BYTES).nth(block).unwrap().fill(0));
         self.disk.break_block(&name, block, BadBlock::Checksum);
@@ -124,7 +125,7 @@ impl Run {
         }
         self.damaged_files.frames.insert(segment);
         if block == 0 {
-            self.note_damaged_header(segment, layout::header_bytes(&before).unwrap_or(0));
+            self.note_damaged_header(segment);
         }
     }
 
@@ -211,13 +212,12 @@ impl Run {
 
     fn set_clock(&mut self, jump: ClockJump) {
         let true_time = self.disk.true_time();
-        self.disk.set_clock(match jump {
+        self.set_wall_clock(match jump {
             // It stays after the epoch however often the story turns it back.
             ClockJump::To1970 => UNIX_EPOCH + DAY,
             ClockJump::ToTomorrow => true_time + DAY,
             ClockJump::ToTrueTime => true_time,
         });
-        self.model.turn_clock_back(self.wall_clock());
         if self.life.is_some() {
             self.outcome(Request::Other, Ok(()));
         }

@@ -10,6 +10,7 @@ mod dead_letters;
 mod gets;
 mod lasting;
 mod open;
+mod quiet;
 mod secrecy;
 
 use std::collections::BTreeMap;
@@ -21,13 +22,14 @@ use self::damage::DamagedFiles;
 use self::dead_letters::{DeadLetterQueue, Route};
 use self::lasting::Imposed;
 pub use self::lasting::{ClockJump, DirectoryChange, Lasting};
+use self::quiet::Work;
 use super::delivery::DeliveryState;
 use super::disk::Disk;
 use super::fault::{Crash, Fault};
 use super::layout::{self, Segment};
 use super::marks::Source;
 use super::model::{Model, Moment, Name, Serial, StoredSettings};
-use super::scenario::{Extras, SYNC_INTERVAL, Scenario, Setup, Step, len_of, tenths};
+use super::scenario::{Extras, FLOOR_BYTES, SYNC_INTERVAL, Scenario, Setup, Step, len_of, tenths};
 use crate::{Consumer, Delivery, Queue, Stats};
 
 const SOURCES: [&str; 2] = ["left", "right"];
@@ -43,7 +45,6 @@ pub struct Trace {
     /// Those of each `open`.
     pub opens: Vec<Range<u64>>,
     /// The rest is as of the end of the scenario's own steps.
-    pub format: u32,
     pub compactions: u64,
     pub compressed_bytes: u64,
     pub dead_lettered: u64,
@@ -58,11 +59,11 @@ impl Scenario {
     /// Like [`run`](Self::run), with further faults at the calls of these numbers.
     pub fn run_with(&self, faults: &[(u64, Fault)]) -> Trace {
         let mut run = Run::play(self, faults);
-        let seen = run.disk.observe(|snapshot| Ok((snapshot.format, snapshot.compressed_bytes)));
-        let ((format, compressed_bytes), calls) = (seen.unwrap_or_default(), run.disk.calls());
+        let seen = run.disk.observe(|snapshot| Ok(snapshot.compressed_bytes));
+        let (compressed_bytes, calls) = (seen.unwrap_or_default(), run.disk.calls());
         let Trace { compactions, dead_lettered, .. } = run.trace;
         run.finish();
-        Trace { calls, format, compactions, compressed_bytes, dead_lettered, ..run.trace }
+        Trace { calls, compactions, compressed_bytes, dead_lettered, ..run.trace }
     }
 
     /// The disk as a kill after the last step leaves it, with no fault still to come.
@@ -89,12 +90,14 @@ struct Run {
     /// No checkpoint is known to be stored: the queue is new, deleted, or has lost its metadata.
     may_lack_metadata: bool,
     stored_settings: StoredSettings,
-    /// Whether the files are known to be in format 2, and whether the story has given them cause.
-    is_format_2: bool,
-    may_be_format_2: bool,
     dead_letter_queue: DeadLetterQueue,
     /// The size of the queue's files after the last call.
     bytes: u64,
+    /// The room beyond the cap that a backlog from under a larger one may take, for one copy.
+    copy_bytes: u64,
+    /// What the puts have stored below the floor, since the queue can last have seen it passed.
+    bytes_below_floor: u64,
+    work: Work,
     trace: Trace,
 }
 
@@ -107,6 +110,10 @@ struct Life {
     held: Vec<Held>,
     route: Option<Route>,
     is_finished: bool,
+    /// The uptime up to which the retries hold up the end of the gets, after `finish`.
+    last_due: Duration,
+    /// Under a cap, it opened with the room that puts leave for compaction.
+    has_reserve: bool,
     /// Whether new messages must be encrypted.
     encrypts: bool,
     last: Stats,
@@ -126,7 +133,6 @@ struct Reader {
     damaged: u64,
     /// The earliest and the latest uptime at which its `back_off` ends.
     pause: Range<Duration>,
-    most_scheduled: u64,
 }
 
 struct Held {
@@ -152,9 +158,10 @@ impl Run {
             imposed: Imposed::default(),
             may_lack_metadata: true,
             stored_settings: StoredSettings::default(),
-            is_format_2: false,
-            may_be_format_2: false,
             bytes: 0,
+            copy_bytes: 0,
+            bytes_below_floor: 0,
+            work: Work::default(),
             trace: Trace::default(),
         };
         faults.iter().for_each(|&(call, fault)| run.disk.inject(call, fault));
@@ -165,13 +172,14 @@ impl Run {
     /// P8: whatever has happened, the queue works on with no manual step.
     fn finish(&mut self) {
         self.disk.heal();
+        self.imposed = Imposed::default();
+        self.check_quiet_queue();
         let extras = Extras { retain_acked: Some(0), dead_letters: None, ..self.setup.extras() };
         let setup = Setup { cap: None, max_age: None, extras: Some(extras), ..self.setup };
         self.step(Step::Reopen(Some(setup)));
-        let due_times = self.model.states(|_| true).map(|it| it.tries.may_be_scheduled_for());
-        let last_due = due_times.max().flatten().unwrap_or(SystemTime::UNIX_EPOCH);
-        let wall_clock = self.wall_clock().max(last_due);
-        self.disk.machine().wall_clock = wall_clock;
+        let last_end = self.model.states(|_| true).map(|state| state.tries.latest_end()).max();
+        let rest = last_end.unwrap_or_default().saturating_sub(self.uptime());
+        self.wait(rest);
         self.put_past_bad_blocks();
         self.step(Step::PutBatch { messages: 3, size: 0 });
         (0..7).for_each(|_| self.step(Step::Put { size: 0 }));
@@ -192,13 +200,15 @@ impl Run {
 
     fn step(&mut self, step: Step) {
         self.end_faults_before(step);
+        self.work.count_step();
         match step {
             Step::Inject { calls, fault } => self.disk.inject((calls % 64).into(), fault),
             Step::FillDisk { size } => self.disk.set_free_bytes(size.map(len_of)),
-            Step::TurnClockBack(time) => {
-                self.disk.machine().wall_clock -= tenths(time);
-                self.model.turn_clock_back(self.wall_clock());
+            Step::Neighbour(size) => {
+                let free = FLOOR_BYTES as usize - (16 << 10) + 16 * len_of(size);
+                self.disk.set_free_bytes(Some(free));
             }
+            Step::TurnClockBack(time) => self.set_wall_clock(self.wall_clock() - tenths(time)),
             Step::Crash(crash) => self.restart(crash),
             Step::Damage(damage) => self.damage(damage),
             Step::Lasting(fault) => self.bring(fault),
@@ -236,12 +246,8 @@ impl Run {
     }
 
     fn moment(&mut self, name: Name) -> Moment {
-        let is_crowded = self.setup.max_in_flight.is_some() && {
-            let pending = self.model.of(name).count(|_, state| state.may_be_pending());
-            pending.end > self.setup.max_in_flight() as u64
-        };
         let max_failures = self.route_of(name).map(|route| route.max_failures);
-        Moment { uptime: self.uptime(), wall_clock: self.wall_clock(), max_failures, is_crowded }
+        Moment { uptime: self.uptime(), wall_clock: self.wall_clock(), max_failures }
     }
 
     fn uptime(&self) -> Duration {
@@ -250,6 +256,11 @@ impl Run {
 
     fn wall_clock(&self) -> SystemTime {
         self.disk.machine().wall_clock
+    }
+
+    fn set_wall_clock(&mut self, time: SystemTime) {
+        self.model.set_clock(self.wall_clock(), time);
+        self.disk.set_clock(time);
     }
 
     fn cutoff(&self) -> SystemTime {
@@ -266,7 +277,7 @@ impl Run {
         if self.life.is_some() {
             let closed = self.queue().close();
             if self.outcome(Request::Other, closed).is_some() {
-                self.synced_with_retries();
+                self.synced();
                 self.model.states(|_| true).for_each(|state| state.tries.acquit());
             }
             self.restart(self.disk.crashed().unwrap_or(Crash::Kill));
@@ -290,18 +301,6 @@ impl Run {
         self.may_lack_metadata = false;
     }
 
-    /// `sync`, `close` and the timer also store due times, and enter format 2 if those need it.
-    fn synced_with_retries(&mut self) {
-        self.synced();
-        for name in self.model.settings.consumers.clone() {
-            let scheduled = self.model.of(name).count(|_, state| state.tries.is_scheduled());
-            self.is_format_2 |= scheduled.start > 0;
-        }
-        if self.is_format_2 {
-            self.model.states(|_| true).for_each(|state| state.tries.sync_retries());
-        }
-    }
-
     /// P5: the timer makes a checkpoint every interval. `outcome` checks that a fault explains each
     /// one that fails.
     fn wait(&mut self, time: Duration) {
@@ -319,7 +318,7 @@ impl Run {
         // What the mover has done during the wait may have come after the checkpoint.
         let is_covered = has_timer && self.moved() == moved_before;
         if has_returned && is_covered && checkpoint_errors == before && !sync_failed {
-            self.synced_with_retries();
+            self.synced();
         }
     }
 
@@ -342,7 +341,6 @@ impl Run {
         self.model.refuse(0..self.model.entries.len());
         self.model.ids.clear();
         (self.sources, self.damaged_files, self.stored_settings) = Default::default();
-        (self.is_format_2, self.may_be_format_2) = (false, false);
         self.may_lack_metadata = true;
     }
 }

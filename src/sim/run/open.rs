@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use super::checks::Request;
 use super::{Life, Reader, Run, SOURCES};
@@ -16,6 +17,11 @@ impl Run {
         while self.life.is_none() {
             let bytes = self.disk.bytes() + METADATA_BYTES;
             let is_over_cap = self.setup.cap().is_some_and(|cap| bytes > cap);
+            self.copy_bytes = self.room_for_copy(is_over_cap);
+            if self.model.has_clock_gone_back {
+                let uptime = self.uptime();
+                self.model.states(|_| true).for_each(|state| state.tries.resume_wait(uptime));
+            }
             let stored = self.check_files();
             self.allow_for_lost_records();
             let is_short_of_space = self.may_be_short_of_space(Frame::EMPTY);
@@ -102,7 +108,7 @@ impl Run {
             Err(Error::Io { source, .. })
                 if source.kind() == ErrorKind::NotFound && self.disk.lens().is_empty() =>
             {
-                (None, 1, Settings::default())
+                (None, 3, Settings::default())
             }
             Err(error) => panic!("P8: inspection fails with no fault: {error}"),
         };
@@ -115,16 +121,13 @@ impl Run {
             self.model.ids.clear();
             self.uid = None;
         }
-        assert!(format == 1 || self.may_be_format_2, "the queue has entered format 2 for nothing");
-        assert!(format == 2 || !self.is_format_2, "the queue has left format 2");
+        assert_eq!(format, 3, "an older format is written");
         self.stored_settings.check(&settings, self.may_lack_metadata);
         settings
     }
 
     fn change_settings(&mut self, stored: &Settings) {
         let settings = stored.opened_with(self.setup.consumers(), self.setup.retain_acked());
-        self.may_be_format_2 |=
-            settings != Settings::default() || self.setup.compacts() || self.setup.key().is_some();
         self.stored_settings.propose(&settings);
         self.model.change_settings(stored, settings);
     }
@@ -148,12 +151,14 @@ impl Run {
         let at_open = queue.stats();
         let is_recorded = at_open.checkpoint_errors == 0;
         assert!(
-            is_recorded || has_failed || self.may_outgrow_metadata() || self.has_protected_file(),
+            is_recorded || has_failed || self.has_protected_file(),
             "P5: a checkpoint failed with no fault"
         );
-        let verified =
-            self.disk.observe_with(&inspect_options(), |it| Ok((it.format, it.verify(|_, _| ())?)));
-        let (format, findings) = verified.unwrap();
+        let verified = self.disk.observe_with(&inspect_options(), |it| Ok((it.limits, it.verify(|_, _| ())?)));
+        let (limits, findings) = verified.unwrap();
+        let limits = limits.map(|limits| (limits.max_disk_bytes, limits.min_free_bytes));
+        let are_recorded = limits == Some((self.setup.cap(), self.setup.floor()));
+        assert!(are_recorded || has_failed, "the limits are recorded as {limits:?}");
         let names = self.model.settings.consumers.clone();
         let backlogs = BTreeMap::from_iter(names.iter().map(|&it| (it, self.read_backlog(it))));
         let lost = self.model.settle(&backlogs);
@@ -165,11 +170,8 @@ impl Run {
             let unreadable = at_open.depth.checked_sub(present.len() as u64);
             let unreadable = unreadable.expect("P7: the depth is too low");
             self.model.of(name).settle_harmed(at_open.damaged, unreadable);
-            let (last, damaged, most_scheduled) =
-                (at_open.clone(), at_open.damaged, at_open.scheduled);
-            let pause = Default::default();
-            readers
-                .insert(name, Reader { consumer, at_open, last, damaged, pause, most_scheduled });
+            let (last, damaged, pause) = (at_open.clone(), at_open.damaged, Default::default());
+            readers.insert(name, Reader { consumer, at_open, last, damaged, pause });
         }
         let present = backlogs.into_values().flatten().collect();
         for (source, name) in self.sources.iter_mut().zip(SOURCES) {
@@ -177,9 +179,9 @@ impl Run {
         }
         if is_recorded {
             self.synced();
-            self.is_format_2 = format == 2;
         }
 
+        self.bytes_below_floor = 0;
         self.life = Some(Life {
             queue,
             readers,
@@ -187,6 +189,8 @@ impl Run {
             held: Vec::new(),
             route: None,
             is_finished: false,
+            last_due: Duration::ZERO,
+            has_reserve: !self.may_be_short_of_space(Frame::EMPTY),
             encrypts,
             may_have_leftovers: at_open.housekeeping_errors > 0,
             last: at_open,

@@ -471,10 +471,6 @@ fn a_channel_pauses_between_errors() {
         queue.finish();
         disk.break_block(&segment(1), 1, BadBlock::Checksum);
         let consumer = queue.consumer("default").unwrap();
-        let channel = match capacity {
-            0 => consumer.read_chan(),
-            _ => consumer.read_chan_buffered(capacity),
-        };
-        assert_pauses(&disk, channel.into_iter());
+        assert_pauses(&disk, consumer.read_chan_buffered(capacity).into_iter());
     }
 }
