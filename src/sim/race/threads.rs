@@ -369,17 +369,18 @@ mod tests {
 
     #[test]
     fn a_deadlock_fails_the_run_under_some_seeds_and_the_same_ones_each_time() {
-        let lock_in_both_orders = |threads: &Arc<Threads>| {
-            let locks = Arc::new([(); 2].map(|()| Mutex::new(Rank::Files, ())));
-            for first in [0, 1] {
-                let locks = locks.clone();
-                threads
-                    .spawn("locker", move || drop((locks[first].lock(), locks[1 - first].lock())));
+        let wait_under_a_lock = |threads: &Arc<Threads>| {
+            let is_done = Arc::new(Mutex::new(Rank::Files, false));
+            let shared = is_done.clone();
+            threads.spawn("locker", move || *shared.lock() = true);
+            let is_done = is_done.lock();
+            while !*is_done {
+                threads.park(FOREVER);
             }
         };
         let deadlocks = || {
             let fails = |&seed: &u64| {
-                run(seed, lock_in_both_orders).is_err_and(|report| report.ends_with("deadlock"))
+                run(seed, wait_under_a_lock).is_err_and(|report| report.ends_with("deadlock"))
             };
             Vec::from_iter((0..200).filter(fails))
         };
