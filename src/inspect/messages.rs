@@ -101,6 +101,15 @@ impl Tally {
         Self { segment: *segment, outstanding, gaps: Vec::new(), next_index: 0 }
     }
 
+    /// A segment that has been compacted since the snapshot may hold later puts too.
+    fn is_in_snapshot(&self, id: Id, backlog: &ConsumerBacklog) -> bool {
+        match id.index() < self.segment.summary.end.index {
+            true => backlog.is_unacked(id),
+            // A segment that was not counted has an empty summary.
+            false => backlog.find_pending(id).is_some(),
+        }
+    }
+
     fn count(&mut self, id: Id) {
         self.pass_over_to(id.index());
         self.next_index = id.index() + 1;
@@ -165,20 +174,17 @@ impl Messages<'_> {
     }
 
     fn try_next(&mut self) -> Result<Option<Message>> {
-        let Snapshot { backlog, keys, found, .. } = self.snapshot;
+        let Snapshot { backlog, keys, .. } = self.snapshot;
         if !std::mem::replace(&mut self.is_checked, true) {
             self.snapshot.check_readable()?;
         }
-        let end = found.segments.last().map(|newest| newest.summary.end_position().id());
-        let end = end.unwrap_or_default().max(found.recorded.id());
         loop {
             if let Some(entry) = self.chunk.entries.get(self.next).cloned() {
                 self.next += 1;
-                // A segment that has been compacted since may hold later puts too.
-                if backlog.is_unacked(entry.id) && entry.id < end {
-                    if let Some(tally) = &mut self.tally {
-                        tally.count(entry.id);
-                    }
+                if let Some(tally) = &mut self.tally
+                    && tally.is_in_snapshot(entry.id, backlog)
+                {
+                    tally.count(entry.id);
                     let payload = match self.next == self.chunk.entries.len() {
                         true => std::mem::take(&mut self.chunk).into_payload(&entry),
                         false => self.chunk.payload(&entry).to_vec(),
