@@ -122,7 +122,7 @@ fn shut_down(
     files.close();
     drop(files);
     for consumer in engine.consumers().iter() {
-        consumer.go_idle();
+        consumer.go_idle(true);
     }
     ended.open();
     drop(critical);

@@ -296,11 +296,16 @@ impl ConsumerCore {
     }
 
     /// Gives back the memory of the caches, and logs the losses that are not yet logged.
-    pub fn go_idle(&self) {
+    /// Returns whether it has kept a batch, which goes once it has been idle for long.
+    pub fn go_idle(&self, is_long_idle: bool) -> bool {
         let ConsumerState { backlog, loss_log, status, offer, .. } = &mut *self.lock();
+        let mut has_kept_batch = false;
         match (status, offer) {
             (Status::Open, Some(_)) => {}
-            (Status::Open, None) => backlog.cache.shrink(),
+            (Status::Open, None) if !is_long_idle => {
+                backlog.cache.shrink();
+                has_kept_batch = backlog.cache.first_unread().is_some();
+            }
             _ => backlog.cache = <_>::default(),
         }
         backlog.states.shrink_to_fit();
@@ -309,6 +314,7 @@ impl ConsumerCore {
         {
             logger::warn!("{self}: {removals}");
         }
+        has_kept_batch
     }
 }
 

@@ -52,7 +52,10 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
     }
     if due.is_idle {
         for consumer in engine.consumers().iter() {
-            consumer.go_idle();
+            let has_kept_batch = consumer.go_idle(due.is_long_idle);
+            if has_kept_batch {
+                log.upkeep.await_long_idle();
+            }
         }
     }
 

@@ -9,6 +9,8 @@ use crate::sys::{Job, Mutex, Rank, Runtime};
 
 /// A queue that has had no call for this long gives back the memory of its caches.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+/// A large batch that is partly handed out is kept for this much longer, since it is read only whole.
+const LONG_IDLE_AFTER: Duration = Duration::from_secs(30);
 
 pub(crate) struct Wakeup {
     job: Job,
@@ -26,10 +28,12 @@ pub(crate) struct Wakeup {
 struct Deadlines {
     checkpoint: Option<Duration>,
     idle: Option<Duration>,
+    long_idle: Option<Duration>,
 }
 
 pub(super) struct Activity {
     pub is_idle: bool,
+    pub is_long_idle: bool,
 }
 
 impl Wakeup {
@@ -78,13 +82,22 @@ impl Wakeup {
     fn reset_note(&self, deadlines: &mut Deadlines, now: Duration) {
         if self.has_noted.swap(false, Relaxed) {
             deadlines.idle = Some(now + IDLE_AFTER);
+            deadlines.long_idle = None;
         }
     }
 
     pub(super) fn begin_run(&self) -> Activity {
         let (now, mut deadlines) = (self.runtime.uptime(), self.deadlines.lock());
         self.reset_note(&mut deadlines, now);
-        Activity { is_idle: deadlines.idle.take_if(|idle| *idle <= now).is_some() }
+        let is_long_idle = deadlines.long_idle.take_if(|idle| *idle <= now).is_some();
+        let is_idle = deadlines.idle.take_if(|idle| *idle <= now).is_some();
+        Activity { is_idle: is_idle || is_long_idle, is_long_idle }
+    }
+
+    /// An idle consumer has kept a batch in memory.
+    pub(super) fn await_long_idle(&self) {
+        let now = self.runtime.uptime();
+        self.deadlines.lock().long_idle = Some(now + LONG_IDLE_AFTER);
     }
 
     /// A checkpoint begins, and will record every change so far.
@@ -101,7 +114,10 @@ impl Wakeup {
 
     pub(super) fn time_to_next(&self) -> Option<Duration> {
         let (now, deadlines) = (self.runtime.uptime(), self.deadlines.lock());
-        let next = deadlines.checkpoint.into_iter().chain(deadlines.idle).min()?;
+        let next = [deadlines.checkpoint, deadlines.idle, deadlines.long_idle]
+            .into_iter()
+            .flatten()
+            .min()?;
         (next < Duration::MAX).then(|| next.saturating_sub(now))
     }
 }
