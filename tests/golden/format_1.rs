@@ -20,3 +20,8 @@ fn a_killed_queue_opens_whole() {
 fn acks_out_of_order_and_source_marks_are_kept() {
     assert_eq!(assert_opens_whole("format-1/acks-and-marks", flushed()), Recovery::default());
 }
+
+#[test]
+fn more_records_than_the_metadata_holds_in_format_3_are_kept() {
+    assert_eq!(assert_opens_whole("format-1/many-unacked", flushed()), Recovery::default());
+}

@@ -1,9 +1,11 @@
 //! The golden queues of format 2. A build that lacks the Cargo feature for one must refuse it.
 
-use diskq::{BatchLimits, Queue, Recovery, Seek};
+use diskq::{Queue, Recovery, Seek};
 
 use crate::flushed::flushed;
-use crate::{assert_opens_whole, copy_of};
+#[cfg(feature = "encryption")]
+use crate::with_keys;
+use crate::{assert_has_two_suspects, assert_opens_whole, copy_of};
 
 #[test]
 fn consumers_keep_their_retained_removed_and_scheduled_messages() {
@@ -17,12 +19,25 @@ fn a_killed_queue_opens_whole_and_knows_what_was_in_flight() {
 
     let dir = copy_of("format-2/killed");
     let (queue, dead) = (Queue::open(&dir, "q").unwrap(), Queue::open(&dir, "dead").unwrap());
+    assert_has_two_suspects(&queue, &dead);
+}
+
+#[test]
+fn more_records_than_the_metadata_holds_in_format_3_are_kept() {
+    let found = assert_opens_whole("format-2/killed-with-many-records", flushed());
+    assert_eq!((found.rotated, found.salvaged, found.metadata_rebuilt), (true, 8, false));
+}
+
+#[test]
+fn a_message_that_has_killed_its_owners_becomes_a_dead_letter() {
+    assert!(assert_opens_whole("format-2/killed-four-times", flushed()).rotated);
+
+    let dir = copy_of("format-2/killed-four-times");
+    let (queue, dead) = (Queue::open(&dir, "q").unwrap(), Queue::open(&dir, "dead").unwrap());
     queue.consumer("default").unwrap().dead_letters(&dead, 3).unwrap();
-    let batch_lengths = [(); 3].map(|()| {
-        let batch = queue.get_batch(BatchLimits::new(100)).unwrap();
-        batch.into_iter().map(|message| message.ack().unwrap()).count()
-    });
-    assert_eq!(batch_lengths, [1, 1, 11]);
+    assert_eq!(queue.get().unwrap().id(), 3);
+    queue.close().unwrap();
+    assert_eq!((dead.depth(), dead.get().unwrap().to_vec()), (1, vec![1]));
 }
 
 #[test]
@@ -38,11 +53,6 @@ fn a_compacted_queue_opens_whole_and_knows_of_its_gaps() {
 #[test]
 fn a_compressed_queue_opens_whole() {
     assert_eq!(assert_opens_whole("format-2/compressed", flushed()), Recovery::default());
-}
-
-#[cfg(feature = "encryption")]
-fn with_keys() -> diskq::Options {
-    flushed().decryption_key(crate::KEYS[0]).encryption_key(crate::KEYS[1])
 }
 
 #[cfg(feature = "encryption")]

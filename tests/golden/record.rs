@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use diskq::{BatchLimits, Compression, Durability, Options, Queue};
+use diskq::{BatchLimits, Compression, Options, Queue, Stats, WhenFull};
 
 use crate::flushed::flushed;
 use crate::{Description, KEYS, SOURCES, copy_files, inspecting};
@@ -68,6 +68,8 @@ impl Recorder {
             if is_acked(nth) {
                 unacked.remove(&message.id());
                 message.ack().unwrap();
+            } else {
+                message.nack();
             }
         }
     }
@@ -81,6 +83,12 @@ impl Recorder {
         message.retry_at(due);
     }
 
+    fn reject(&mut self, consumer: &str) {
+        let message = self.queue.consumer(consumer).unwrap().get().unwrap();
+        self.unacked.get_mut(consumer).unwrap().get_mut(&message.id()).unwrap().failures += 1;
+        message.reject().unwrap();
+    }
+
     /// Removes the `nth` of the messages that were put.
     fn remove(&mut self, consumer: &str, nth: usize) {
         let id = *self.put.keys().nth(nth).unwrap();
@@ -88,9 +96,9 @@ impl Recorder {
         self.unacked.get_mut(consumer).unwrap().remove(&id);
     }
 
-    fn await_compactions(&self, count: u64) {
+    fn wait_until(&self, condition: impl Fn(Stats) -> bool) {
         let start = Instant::now();
-        while self.queue.stats().compactions < count {
+        while !condition(self.queue.stats()) {
             assert!(start.elapsed() < Duration::from_secs(60), "{:?}", self.queue.stats());
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -122,29 +130,8 @@ impl Recorder {
     }
 }
 
-fn record_format_1(out: &Path) {
-    let mut closed = Recorder::new(flushed().segment_bytes(1024));
-    (1..=5).for_each(|round| closed.put_round(round));
-    closed.consume("default", 11, |_| true);
-    closed.save(&out.join("closed"));
-
-    // A tail of two rounds, and zeros.
-    let mut killed = Recorder::new(Options::new().durability(Durability::Synced));
-    killed.put_round(1);
-    killed.consume("default", 3, |_| true);
-    killed.queue.sync().unwrap();
-    (2..=3).for_each(|round| killed.put_round(round));
-    killed.save_as_killed(&out.join("killed"));
-
-    let mut acked = Recorder::new(flushed().segment_bytes(1024));
-    (1..=6).for_each(|round| acked.put_round(round));
-    acked.consume("default", 36, |nth| nth % 3 == 1 || (6..24).contains(&nth));
-    acked.consume("default", 4, |nth| nth == 1);
-    acked.save(&out.join("acks-and-marks"));
-}
-
-fn record_format_2(out: &Path) {
-    let small = || flushed().segment_bytes(2048);
+fn record_into(out: &Path) {
+    let small = || flushed().segment_bytes(2048).compaction(false);
 
     let mut consumers = Recorder::new(small().consumers(["a", "é"]).retain_acked(Duration::MAX));
     (1..=3).for_each(|round| consumers.put_round(round));
@@ -154,8 +141,8 @@ fn record_format_2(out: &Path) {
     [13, 14, 22].into_iter().for_each(|nth| consumers.remove("é", nth));
     consumers.save(&out.join("consumers"));
 
-    // A tail of one round, and a note that two messages are in flight.
-    let (mut killed, dead) = (Recorder::new(flushed()), Recorder::new(flushed()));
+    // A tail of one round, zeros, and a note that two messages are in flight.
+    let (mut killed, dead) = (Recorder::new(Options::new()), Recorder::new(flushed()));
     killed.queue.consumer("default").unwrap().dead_letters(&dead.queue, 3).unwrap();
     killed.put_round(1);
     killed.consume("default", 3, |_| true);
@@ -164,41 +151,53 @@ fn record_format_2(out: &Path) {
     let _in_flight = killed.queue.get_batch(BatchLimits::new(2)).unwrap();
     killed.save_as_killed(&out.join("killed"));
 
-    // Its first segments are of format 1.
+    // Two messages stay dead, because their dead-letter queue is closed.
+    dead.queue.close().unwrap();
+    let limited = small().max_disk_bytes(1 << 20).min_free_bytes(4096).max_message_bytes(500);
+    let mut rejected =
+        Recorder::new(limited.when_full(WhenFull::BlockFor(Duration::from_millis(1500))));
+    rejected.queue.consumer("default").unwrap().dead_letters(&dead.queue, 100).unwrap();
+    rejected.put_round(1);
+    rejected.consume("default", 2, |_| true);
+    (0..2).for_each(|_| rejected.reject("default"));
+    rejected.save(&out.join("dead"));
+
+    // The first of two rounds in one segment has expired.
+    let mut expired = Recorder::new(flushed().max_age(Duration::from_secs(4)));
+    expired.put_round(1);
+    std::thread::sleep(Duration::from_secs(2));
+    expired.put_round(2);
+    expired.wait_until(|stats| stats.expired == 8);
+    expired.unacked.get_mut("default").unwrap().retain(|&id, _| id >= 8);
+    expired.save(&out.join("expired"));
+
+    // The payloads that are left are short.
+    let mut many = Recorder::new(flushed());
+    (1..=30).for_each(|round| many.put_round(round));
+    many.consume("default", 239, |nth| [0, 3, 6].contains(&(nth % 8)));
+    many.save(&out.join("many-unacked"));
+
     let mut compacted = Recorder::new(small());
     (1..=5).for_each(|round| compacted.put_round(round));
     compacted.consume("default", 39, |nth| ![1, 3, 4, 15, 21, 29].contains(&nth));
     compacted.reopen(small().compaction(true));
-    compacted.await_compactions(2);
+    compacted.wait_until(|stats| stats.compactions >= 2);
     compacted.save(&out.join("compacted"));
 
     let with_key = small().encryption_key(KEYS[1]);
-    for (name, options) in [("compressed", small()), ("compressed-and-encrypted", with_key)] {
-        let mut compressed = Recorder::new(options.clone());
-        (1..=5).for_each(|round| compressed.put_round(round));
-        compressed.reopen(options.compression(Compression::Zstd));
-        compressed.await_compactions(2);
-        compressed.consume("default", 6, |nth| nth != 3);
-        compressed.save(&out.join(name));
-    }
-
-    // One round each without a key, with the first key, and with the second.
-    let mut encrypted = Recorder::new(small());
-    encrypted.put_round(1);
-    for (round, key) in (2..).zip(KEYS) {
-        encrypted.reopen(small().decryption_key(KEYS[0]).encryption_key(key));
-        encrypted.put_round(round);
-    }
-    encrypted.consume("default", 12, |nth| nth % 2 == 0);
-    encrypted.save(&out.join("encrypted"));
+    let mut compressed = Recorder::new(with_key.clone());
+    (1..=5).for_each(|round| compressed.put_round(round));
+    compressed.reopen(with_key.compression(Compression::Zstd));
+    compressed.wait_until(|stats| stats.compactions >= 2);
+    compressed.consume("default", 6, |nth| nth != 3);
+    compressed.save(&out.join("compressed-and-encrypted"));
 }
 
 #[test]
-#[ignore = "run it once for a new format version, and copy that version's directory here"]
+#[ignore = "run it once for a new format version, and copy the directory here"]
 fn record() {
     let out = tempfile::tempdir().unwrap().keep();
-    record_format_1(&out.join("format-1"));
-    record_format_2(&out.join("format-2"));
-    assert_eq!(fs::read_dir(out.join("format-2")).unwrap().count(), 6);
+    record_into(&out);
+    assert_eq!(fs::read_dir(&out).unwrap().count(), 7);
     println!("recorded in {}", out.display());
 }
