@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::flushed::flushed;
 
 pub const NAME: &str = "q";
-pub const HEADER_BYTES: u64 = 96;
+pub const HEADER_BYTES: u64 = 123;
 /// Of a frame that holds one [`payload`].
 pub const FRAME_BYTES: u64 = 100;
 /// Such frames in a segment of 1 KiB.

@@ -6,3 +6,4 @@ mod fixture;
 mod flushed;
 mod live;
 mod snapshots;
+mod states;
