@@ -4,6 +4,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod allocations;
+mod costs;
 #[path = "../flushed/mod.rs"]
 mod flushed;
 mod io;

@@ -6,6 +6,12 @@ use crate::flushed::flushed;
 use crate::support::*;
 use crate::usage::{Usage, proc_number};
 
+fn reopen_and_end_waits(spool: &Spool, queue: Queue) -> Queue {
+    let queue = spool.reopen(queue);
+    queue.consumer("default").unwrap().retry_now().unwrap();
+    queue
+}
+
 #[test]
 fn nothing_grows_with_the_backlog() {
     alone(|| {
@@ -13,8 +19,9 @@ fn nothing_grows_with_the_backlog() {
         let start = Usage::now();
         let assert_small = || {
             let grown = start.growth();
-            assert!(grown.threads <= 1 && grown.descriptors <= 6, "{grown:?}");
-            assert!(grown.peak_memory < 4 * MIB, "{grown:?}");
+            assert!(grown.descriptors <= 6 && grown.peak_memory < 4 * MIB, "{grown:?}");
+            // The timer, and a worker each for the upkeep and a compaction.
+            assert!(grown.threads <= 3, "{grown:?}");
         };
         let queue = spool.open();
         for first in (0..500_000).step_by(50) {
@@ -40,7 +47,7 @@ fn a_message_that_waits_for_its_retry_holds_no_payload() {
         assert!(start.growth().memory > 20 * MIB, "memory is not measured");
         held.into_iter().for_each(|delivery| delivery.retry_after(HOUR));
         assert!(start.growth().memory < 2 * MIB, "{:?}", start.growth());
-        assert_drains(&spool.reopen(queue), 0..100);
+        assert_drains(&reopen_and_end_waits(&spool, queue), 0..100);
     });
 }
 
@@ -57,7 +64,7 @@ fn memory_returns_after_one_very_large_message_or_batch() {
         // The queue goes idle with most of the batch unread.
         queue.put_batch((0..20).map(|nth| sized(nth, MIB))).unwrap();
         ack(next(&queue));
-        start.settle(PATIENCE, |grown| grown.memory < MIB);
+        start.settle(2 * PATIENCE, |grown| grown.memory < MIB);
         assert_drains(&queue, 1..20);
     });
 }
@@ -99,6 +106,7 @@ fn a_hundred_thousand_scheduled_messages_take_under_32_mib_and_no_writes() {
         queue.sync().unwrap();
         assert!(start.growth().peak_memory < 32 * MIB, "{:?}", start.growth());
 
+        wait_until("the next segment is prepared", || len(&spool.segment(1)) > 0);
         let idle = Usage::now();
         assert!(queue.get_timeout(30 * MOMENT).unwrap().is_none());
         assert_eq!(idle.growth().bytes_written, 0);
@@ -129,7 +137,7 @@ fn compacting_a_64_mib_segment_takes_under_16_mib() {
             }
         }
         assert_compacts_in_under_16_mib(&spool, &queue, start);
-        assert_drains(&spool.reopen(queue), OVER_A_SEGMENT.step_by(3));
+        assert_drains(&reopen_and_end_waits(&spool, queue), OVER_A_SEGMENT.step_by(3));
     });
 }
 

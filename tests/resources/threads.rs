@@ -9,20 +9,20 @@ use crate::usage::{Usage, proc_number};
 const IDLE_WITHIN: Duration = Duration::from_secs(5);
 
 /// Raises the descriptor limit, and returns how many queues it allows, up to a thousand.
-fn allow_many_queues() -> u64 {
+pub fn allow_many_queues() -> u64 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     maximum.map_or(1000, |descriptors| (descriptors / 4).min(1000))
 }
 
 #[test]
-fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
+fn a_thousand_idle_queues_share_2_threads_and_cost_3_descriptors_and_64_kib_each() {
     alone(|| {
         let count = allow_many_queues();
         let spool = Spool::fast(flushed());
         let start = Usage::now();
         let is_idle = |grown: Usage| {
-            grown.threads == 0 && grown.descriptors <= 3 * count && grown.memory <= 64 * KIB * count
+            grown.threads == 2 && grown.descriptors <= 3 * count && grown.memory <= 64 * KIB * count
         };
 
         let open = |nth| flushed().open(spool.path(), &format!("topic:{nth}")).unwrap();
@@ -34,8 +34,8 @@ fn a_thousand_idle_queues_cost_no_thread_3_descriptors_and_64_kib_each() {
         start.settle(IDLE_WITHIN, is_idle);
 
         queues.iter().for_each(|queue| assert_drains(queue, 1..12));
+        wait_until("the space is back", || spool.bytes() <= 64 * KIB * count);
         start.settle(IDLE_WITHIN, is_idle);
-        assert!(spool.bytes() <= 64 * KIB * count, "{} bytes each", spool.bytes() / count);
 
         queues.into_iter().for_each(|queue| queue.delete().unwrap());
         start.settle(PATIENCE, |grown| grown.threads + grown.descriptors == 0);
@@ -71,7 +71,8 @@ fn the_channel_costs_one_thread_and_close_leaves_nothing_behind() {
         let start = Usage::now();
         let (_spool, queue) = filled(flushed(), 3);
         let (_delivery, _channels) = (next(&queue), [(); 5].map(|()| queue.read_chan()));
-        start.settle(PATIENCE, |grown| grown.threads == 1);
+        // The other two are the timer and a worker.
+        start.settle(PATIENCE, |grown| grown.threads == 3);
         queue.close().unwrap();
         start.settle(PATIENCE, |grown| grown.threads + grown.descriptors == 0);
     });

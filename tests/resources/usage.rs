@@ -35,6 +35,13 @@ impl Usage {
         }
     }
 
+    /// Like [`now`](Self::now), but the peak of memory starts again from the present use.
+    #[cfg(feature = "encryption")]
+    pub fn with_new_peak() -> Self {
+        fs::write("/proc/self/clear_refs", "5").unwrap();
+        Self::now()
+    }
+
     /// How much more is in use now.
     pub fn growth(self) -> Self {
         let now = Self::now();
