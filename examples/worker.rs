@@ -6,9 +6,9 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use diskq::{Error, Queue};
+use diskq::Queue;
 
 const WORKERS: usize = 4;
 const MAX_FAILURES: u32 = 3;
@@ -22,12 +22,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Once this returns the jobs are on the disk, and a server may answer "202 Accepted".
     Queue::open(&dir, "jobs")?.put_batch((0..JOBS).map(|job| [job]))?;
 
-    // A service would run once, and call `finish` at shutdown. This one is restarted whenever it has
-    // nothing to do, to show that a restart neither ends a wait nor forgets a failure.
+    // A service would run once, wait in `get`, and call `finish` at shutdown. This one is restarted
+    // whenever no job is ready, to show that a restart neither ends a wait nor forgets a failure.
     loop {
         let jobs = Queue::open(&dir, "jobs")?;
         jobs.consumer("default")?.dead_letters(&dead_letters, MAX_FAILURES)?;
-        jobs.finish();
         thread::scope(|scope| {
             let workers = [(); WORKERS].map(|()| scope.spawn(|| work(&jobs, &endpoint)));
             workers.into_iter().try_for_each(|worker| worker.join().expect("a worker panicked"))
@@ -55,11 +54,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn work(jobs: &Queue, endpoint: &Endpoint) -> diskq::Result<()> {
-    loop {
-        let job = match jobs.get() {
-            Err(Error::Closed) => return Ok(()),
-            job => job?,
-        };
+    while let Some(job) = jobs.try_get()? {
         match endpoint.call(job[0]) {
             Ok(()) => {
                 println!("job {:>2}: done at attempt {}", job[0], job.attempts());
@@ -67,10 +62,11 @@ fn work(jobs: &Queue, endpoint: &Endpoint) -> diskq::Result<()> {
             }
             Err(Refused) => {
                 let delay = Duration::from_millis(100 << job.attempts());
-                job.retry_at(SystemTime::now() + delay);
+                job.retry_after(delay);
             }
         }
     }
+    Ok(())
 }
 
 /// Stands in for the receiver of the webhooks. It counts the calls for each job.
