@@ -250,7 +250,8 @@ impl Model {
     /// The wall clock has been set from `old` to `time`.
     pub fn set_clock(&mut self, old: SystemTime, time: SystemTime) {
         self.has_clock_gone_back |= time < old;
-        let (jump, has_gone_back) = (time.duration_since(old).unwrap_or_default(), self.has_clock_gone_back);
+        let (jump, has_gone_back) =
+            (time.duration_since(old).unwrap_or_default(), self.has_clock_gone_back);
         self.states(|_| true).for_each(|state| state.tries.jump(jump, has_gone_back));
         // A segment ages by its newest message, so the older ones are affected too.
         let newest = self.entries.iter().rposition(|entry| entry.time > time);

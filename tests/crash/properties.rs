@@ -69,7 +69,8 @@ impl Story {
     /// It hands out more messages than the smallest metadata has records for.
     fn hoarding(random: &mut Gen) -> Self {
         let setup = Setup { max_in_flight: None, max_age: None, ..draw(random) };
-        let kinds = [Step::Remove(0), Step::Ack(0), Step::Wait(0), Step::Reopen(None), mishap(random)];
+        let kinds =
+            [Step::Remove(0), Step::Ack(0), Step::Wait(0), Step::Reopen(None), mishap(random)];
         let Self(mut story) = Self::with(random, setup, &kinds, 6);
         let puts = [Step::PutBatch { messages: 7, size: 0 }; 25];
         story.steps.insert(0, Step::GetBatch { messages: draw(random), size: u8::MAX });

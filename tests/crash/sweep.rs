@@ -1,6 +1,6 @@
 //! Strikes every I/O call of a set of workloads, and every call of the recovery that follows.
 
-mod format_2;
+mod features;
 
 use diskq::sim::Crash::Kill;
 use diskq::sim::Step::*;

@@ -136,7 +136,8 @@ impl Run {
         let is_short_of_space = self.may_be_short_of_space(frame);
         let may_drop = self.may_be_full(frame, true) || self.may_be_full_of_leftovers(frame);
         let is_in_vain = self.is_dropping_in_vain(frame);
-        let dropped = |run: &mut Self| run.life().readers.values().map(|it| it.last.dropped).sum::<u64>();
+        let dropped =
+            |run: &mut Self| run.life().readers.values().map(|it| it.last.dropped).sum::<u64>();
         let (dropped_before, bytes_before) = (dropped(self), self.disk.bytes());
         self.work.count_put(frame);
         let (time, uptime) = (self.wall_clock(), self.uptime());
@@ -166,7 +167,10 @@ impl Run {
         let ids = self.outcome(Request::Put(frame), result);
         assert!(waited.is_zero() || self.life().may_have_leftovers, "P10: a put with room waits");
         if dropped(self) > dropped_before {
-            assert!(may_drop || self.life().has_failed, "P3: messages are dropped far from the limit");
+            assert!(
+                may_drop || self.life().has_failed,
+                "P3: messages are dropped far from the limit"
+            );
             assert!(!is_in_vain, "P3: messages are dropped although that cannot restore the floor");
         }
         self.check_floor(bytes_before);

@@ -58,11 +58,16 @@ impl Run {
     /// it may be unread. `None` stands for a message whose put never returned. It may lie in any segment.
     pub(super) fn needed_bytes(&self) -> BTreeMap<Option<Segment>, Option<u64>> {
         let (consumers, mut needed) = (&self.model.settings.consumers, BTreeMap::new());
-        let is_needed = |entry: &&Entry| entry.fate(consumers) != Fate::Never || entry.may_be_removed_unread;
+        let is_needed =
+            |entry: &&Entry| entry.fate(consumers) != Fate::Never || entry.may_be_removed_unread;
         for entry in self.model.entries.iter().filter(is_needed) {
             let mut states = consumers.iter().map(|&name| &entry.states[name]);
             let is_read = states.all(|state| state.now == Fate::Never || state.tries.is_read());
-            let frame = Frame::new(None, &[entry.payload.len()], entry.is_encrypted || self.is_encrypting());
+            let frame = Frame::new(
+                None,
+                &[entry.payload.len()],
+                entry.is_encrypted || self.is_encrypting(),
+            );
             let bytes = (is_read && !entry.may_be_removed_unread).then_some(frame.bytes);
             let total = needed.entry(entry.id.map(layout::segment_of)).or_insert(Some(0));
             *total = total.zip(bytes).map(|(total, bytes)| total + bytes);
@@ -115,12 +120,14 @@ impl Run {
         // A first put may have to create the metadata, and a queue cannot tell a neighbour's bytes from
         // those that it has only booked.
         let others = 2 * MAX_HEADER_BYTES + METADATA_BYTES + NOTE_BYTES + self.overcounted_bytes();
-        self.setup.floor() > 0 && self.disk.free_bytes() + freed < self.setup.floor() + frame.bytes + others
+        self.setup.floor() > 0
+            && self.disk.free_bytes() + freed < self.setup.floor() + frame.bytes + others
     }
 
     pub(super) fn may_be_refused_at_floor(&self, frame: Frame) -> bool {
         let stored = self.segments().into_values().sum::<u64>();
-        let kept = if self.setup.at_cap == AtCap::DropOldest { None } else { self.kept_bytes(true) };
+        let kept =
+            if self.setup.at_cap == AtCap::DropOldest { None } else { self.kept_bytes(true) };
         self.may_pass_floor(frame, stored - kept.unwrap_or(0))
     }
 
@@ -134,14 +141,16 @@ impl Run {
     pub(super) fn check_floor(&mut self, bytes_before: u64) {
         let below = self.setup.floor().saturating_sub(self.disk.free_bytes());
         let grown = self.disk.bytes().saturating_sub(bytes_before);
-        self.bytes_below_floor = if below == 0 { 0 } else { self.bytes_below_floor + grown.min(below) };
+        self.bytes_below_floor =
+            if below == 0 { 0 } else { self.bytes_below_floor + grown.min(below) };
         let allowed = UNMEASURED_BYTES + 2 * METADATA_BYTES;
         assert!(self.bytes_below_floor <= allowed || self.life().has_failed, "puts pass the floor");
     }
 
     /// Whether files that could not be removed may leave no room for `frame`.
     pub(super) fn may_be_full_of_leftovers(&self, frame: Frame) -> bool {
-        self.life.as_ref().is_some_and(|life| life.may_have_leftovers) && self.may_be_short_of_space(frame)
+        self.life.as_ref().is_some_and(|life| life.may_have_leftovers)
+            && self.may_be_short_of_space(frame)
     }
 
     /// Whether `frame` may fit only if files are removed.
@@ -168,12 +177,14 @@ impl Run {
     /// Whether the records may fill the smallest metadata file, while it may be unable to grow.
     pub(super) fn may_lack_records(&self) -> bool {
         let records_of = |&name: &usize| {
-            let has_record = |entry: &&Entry| entry.states[name].may_be_pending() || entry.may_be_removed_unread;
+            let has_record =
+                |entry: &&Entry| entry.states[name].may_be_pending() || entry.may_be_removed_unread;
             self.model.entries.iter().filter(has_record).count() as u64
         };
         let records: u64 = self.model.settings.consumers.iter().map(records_of).sum();
         let has_failed = self.life.as_ref().is_none_or(|life| life.has_failed);
-        FIXED_BYTES + RECORD_BYTES * records > METADATA_BYTES && (has_failed || self.setup.cap.is_some())
+        FIXED_BYTES + RECORD_BYTES * records > METADATA_BYTES
+            && (has_failed || self.setup.cap.is_some())
     }
 
     /// What a queue that is about to be opened may take beyond its cap: a copy of its longest segment,
@@ -181,12 +192,16 @@ impl Run {
     pub(super) fn room_for_copy(&self, is_over_cap: bool) -> u64 {
         let Some(cap) = self.setup.cap() else { return 0 };
         let is_oversized = |&(segment, len): &(Segment, u64)| {
-            let frames = || layout::frames(segment, &self.disk.files()[&layout::segment_name(segment)]);
+            let frames =
+                || layout::frames(segment, &self.disk.files()[&layout::segment_name(segment)]);
             let is_damaged = self.damaged_files.frames.contains(&segment);
-            self.setup.at_cap == AtCap::DropOldest && len > cap / 4 && (is_damaged || frames().len() > 1)
+            self.setup.at_cap == AtCap::DropOldest
+                && len > cap / 4
+                && (is_damaged || frames().len() > 1)
         };
         let segments = self.segments().into_iter();
-        let longest = segments.filter(|it| is_over_cap || is_oversized(it)).map(|(_, len)| len).max();
+        let longest =
+            segments.filter(|it| is_over_cap || is_oversized(it)).map(|(_, len)| len).max();
         longest.map_or(0, |len| len + len / 8 + SLACK_BYTES)
     }
 

@@ -52,7 +52,12 @@ impl Run {
         let allowed = match self.most_dead_letter_bytes(has_failed) {
             0 if self.copy_bytes == 0 => cap,
             // The other queue may grow while a backlog from under another cap is above this one.
-            others => others + cap.max(before) + self.first_metadata_bytes(before, bytes) + self.copy_bytes,
+            others => {
+                others
+                    + cap.max(before)
+                    + self.first_metadata_bytes(before, bytes)
+                    + self.copy_bytes
+            }
         };
         assert!(peak_bytes <= allowed, "grew to {peak_bytes} bytes");
     }
@@ -126,8 +131,7 @@ impl Run {
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
-        let may_fail_checkpoint =
-            || has_failed || self.has_protected_file();
+        let may_fail_checkpoint = || has_failed || self.has_protected_file();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
             "P5: a checkpoint failed with no fault"

@@ -151,10 +151,10 @@ impl Run {
         let mut bytes = self.dead_letter_queue.disk.bytes();
         if self.setup.extras().dead_letters.is_some() {
             // It shrinks only by an empty segment that a new life replaces, and after a failed call.
-            let letters = || self.model.entries.iter().map(|it| FRAME_BYTES + it.payload.len() as u64);
+            let letters =
+                || self.model.entries.iter().map(|it| FRAME_BYTES + it.payload.len() as u64);
             bytes += if self.dead_letter_queue.puts == 0 { HEADER_BYTES } else { 0 };
-            bytes +=
-                if has_failed { HEADER_BYTES + letters().sum::<u64>() } else { 0 };
+            bytes += if has_failed { HEADER_BYTES + letters().sum::<u64>() } else { 0 };
         }
         bytes
     }

@@ -137,7 +137,9 @@ impl Run {
         let moment = self.moment(name);
         let backlog = self.model.of(name);
         let busy = backlog.count(|_, state| state.tries.is_held).start;
-        let scheduled = backlog.count(|_, state| state.tries.is_retrying(&moment) || state.tries.is_dead(&moment)).start;
+        let scheduled = backlog
+            .count(|_, state| state.tries.is_retrying(&moment) || state.tries.is_dead(&moment))
+            .start;
         let counted = busy + scheduled.saturating_sub(self.setup.max_scheduled() as u64);
         counted >= self.setup.max_in_flight() as u64
     }

@@ -154,7 +154,8 @@ impl Run {
             is_recorded || has_failed || self.has_protected_file(),
             "P5: a checkpoint failed with no fault"
         );
-        let verified = self.disk.observe_with(&inspect_options(), |it| Ok((it.limits, it.verify(|_, _| ())?)));
+        let verified =
+            self.disk.observe_with(&inspect_options(), |it| Ok((it.limits, it.verify(|_, _| ())?)));
         let (limits, findings) = verified.unwrap();
         let limits = limits.map(|limits| (limits.max_disk_bytes, limits.min_free_bytes));
         let are_recorded = limits == Some((self.setup.cap(), self.setup.floor()));
@@ -181,6 +182,7 @@ impl Run {
             self.synced();
         }
 
+        self.trace.compactions += at_open.compactions;
         self.bytes_below_floor = 0;
         self.life = Some(Life {
             queue,

@@ -59,21 +59,24 @@ impl Run {
             self.check_nothing_is_due();
         }
 
-        let (Work { steps, bytes_put, may_read }, (read, written)) = (&self.work, self.disk.io_bytes());
+        let (Work { steps, bytes_put, may_read }, (read, written)) =
+            (&self.work, self.disk.io_bytes());
         let may_write = WRITTEN_PER_BYTE * bytes_put + WRITTEN_PER_STEP * (steps + 1);
         assert!(may_retry || written <= may_write, "{written} bytes are written for {bytes_put}");
         assert!(may_retry || read <= *may_read, "{read} bytes are read for {bytes_put}");
     }
 
     fn may_lack_room_to_compact(&self) -> bool {
-        let is_short = |cap| self.disk.bytes() + self.segments().into_values().max().unwrap_or(0) > cap;
+        let is_short =
+            |cap| self.disk.bytes() + self.segments().into_values().max().unwrap_or(0) > cap;
         self.setup.compacts() && self.setup.cap().is_some_and(is_short)
     }
 
     /// [`wait`](Self::wait) has checked the checkpoint and the dead letters.
     fn check_nothing_is_due(&mut self) {
         assert_eq!(self.queue().stats().unsynced_bytes, 0, "a quiet queue is not synced");
-        let depths = Vec::from_iter(self.life().readers.values().map(|reader| reader.consumer.depth()));
+        let depths =
+            Vec::from_iter(self.life().readers.values().map(|reader| reader.consumer.depth()));
         let has_expired = self.setup.max_age.is_none() || depths.iter().all(|&depth| depth == 0);
         assert!(has_expired, "{depths:?} messages have not expired");
 

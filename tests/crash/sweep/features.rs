@@ -1,4 +1,5 @@
-//! The workloads that need format 2. Each first shows that it does what it is there for.
+//! The workloads of consumers, retries, compaction and limits. Where a trace can, it shows that each
+//! does what it is there for.
 
 use diskq::sim::Crash::Kill;
 use diskq::sim::Step::*;
@@ -24,10 +25,9 @@ fn sweep(setup: Setup, prelude: &[Step], steps: &[Step]) -> (Trace, Trace) {
 }
 
 #[test]
-fn a_due_time_enters_format_2() {
+fn a_due_time_is_stored() {
     let steps = [RetryAt { held: 0, tenths: 50 }, Sync, Crash(Kill), Get];
-    let (before, after) = sweep(Setup::default(), &[PUT, PUT, Get], &steps);
-    assert_eq!((before.format, after.format), (1, 2));
+    sweep(Setup::default(), &[PUT, PUT, Get], &steps);
 }
 
 #[test]
@@ -35,8 +35,7 @@ fn new_consumers_replace_the_default_one() {
     let named = with(Extras { consumers: A_AND_B, ..Extras::default() });
     let prelude = [PUT, PUT, PUT, PUT, Get, Consume(2)];
     let steps = [Reopen(Some(named)), Consume(1), Damage(Damage::Metadata(None))];
-    let (before, after) = sweep(Setup::default(), &prelude, &steps);
-    assert_eq!((before.format, after.format), (1, 2));
+    sweep(Setup::default(), &prelude, &steps);
 }
 
 #[test]
@@ -56,18 +55,16 @@ fn seeks_in_retained_messages() {
 }
 
 #[test]
-fn a_seek_past_whole_segments_in_format_1() {
+fn a_seek_past_whole_segments() {
     let seek = Seek(Target::Id { message: 4, is_past: false });
     let removed = Seek(Target::Id { message: 1, is_past: false });
-    let (_, after) = sweep(Setup::default(), &[PUT; 5], &[seek, Seek(Target::Oldest), removed]);
-    assert_eq!(after.format, 1);
+    sweep(Setup::default(), &[PUT; 5], &[seek, Seek(Target::Oldest), removed]);
 }
 
 #[test]
 fn held_and_unread_messages_are_removed() {
     let steps = [Remove(0), Remove(1), Remove(3), Consume(2)];
-    let (before, after) = sweep(Setup::default(), &[PUT, PUT, PUT, PUT, PUT, Get], &steps);
-    assert_eq!((before.format, after.format), (1, 2));
+    sweep(Setup::default(), &[PUT, PUT, PUT, PUT, PUT, Get], &steps);
 }
 
 #[test]
@@ -116,6 +113,30 @@ fn a_backlog_is_compressed_under_a_new_key() {
     let prelude = [PUT, BATCH, PUT, PUT, Reopen(Some(compressed))];
     let (before, after) = sweep(with(plain), &prelude, &[Wait(0), Consume(1), Sync]);
     assert!(before.compactions == 0 && after.compactions > 0 && after.compressed_bytes > 0);
+}
+
+#[test]
+fn the_metadata_grows_for_its_records_and_shrinks_again() {
+    let setup = Setup { segment_scale: 2, ..Setup::default() };
+    let all = GetBatch { messages: u8::MAX, size: u8::MAX };
+    let prelude = [PutBatch { messages: 7, size: 0 }; 21];
+    sweep(setup, &prelude, &[all, Sync, ResetTo(Target::End), Sync]);
+}
+
+#[test]
+fn a_new_cap_drops_the_start_of_a_large_segment() {
+    let large = Setup { segment_scale: 3, ..Setup::default() };
+    let capped = Setup { cap: Some(0), at_cap: AtCap::DropOldest, ..large };
+    let (before, after) = sweep(large, &[Put { size: 128 }; 9], &[Reopen(Some(capped)), Get]);
+    assert_eq!((before.compactions, after.compactions), (0, 1));
+}
+
+#[test]
+fn a_put_at_the_floor_drops() {
+    let setup =
+        Setup { at_cap: AtCap::DropOldest, ..with(Extras { has_floor: true, ..<_>::default() }) };
+    let large = PutLarge { size: 0 };
+    sweep(setup, &[large, large, large, Neighbour(128), Reopen(None)], &[large, Get]);
 }
 
 #[test]
