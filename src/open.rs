@@ -200,7 +200,10 @@ fn record_findings(
     let mut consumers = engine.consumers().to_vec();
     consumers.sort_by_key(|consumer| !stored.consumers.iter().any(|name| name == consumer.name()));
     files.fit_records(&consumers)?;
-    files.trim_zeros();
+    // If the metadata and the lock file were deleted, the last owner may still have the zeros mapped.
+    if !found.is_rebuilt {
+        files.trim_zeros();
+    }
     files.find_oversized(found);
     files.expire();
     log.measure_space()?;

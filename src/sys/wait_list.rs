@@ -19,8 +19,10 @@ const TASK_GRACE: Duration = Duration::from_millis(10);
 /// Waits for so long, on a thread or in a task.
 pub(crate) async fn sleep(runtime: &Arc<Runtime>, caller: Caller, time: Duration) {
     match caller {
-        Caller::Thread => runtime.sleep(time),
-        Caller::Task => WaitList::new(runtime).join(caller).wait(time).await,
+        Caller::Task if !runtime.host().is_stepped() => {
+            WaitList::new(runtime).join(caller).wait(time).await
+        }
+        _ => runtime.sleep(time),
     }
 }
 

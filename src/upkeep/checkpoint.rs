@@ -3,6 +3,7 @@
 //! It always fits in the metadata file, because [`records`](super::records) makes the room first.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use super::plan::Plan;
 use super::{Files, Goal};
@@ -25,6 +26,8 @@ pub(super) struct Checkpoints {
     must_sync_directory: bool,
     /// The last one in the background has failed.
     is_failing: bool,
+    /// An uptime.
+    pub next_prompt_shrink: Duration,
 }
 
 impl Checkpoints {
@@ -36,6 +39,7 @@ impl Checkpoints {
             completed: 0,
             must_sync_directory: false,
             is_failing: false,
+            next_prompt_shrink: Duration::ZERO,
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::candidates::Urgency;
 use super::{Files, Goal};
@@ -12,6 +13,21 @@ use crate::format::metadata_file::{len_for, slot_bytes};
 use crate::format::names::FileName;
 use crate::log::{Account, Growth, MARKS_STEP_BYTES, MIN_RECORDS};
 use crate::sys::{Latch, logger};
+
+/// A `sync` gives back the room of a batch that has just been acked. A caller who syncs after every
+/// batch needs that room again, so this happens no more often than this.
+const PROMPT_SHRINK_EVERY: Duration = Duration::from_secs(10);
+
+/// How much room each consumer keeps when the file shrinks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Margin {
+    /// Twice the most that it has held since the last checkpoint.
+    ForPeak,
+    /// Twice its records.
+    ForRecords,
+    /// The space is needed.
+    None,
+}
 
 impl Files<'_> {
     fn total_room(&self) -> usize {
@@ -177,24 +193,27 @@ impl Files<'_> {
         self.can_remove(goal) && self.checkpoint(goal).inspect_err(log_failure).is_ok()
     }
 
-    /// Whether the file is kept as short as it can be, because its space is needed.
-    fn is_tight(&self, goal: Goal) -> bool {
+    fn margin(&self, goal: Goal) -> Margin {
+        let (log, next_prompt_shrink) =
+            (&self.engine.log, self.state.checkpoints.next_prompt_shrink);
         match goal {
-            Goal::Background | Goal::Routine => false,
-            Goal::Room { .. } => self.engine.log.table().cap.is_metadata_over_its_reserve(),
-            Goal::Open { .. } => self.engine.log.table().cap.overrun(Growth::default()) > 0,
-            Goal::DiskFull => true,
+            Goal::Routine if log.clock.uptime() >= next_prompt_shrink => Margin::ForRecords,
+            Goal::Room { .. } if log.table().cap.is_metadata_over_its_reserve() => Margin::None,
+            Goal::Open { .. } if log.table().cap.overrun(Growth::default()) > 0 => Margin::None,
+            Goal::DiskFull => Margin::None,
+            _ => Margin::ForPeak,
         }
     }
 
     /// The file shrinks when most of its records are gone.
     pub(super) fn can_shrink(&mut self, goal: Goal) -> bool {
         let Ok(len) = self.metadata_file().map(|file| file.len()) else { return false };
-        let (len, is_tight) = (len.max(self.needed_len()), self.is_tight(goal));
-        let records = self.engine.each_backlog(|backlog| room_to_keep(backlog, is_tight)).sum();
+        let (len, margin) = (len.max(self.needed_len()), self.margin(goal));
+        let records = self.engine.each_backlog(|backlog| room_to_keep(backlog, margin)).sum();
         let cap = &self.engine.log.table().cap;
         let shorter = cap.metadata_len(records);
-        shorter < len && (is_tight || shorter <= len / 2 || shorter == cap.min_metadata_len())
+        shorter < len
+            && (margin == Margin::None || shorter <= len / 2 || shorter == cap.min_metadata_len())
     }
 
     /// Takes back the room that the consumers do not need. Returns the length that the file may be cut
@@ -203,9 +222,13 @@ impl Files<'_> {
         if !self.can_shrink(goal) {
             return None;
         }
-        let is_tight = self.is_tight(goal);
+        let margin = self.margin(goal);
+        if margin == Margin::ForRecords {
+            self.state.checkpoints.next_prompt_shrink =
+                self.engine.log.clock.uptime() + PROMPT_SHRINK_EVERY;
+        }
         for consumer in self.engine.consumers().iter() {
-            consumer.view(|backlog| backlog.room.records = room_to_keep(backlog, is_tight));
+            consumer.view(|backlog| backlog.room.records = room_to_keep(backlog, margin));
         }
         let len = self.needed_len();
         self.share_spare_room(len);
@@ -213,8 +236,11 @@ impl Files<'_> {
     }
 }
 
-fn room_to_keep(backlog: &Backlog, is_tight: bool) -> usize {
-    let in_use = backlog.least_room();
-    let wanted = if is_tight { in_use } else { 2 * backlog.records().max(backlog.room.peak_held) };
-    wanted.min(backlog.room.records).max(in_use)
+fn room_to_keep(backlog: &Backlog, margin: Margin) -> usize {
+    let wanted = match margin {
+        Margin::ForPeak => 2 * backlog.records().max(backlog.room.peak_held),
+        Margin::ForRecords => 2 * backlog.records(),
+        Margin::None => 0,
+    };
+    wanted.min(backlog.room.records).max(backlog.least_room())
 }

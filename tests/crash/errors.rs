@@ -29,13 +29,13 @@ fn a_failed_open_or_read_is_an_error_and_then_every_message_comes() {
         let disk = Disk::new(1);
         let queue = disk.open(&small_segments()).unwrap();
         let payloads = put_hundreds(&queue, 20);
-        (0..7).for_each(|_| queue.get().unwrap().ack().unwrap());
+        (0..6).for_each(|_| queue.get().unwrap().ack().unwrap());
 
         disk.inject(after, fault);
         let error = queue.get().unwrap_err().to_string();
         assert!(error.starts_with(&format!("cannot {verb} ")), "{error}");
         assert!(error.ends_with(&format!("q.diskq.000001.dat: simulated {fault:?}")), "{error}");
-        assert_eq!(drain(&queue), payloads[7..]);
+        assert_eq!(drain(&queue), payloads[6..]);
         assert!(disk.files().keys().all(|name| !name.ends_with(".bad")));
         assert_works_on(&queue);
     }
@@ -59,7 +59,7 @@ fn a_full_disk_opens_and_drains_and_its_space_comes_back() {
         assert!(accepted.len() > 600);
         assert_eq!(drain(&queue), accepted);
         disk.wait(Duration::from_secs(1));
-        assert_eq!((disk.bytes(), queue.stats().checkpoint_errors), (8192 + 96, 0));
+        assert_eq!((disk.bytes(), queue.stats().checkpoint_errors), (8192 + 123, 0));
         assert_works_on(&queue);
     }
 }
@@ -74,22 +74,22 @@ fn a_put_on_a_full_disk_takes_back_the_space_of_acked_messages() {
 }
 
 #[test]
-fn metadata_that_cannot_grow_fails_sync_and_costs_only_duplicates() {
+fn metadata_that_cannot_grow_holds_up_new_messages_and_records_every_ack() {
     let disk = Disk::new(1);
     let queue = disk.open(&flushed()).unwrap();
     queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
-    let mut held = Vec::from_iter(queue.get_batch(BatchLimits::new(10_000)).unwrap());
-    held.pop().unwrap().ack().unwrap();
-    held.remove(1).ack().unwrap();
     disk.set_free_bytes(Some(0));
-    assert!(matches!(queue.sync(), Err(Error::Io { .. })));
-    assert_eq!(queue.stats().checkpoint_errors, 1);
+    let mut held = Vec::from_iter(queue.get_batch(BatchLimits::new(10_000)).unwrap());
+    assert!((100..200).contains(&held.len()) && queue.stats().stalled, "{}", held.len());
+    assert!(queue.try_get().unwrap().is_none());
+    held.remove(1).ack().unwrap();
+    held.push(queue.try_get().unwrap().unwrap());
+    queue.sync().unwrap();
+    assert_eq!(queue.stats().checkpoint_errors, 0);
 
     disk.restart(Some(queue), Crash::PowerCut);
-    let all_but_the_early_ack = (0..10_000_u32).filter(|&nth| nth != 1).map(u32::to_le_bytes);
-    let queue = disk.open(&flushed()).unwrap();
-    assert_eq!(drain(&queue), Vec::from_iter(all_but_the_early_ack));
-    queue.sync().unwrap();
+    let all_but_the_ack = (0..10_000_u32).filter(|&nth| nth != 1).map(u32::to_le_bytes);
+    assert_eq!(drain(&disk.open(&flushed()).unwrap()), Vec::from_iter(all_but_the_ack));
 }
 
 #[test]
@@ -97,20 +97,36 @@ fn metadata_that_has_grown_survives_a_power_cut_at_any_call_and_shrinks_again() 
     for call in 0.. {
         let disk = Disk::new(call);
         let queue = disk.open(&flushed()).unwrap();
-        queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
+        queue.put_batch((0..1000_u32).map(u32::to_le_bytes)).unwrap();
         queue.sync().unwrap();
-        let batch = queue.get_batch(BatchLimits::new(9000)).unwrap();
         disk.inject(call, Fault::Crash(Crash::PowerCut));
-        let grown = queue.sync().map(|()| disk.files()["q.diskq.meta"].len());
-        batch.ack().unwrap();
-        if queue.sync().is_ok() {
-            assert_eq!((grown.unwrap(), disk.files()["q.diskq.meta"].len()), (3 * 8192, 8192));
-            return;
+        let metadata_len = || disk.files()["q.diskq.meta"].len();
+        let lens = queue.get_batch(BatchLimits::new(900)).and_then(|batch| {
+            let grown = queue.sync().map(|()| metadata_len())?;
+            batch.ack()?;
+            queue.sync().map(|()| (grown, metadata_len()))
+        });
+        if let Ok((grown, shrunk)) = lens {
+            return assert!(grown > 900 * 40 && shrunk == 8192, "{grown}, {shrunk}");
         }
         disk.restart(Some(queue), Crash::PowerCut);
         let queue = disk.open(&flushed()).unwrap();
-        assert!(!queue.recovery().metadata_rebuilt && [1000, 10_000].contains(&queue.depth()));
+        assert!(!queue.recovery().metadata_rebuilt && [100, 1000].contains(&queue.depth()));
     }
+}
+
+#[test]
+fn a_sync_after_every_batch_does_not_resize_the_metadata_each_time() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&flushed()).unwrap();
+    queue.put_batch((0..10_000_u32).map(u32::to_le_bytes)).unwrap();
+    let calls = Vec::from_iter((0..9).map(|_| {
+        let before = disk.calls();
+        queue.get_batch(BatchLimits::new(1000)).unwrap().ack().unwrap();
+        queue.sync().unwrap();
+        disk.calls() - before
+    }));
+    assert!(calls[2..].iter().all(|&calls| calls == 2), "{calls:?}");
 }
 
 #[test]

@@ -7,9 +7,9 @@ use crate::flushed::flushed;
 use crate::{drain, segment};
 
 const METADATA: &str = "q.diskq.meta";
-const HEADER_BYTES: usize = 96;
+const HEADER_BYTES: usize = 123;
 /// Four of these fill a segment.
-const FRAME_BYTES: usize = 232;
+const FRAME_BYTES: usize = 225;
 
 fn open(disk: &Disk) -> Queue {
     disk.open(&flushed().segment_bytes(1024)).unwrap()
@@ -19,7 +19,7 @@ fn open(disk: &Disk) -> Queue {
 fn filled(seed: u64, count: u8) -> (Disk, Queue) {
     let disk = Disk::new(seed);
     let queue = open(&disk);
-    (0..count).for_each(|nth| _ = queue.put_from("s", nth.into(), [[nth; 190]]).unwrap());
+    (0..count).for_each(|nth| _ = queue.put_from("s", nth.into(), [[nth; 183]]).unwrap());
     (disk, queue)
 }
 

@@ -69,45 +69,27 @@ fn each_consumer_has_its_own_suspects() {
 }
 
 #[test]
-fn a_suspect_waits_until_no_other_consumer_has_a_message_in_flight() {
+fn a_suspect_holds_up_only_its_own_consumer() {
     let service = Service::after_a_kill(&Disk::new(1), [1, 0]);
-    let other = ready(&service.second);
-    assert!(is_held_up(&service.first) && is_held_up(&service.second));
-    other.ack().unwrap();
-    assert_eq!(&ready(&service.first)[..], b"a");
+    let (_other, suspect) = (ready(&service.second), ready(&service.first));
+    assert!(is_held_up(&service.first));
+    assert_eq!(batches(&service.second), [4]);
+    assert_eq!(suspect.ack_into_vec().unwrap(), b"a");
+    assert_eq!(batches(&service.first), [4]);
 }
 
 #[test]
-fn a_suspect_waits_for_a_minute_at_most() {
+fn suspects_hold_up_their_consumer_for_a_minute_in_all() {
     let disk = Disk::new(1);
-    let service = Service::after_a_kill(&disk, [1, 0]);
-    let _other = ready(&service.second);
+    let service = Service::after_a_kill(&disk, [4, 0]);
+    // The minute begins with the first suspect.
     disk.wait(100 * SECOND);
-    assert!(is_held_up(&service.first));
-    disk.wait(59 * SECOND);
-    assert!(is_held_up(&service.first));
-    disk.wait(SECOND);
-    assert_eq!(&ready(&service.first)[..], b"a");
-}
-
-#[test]
-fn other_gets_wait_for_a_suspect_for_a_minute_at_most() {
-    let disk = Disk::new(1);
-    let service = Service::after_a_kill(&disk, [1, 0]);
-    let _suspect = ready(&service.first);
-    disk.wait(59 * SECOND);
-    assert!(is_held_up(&service.first) && is_held_up(&service.second));
-    disk.wait(SECOND);
-    assert_eq!(batches(&service.second), [5]);
-}
-
-#[test]
-fn removing_the_consumer_of_a_suspect_ends_the_wait() {
-    let service = Service::after_a_kill(&Disk::new(1), [1, 1]);
-    let _suspect = ready(&service.first);
-    assert!(is_held_up(&service.second));
-    service.queue.remove_consumer("first").unwrap();
-    assert_eq!(batches(&service.second), [1, 4]);
+    let first = ready(&service.first);
+    disk.wait(40 * SECOND);
+    first.ack().unwrap();
+    let _second = ready(&service.first);
+    let (start, rest) = (disk.uptime(), service.first.get_batch(BatchLimits::new(10)).unwrap());
+    assert_eq!((rest.len(), disk.uptime() - start), (3, 20 * SECOND));
 }
 
 #[test]

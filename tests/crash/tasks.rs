@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use diskq::crossbeam_channel::unbounded;
 use diskq::sim::{Disk, Fault};
 use diskq::{BatchLimits, Durability, Error, Options, Queue};
 use futures_lite::{StreamExt, future};
@@ -170,15 +171,21 @@ fn a_cancelled_sync_or_close_leaves_the_queue_sound() {
 }
 
 #[test]
-fn a_put_that_is_cancelled_behind_a_sync_does_not_wait_for_the_timer() {
-    let disk = Disk::with_threads(1, Duration::from_millis(50));
+fn a_put_that_is_cancelled_during_its_sync_does_not_wait_for_the_timer() {
+    let disk = Disk::with_threads(1, Duration::ZERO);
     let options = Options::new().durability(Durability::Synced).sync_interval(Duration::MAX);
     let queue = disk.open(&options).unwrap();
     queue.put("first").unwrap();
-    for message in ["starts a sync", "misses it"] {
-        assert!(cancel_at(0, queue.put_async(message)).is_none());
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    let limits = BatchLimits::new(3).linger(Duration::from_secs(60));
-    assert_eq!(queue.get_batch(limits).unwrap().len(), 3);
+    drain(&queue);
+
+    let ((begin, begun), (resume, resumed)) = (unbounded(), unbounded::<()>());
+    let _hook = disk.during_fsync(move || _ = begin.send(()).map(|()| resumed.recv()));
+    let mut written = Box::pin(queue.put_async("written"));
+    assert!(cancel_at(0, &mut written).is_none());
+    begun.recv().unwrap();
+    assert!(cancel_at(0, queue.put_async("still in line")).is_none());
+    drop((written, resume));
+    assert_eq!(queue.get().unwrap().ack_into_vec().unwrap(), b"written");
+    queue.close().unwrap();
+    assert_eq!(queue.depth(), 0);
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Run;
+use super::{Life, Run};
 use crate::sim::delivery::Fate;
 use crate::sim::layout::{self, Frame, MAX_HEADER_BYTES, METADATA_BYTES, Segment};
 use crate::sim::model::Entry;
@@ -89,7 +89,9 @@ impl Run {
                 || self.setup.extras().dead_letters.is_some();
             has_reserve && !is_taken && len / 2 + SLACK_BYTES / 2 <= self.compaction_bytes(cap)
         });
-        let is_working = self.life.as_ref().is_some_and(|life| !life.has_failed);
+        // After a rebuild, the zeros that a crash left stay until the next open.
+        let is_working = |life: &Life| !life.has_failed && !life.queue.recovery().metadata_rebuilt;
+        let is_working = self.life.as_ref().is_some_and(is_working);
         let can_compact = self.setup.compacts() && !is_newest && is_sound && has_room && is_working;
         needed.filter(|_| can_compact).map_or(len, |needed| len.min(2 * needed + SLACK_BYTES))
     }

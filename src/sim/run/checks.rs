@@ -178,7 +178,8 @@ impl Run {
         let is_within = (depth.start..=depth.end).contains(&stats.depth);
         assert!(is_within, "P7: {consumer:?} has {stats:?} for a depth of {depth:?}");
         assert_eq!(stats.damaged, *damaged, "P3: a call that reads no message counts damage");
-        let may_drop = self.setup.at_cap == AtCap::DropOldest && self.setup.cap.is_some();
+        let may_drop = self.setup.at_cap == AtCap::DropOldest
+            && (self.setup.cap.is_some() || self.setup.floor() > 0);
         assert!(stats.dropped == 0 || may_drop, "P3: messages were dropped");
         let out = |s: &Stats| {
             s.acks + s.dropped + s.expired + s.damaged + s.cleared + s.skipped + s.depth
@@ -188,6 +189,10 @@ impl Run {
         assert_eq!(stats.oldest.is_some(), stats.depth > 0);
         if let Some(oldest) = backlog.oldest().filter(|_| depth.start == stats.depth) {
             assert!(stats.oldest <= Some(oldest), "the lag is too short: {stats:?} for {oldest:?}");
+        }
+        // What a get has returned to a process that died in it was dropped unseen.
+        if self.disk.crashed().is_some() {
+            return;
         }
         let least = backlog.count(|_, state| state.tries.is_retrying(&moment)).start;
         let most = backlog.count(|_, state| state.tries.may_be_retrying(&moment)).end;

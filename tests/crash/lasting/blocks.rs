@@ -319,7 +319,7 @@ fn a_compaction_that_keeps_failing_is_tried_less_often_and_holds_up_no_other() {
 #[cfg(feature = "compression")]
 #[test]
 fn a_compression_that_keeps_failing_is_tried_less_often_and_holds_up_no_other() {
-    let disk = backlog(&options(), 45);
+    let disk = backlog(&options(), 46);
     let queue = disk.open(&options().compression(diskq::Compression::Zstd)).unwrap();
     assert_backs_off_from_the_first_of_three_segments(&disk, &queue);
 }

@@ -144,17 +144,17 @@ fn acked_messages_from_a_wrong_clock_are_retained_for_their_time_and_no_longer()
 }
 
 #[test]
-fn delays_and_the_sync_interval_do_not_follow_the_wall_clock() {
+fn a_wrong_clock_lengthens_neither_a_retry_nor_the_sync_interval() {
     for wrong in wrong_times() {
         let disk = Disk::new(1);
         let queue = disk.open(&options()).unwrap();
         put(&queue, 0..1);
         queue.get().unwrap().retry_after(5 * SECOND);
+        let seconds = if wrong > disk.clock() { 1 } else { 5 };
         disk.set_clock(wrong);
         disk.wait(SECOND);
         assert_eq!(queue.stats().unsynced_bytes, 0);
-        assert!(queue.get_timeout(3 * SECOND).unwrap().is_none());
-        assert_eq!((number(&queue.get().unwrap()), disk.uptime().as_secs()), (0, 5));
+        assert_eq!((number(&queue.get().unwrap()), disk.uptime().as_secs()), (0, seconds));
     }
 }
 

@@ -127,7 +127,9 @@ fn other_files_that_cannot_be_changed_stop_nothing() {
 
         let (queue, dead) = (disk.open(&options).unwrap(), disk.at("dead").open(&options).unwrap());
         queue.consumer("default").unwrap().dead_letters(&dead, 5).unwrap();
-        let held = Vec::from_iter((1..20).map(|_| queue.get().unwrap())).pop().unwrap();
+        let mut others = Vec::from_iter((1..20).map(|_| queue.get().unwrap()));
+        let held = others.pop().unwrap();
+        others.into_iter().for_each(diskq::Delivery::nack);
         assert_eq!(drain(&queue), Vec::from_iter((1..100).filter(|&nth| nth != 19)));
         idle(&disk, 5);
         held.ack().unwrap();
