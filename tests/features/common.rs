@@ -8,7 +8,7 @@ pub use diskq::{Consumer, Seek, Stats, inspect};
 
 pub use crate::support::*;
 
-/// Segments that hold about ten of [`message`]. A header in format 2 has no fixed length.
+/// Segments that hold about ten of [`message`]. A header has no fixed length.
 pub fn small_segments() -> Options {
     untimed().segment_bytes(1200)
 }

@@ -1,11 +1,11 @@
-//! A queue stays in format 1 until it needs format 2, so that a service can roll back.
+//! Format 3 is the only format that is written.
 
 use std::collections::BTreeSet;
 
 use crate::common::*;
 
 /// The versions in the two metadata slots and in the newest segment header, read from the bytes.
-/// A release that knows only format 1 refuses a queue if any of them is 2.
+/// An older release refuses a queue if any of them is 3.
 fn versions(spool: &Spool) -> BTreeSet<u8> {
     let files = spool.contents();
     let (metadata, newest) = (&files[&spool.metadata()], &files[spool.segments().last().unwrap()]);
@@ -21,100 +21,46 @@ fn assert_format(spool: &Spool, format: u8, case: &str) {
 }
 
 #[test]
-fn calls_and_options_that_need_nothing_new_keep_format_1() {
-    let options = small_segments().consumers(["default"]).retain_acked(Duration::ZERO);
-    let options = options.compaction(false).max_scheduled(5);
-    #[cfg(feature = "compression")]
-    let options = options.compression(diskq::Compression::None);
-    #[cfg(feature = "encryption")]
-    let options = options.decryption_key(key(1));
-    let (spool, queue) = fresh(options);
-    let (ids, consumer) = (put(&queue, 0..40), default(&queue));
-    queue.sync().unwrap();
-
-    next(&queue).retry_after(HOUR);
-    assert_fails!(next(&queue).reject(), InvalidOptions);
-    next(&queue).back_off(Duration::ZERO);
-    assert!(consumer.remove(ids[1]).unwrap() && consumer.remove(ids[2]).unwrap());
-    consumer.reset_to(Seek::Id(ids[20])).unwrap();
-    consumer.seek(Seek::Oldest).unwrap();
-    assert_fails!(consumer.dead_letters(&queue, 3), InvalidOptions);
-    assert_format(&spool, 1, "after a seek");
-    queue.clear().unwrap();
-    put(&queue, 0..3);
-    queue.close().unwrap();
-    assert_format(&spool, 1, "after close");
-    let names =
-        Vec::from_iter(spool.files().iter().map(|path| path.extension().unwrap().to_owned()));
-    assert_eq!(names, ["dat", "lock", "meta"]);
-}
-
-#[test]
-fn a_dead_letter_queue_itself_keeps_format_1() {
-    let ((_spool, queue), (dead_spool, dead)) = (filled(untimed(), 1), fresh(untimed()));
-    default(&queue).dead_letters(&dead, 1).unwrap();
-    next(&queue).nack();
-    wait_until("it is moved", || queue.depth() == 0);
-    assert_format(&dead_spool, 1, "the target");
-}
-
-#[test]
-fn options_enter_format_2_before_open_returns_and_never_leave_it() {
+fn a_new_queue_has_format_3_whatever_its_options() {
     let cases = [
-        ("consumers", untimed().consumers(["a"])),
-        ("retain_acked", untimed().retain_acked(HOUR)),
-        ("compaction", untimed().compaction(true)),
+        ("no feature", small_segments().compaction(false)),
+        ("consumers", small_segments().consumers(["a"])),
+        ("retain_acked", small_segments().retain_acked(HOUR)),
         #[cfg(feature = "compression")]
-        ("compression", untimed().compression(diskq::Compression::Zstd)),
+        ("compression", small_segments().compression(diskq::Compression::Zstd)),
         #[cfg(feature = "encryption")]
-        ("encryption", untimed().encryption_key(key(1))),
+        ("encryption", small_segments().encryption_key(key(1))),
     ];
     for (case, options) in cases {
-        for messages in [0, 25] {
-            let (spool, queue) = filled(small_segments(), messages);
-            drop(queue);
-            let queue = spool.open_with(options.clone());
-            assert_format(&spool, 2, case);
-            drop(queue);
-
-            let plain = untimed().retain_acked(Duration::ZERO);
-            #[cfg(feature = "encryption")]
-            let plain = plain.decryption_key(key(1));
-            let queue = spool.open_with(plain);
-            assert_eq!(queue.clear().unwrap(), messages);
-            queue.close().unwrap();
-            assert_format(&spool, 2, case);
-        }
+        let (spool, queue) = filled(options, 25);
+        assert_format(&spool, 3, case);
+        assert_eq!(queue.clear().unwrap(), 25);
+        queue.close().unwrap();
+        assert_format(&spool, 3, case);
+        let extensions = spool.files().into_iter().map(|it| it.extension().unwrap().to_owned());
+        assert_eq!(Vec::from_iter(extensions), ["dat", "lock", "meta"], "{case}");
     }
 }
 
 #[test]
-fn calls_enter_format_2_when_they_store_something_new() {
-    type Call<'a> = &'a dyn Fn(&Queue, &[u64]);
-    let (_dead_spool, dead) = fresh(untimed());
-    let cases: [(&str, Call); 4] = [
-        ("retry_at and sync", &|queue, _| {
-            next(queue).retry_at(in_an_hour());
-            queue.sync().unwrap();
-        }),
-        ("retry_at and close", &|queue, _| {
-            next(queue).retry_at(in_an_hour());
-            queue.close().unwrap();
-        }),
-        ("remove", &|queue, ids| assert!(default(queue).remove(ids[20]).unwrap())),
-        ("dead_letters", &|queue, _| default(queue).dead_letters(&dead, 3).unwrap()),
-    ];
-    for (case, call) in cases {
-        let (spool, queue) = fresh(small_segments());
-        let ids = put(&queue, 0..25);
-        queue.sync().unwrap();
-        call(&queue, &ids);
-        assert_format(&spool, 2, case);
-        assert_eq!(spool.killed().open().depth(), queue.depth(), "{case}");
+fn the_first_open_moves_an_older_queue_to_format_3_and_rewrites_no_segment() {
+    for (format, case) in [(1, "closed"), (1, "killed"), (2, "killed")] {
+        let (spool, case) = (Spool::new(untimed()), format!("format-{format}/{case}"));
+        let golden = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden");
+        for file in std::fs::read_dir(golden.join(&case)).unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), spool.path().join(file.file_name())).unwrap();
+        }
+        let (before, segments) = (spool.contents(), spool.segments());
+        assert_eq!(snapshot(&spool).format, format, "{case}");
+
+        let _queue = spool.open();
+        assert_format(&spool, 3, &case);
+        let after = spool.contents();
+        assert!(segments.iter().all(|path| after.get(path) == before.get(path)), "{case}");
     }
 }
 
-/// A queue of format 1 that is filled to `cap` and then given two consumers, and its depth.
+/// A queue that is filled to `cap` and then given two consumers, and its depth.
 fn named_when_full(cap: u64) -> (Spool, Queue, u64) {
     let options = untimed().max_disk_bytes(cap).when_full(WhenFull::Reject);
     let (spool, queue) = fresh(options.clone());
@@ -128,7 +74,7 @@ fn named_when_full(cap: u64) -> (Spool, Queue, u64) {
 #[test]
 fn at_the_cap_the_new_header_borrows_the_room_that_is_kept_for_acks() {
     let (spool, _queue, fitted) = named_when_full(128 * KIB);
-    assert_format(&spool, 2, "at the cap");
+    assert_format(&spool, 3, "at the cap");
     for loss in MetadataLoss::ALL {
         let spool = loss.strike(&spool);
         for consumer in consumers(&spool.open(), ["a", "b"]) {

@@ -1,4 +1,4 @@
-//! The features of format 2 on the real disk, through the public API alone.
+//! Consumers, retries, dead letters and the other features, on the real disk, through the public API alone.
 
 #[path = "../flushed/mod.rs"]
 mod flushed;

@@ -222,7 +222,7 @@ fn back_off_pauses_every_get_of_its_consumer_and_no_other_until_a_restart() {
     a.assert_nothing_is_ready();
     assert!(a.peek().unwrap().is_none());
     assert!(a.get_batch(BatchLimits::new(5).timeout(MOMENT)).unwrap().is_empty());
-    for channel in [a.read_chan(), a.read_chan_buffered(4)] {
+    for channel in [&a.read_chan(), &a.read_chan_buffered(4)] {
         assert!(channel.recv_timeout(MOMENT).is_err_and(|error| error.is_timeout()));
     }
     assert_eq!(b.drain(), range(0..6));

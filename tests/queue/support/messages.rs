@@ -4,7 +4,7 @@ use super::*;
 
 const NUMBER_BYTES: usize = 8;
 
-pub const SEGMENT_HEADER_BYTES: usize = 96;
+pub const SEGMENT_HEADER_BYTES: usize = 123;
 pub const FRAME_HEADER_BYTES: usize = 32;
 /// Of the frame that holds one [`message`].
 pub const FRAME_BYTES: usize = 100;

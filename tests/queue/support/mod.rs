@@ -1,6 +1,6 @@
 //! What the tests share.
 
-mod log_capture;
+pub mod log_capture;
 mod messages;
 mod process;
 mod spool;
