@@ -76,9 +76,10 @@ impl Suspects {
         max_failures: u32,
         clock: &Clock,
     ) -> Admission {
+        // The crash that made it a suspect counts only if the message is known to have failed.
         if let Some(&crashes) =
             self.crashes.get(&next.id).filter(|_| !self.blamed.contains(&next.id))
-            && crashes >= MIN_CRASHES
+            && crashes.saturating_add(next.failures.min(1)) >= MIN_CRASHES
             && next.failures.saturating_add(crashes) >= max_failures
         {
             return Admission::Dead { crashes };
@@ -147,7 +148,13 @@ impl Suspects {
     pub(super) fn end_checkpoint(&mut self, oldest: Id) {
         let recorded = self.unrecorded.iter().filter(|&(_, &is_in_checkpoint)| is_in_checkpoint);
         for id in Vec::from_iter(recorded.map(|(&id, _)| id)) {
-            self.clear(id);
+            // One that has failed alone stays noted. If it became an ordinary message, the next
+            // crash would only make it a suspect again, and would count nothing.
+            if self.blamed.remove(&id) {
+                self.unrecorded.remove(&id);
+            } else {
+                self.clear(id);
+            }
             self.is_note_unjust = true;
         }
         self.noted.forget_below(oldest);
