@@ -72,7 +72,7 @@ pub(super) fn list(dir: Dir, prefix: &str) -> io::Result<Vec<String>> {
             },
             kind => kind,
         };
-        if matches!(kind, FileType::RegularFile | FileType::Symlink) {
+        if kind != FileType::Directory {
             names.push(name.to_owned());
         }
     }
