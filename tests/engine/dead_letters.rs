@@ -45,33 +45,47 @@ fn a_nack_is_immediate_and_so_is_a_drop_without_dead_letters() {
     assert_eq!(ack(default(&dead).awaited()), 1);
 }
 
+/// Restarts a service that exits whenever message 1 fails, under a limit of three failures. Before
+/// each exit, `delay` may let the upkeep run. Returns the number of exits.
+fn exits_until_dead(fail: fn(Delivery), mut delay: impl FnMut() -> Option<Duration>) -> u32 {
+    let (disk, queue) = started(&plain(), 3);
+    drop(queue);
+    for exits in 0..40 {
+        let queue = disk.open(&plain()).unwrap();
+        route(&disk, &queue, &plain(), 3);
+        let deliveries = std::iter::from_fn(|| queue.get_timeout(2 * MINUTE).unwrap());
+        let handle = |it: Delivery| if number(&it) == 1 { Err(it) } else { Ok(ack(it)) };
+        let Some(poison) = deliveries.map(handle).find_map(Result::err) else {
+            assert_drains(&reopened(&disk, queue, &plain()), []);
+            assert_drains(&disk.open_named(&plain(), "dead").unwrap(), [1]);
+            return exits;
+        };
+        fail(poison);
+        if let Some(delay) = delay() {
+            disk.wait(delay);
+        }
+        disk.restart(Some(queue), Crash::Kill);
+    }
+    panic!("the failures are not counted");
+}
+
 #[test]
 fn a_service_that_exits_on_an_error_gets_past_the_message() {
-    let fail: [fn(Delivery); 3] = [drop, Delivery::nack, |it| it.retry_after(SECOND)];
-    // It exits at once, or after the upkeep has run, or after a checkpoint.
-    let delays = [None, Some(Duration::ZERO), Some(2 * SECOND)];
-    for (fail, delay) in fail.into_iter().flat_map(|fail| delays.map(|delay| (fail, delay))) {
-        let (disk, queue) = started(&plain(), 3);
-        drop(queue);
-        let mut exits = 0;
-        loop {
-            let queue = disk.open(&plain()).unwrap();
-            route(&disk, &queue, &plain(), 3);
-            let deliveries = std::iter::from_fn(|| queue.get_timeout(2 * MINUTE).unwrap());
-            let handle = |it: Delivery| if number(&it) == 1 { Err(it) } else { Ok(ack(it)) };
-            let Some(poison) = deliveries.map(handle).find_map(Result::err) else { break };
-            fail(poison);
-            if let Some(delay) = delay {
-                disk.wait(delay);
-            }
-            disk.restart(Some(queue), Crash::Kill);
-            exits += 1;
-            // The first exit may only make it a suspect.
-            assert!(exits <= 4, "{delay:?}: the failures are not counted");
-        }
-        assert!(exits >= 3, "{delay:?}: it is dead after {exits} failures");
-        assert_drains(&disk.open_named(&plain(), "dead").unwrap(), [1]);
-        assert_drains(&disk.open(&plain()).unwrap(), []);
+    let fails: [fn(Delivery); 3] = [drop, Delivery::nack, |it| it.retry_after(SECOND)];
+    for fail in fails {
+        assert_eq!(exits_until_dead(fail, || Some(2 * SECOND)), 3);
+        // Without a checkpoint, the first exit only makes it a suspect.
+        assert_eq!(exits_until_dead(fail, || None), 4);
+        assert_eq!(exits_until_dead(fail, || Some(Duration::ZERO)), 4);
+    }
+}
+
+#[test]
+fn an_exit_counts_whether_or_not_a_checkpoint_comes_before_it() {
+    for pattern in 0..64 {
+        let mut has_checkpoint = (0..).map(|nth| pattern >> (nth % 6) & 1 == 1);
+        let exits = exits_until_dead(drop, || has_checkpoint.next()?.then_some(2 * SECOND));
+        assert!((3..=5).contains(&exits), "{exits} exits with the pattern {pattern:06b}");
     }
 }
 

@@ -24,6 +24,12 @@ fn leave_some_stuck(consumer: &Consumer, remainder: u64) -> Vec<Record> {
     stuck
 }
 
+/// Ends the waits of the stuck messages.
+fn unstuck(consumer: Consumer) -> Consumer {
+    consumer.retry_now().unwrap();
+    consumer
+}
+
 #[track_caller]
 fn await_compaction(spool: &Spool) {
     wait_until("every sealed segment is compacted", || {
@@ -63,7 +69,9 @@ fn put_past_stuck_messages(options: Options) -> u64 {
     }
     assert_eq!(queue.stats().dropped, 0);
     spool.assert_quiet();
-    assert_drains(&spool.reopen(queue), (0..MESSAGES).step_by(500));
+    let queue = spool.reopen(queue);
+    unstuck(default(&queue));
+    assert_drains(&queue, (0..MESSAGES).step_by(500));
     MESSAGES
 }
 
@@ -80,7 +88,7 @@ fn with_one_message_in_500_stuck_the_queue_never_fills() {
 
 #[test]
 fn without_compaction_the_same_queue_fills() {
-    assert!(put_past_stuck_messages(untimed().when_full(WhenFull::Reject)) < 4000);
+    assert!(put_past_stuck_messages(untimed().compaction(false).when_full(WhenFull::Reject)) < 4000);
 }
 
 #[test]
@@ -101,7 +109,7 @@ fn a_queue_that_is_full_of_unacked_messages_still_refuses_a_put_on_time() {
 fn a_queue_that_filled_without_compaction_gets_room_when_it_is_turned_on() {
     for when_full in [WhenFull::Block, WhenFull::Reject, WhenFull::DropOldest] {
         let options = untimed().max_disk_bytes(128 * KIB).when_full(WhenFull::Reject);
-        let (spool, queue) = fresh(options.clone());
+        let (spool, queue) = fresh(options.clone().compaction(false));
         (0..).take_while(|&n| queue.put(message(n)).is_ok()).for_each(drop);
         let stuck = leave_some_stuck(&default(&queue), 7);
         drop(queue);
@@ -109,7 +117,7 @@ fn a_queue_that_filled_without_compaction_gets_room_when_it_is_turned_on() {
         let queue = spool.open_with(options.compaction(true).when_full(when_full));
         spawn(&queue, |queue| put(&queue, 0..500)).join();
         assert_eq!(queue.stats().dropped, 0, "{when_full:?}");
-        assert_eq!(default(&queue).drain_records()[..stuck.len()], stuck);
+        assert_eq!(unstuck(default(&queue)).drain_records()[..stuck.len()], stuck);
     }
 }
 
@@ -118,9 +126,9 @@ fn ids_times_and_attempts_stay_and_a_queue_without_the_option_reads_them() {
     let (spool, stuck) = compacted();
     assert_eq!(records(&snapshot(&spool)), stuck);
     assert_eq!(snapshot(&spool).verify(|_, _| ()).unwrap(), []);
-    let queue = spool.open_with(untimed());
-    assert_eq!((queue.depth(), next(&queue).attempts()), (20, 2));
-    assert_eq!(default(&queue).drain_records(), stuck);
+    let queue = spool.open_with(untimed().compaction(false));
+    assert_eq!((queue.depth(), unstuck(default(&queue)).ready().attempts()), (20, 2));
+    assert_eq!(unstuck(default(&queue)).drain_records(), stuck);
     queue.sync().unwrap();
     assert_eq!(spool.segments().len(), 1);
     assert_drains(&queue, []);
@@ -154,7 +162,7 @@ fn it_keeps_what_any_consumer_needs() {
     await_compaction(&spool);
     queue.sync().unwrap();
     let killed = spool.killed();
-    assert_eq!(consumers(&killed.open(), ["a", "b"]).map(|it| it.drain_records()), [of_a, of_b]);
+    assert_eq!(consumers(&killed.open(), ["a", "b"]).map(|it| unstuck(it).drain_records()), [of_a, of_b]);
 }
 
 #[test]
@@ -199,7 +207,7 @@ fn a_compacted_segment_needs_neither_its_header_nor_the_metadata() {
             for path in &spool.segments()[headers] {
                 edit(path, |bytes| bytes[..64].fill(0));
             }
-            let consumer = default(&spool.open_with(untimed()));
+            let consumer = unstuck(default(&spool.open_with(untimed())));
             let (depth, mut found) = (consumer.depth(), consumer.drain_records());
             assert_eq!(found.len() as u64, depth, "{case}");
             assert_eq!((consumer.depth(), consumer.stats().damaged), (0, 0), "{case}");
@@ -216,7 +224,7 @@ fn a_missing_compacted_segment_costs_only_the_messages_that_it_held() {
     let (spool, _) = compacted();
     fs::remove_file(&spool.segments()[2]).unwrap();
     let queue = spool.open_with(untimed());
-    let (found, damaged) = (drain(&queue).len() as u64, queue.stats().damaged);
+    let (found, damaged) = (unstuck(default(&queue)).drain().len() as u64, queue.stats().damaged);
     assert!((3..=4).contains(&damaged) && found + damaged == 20, "{found} and {damaged}");
 }
 
@@ -235,7 +243,7 @@ fn source_marks_outlive_the_frames_that_carried_them() {
 
 #[test]
 fn a_damaged_segment_is_left_as_it_is() {
-    let (spool, queue) = filled(untimed().segment_bytes(16 * KIB), 400);
+    let (spool, queue) = filled(untimed().segment_bytes(16 * KIB).compaction(false), 400);
     let stuck = leave_some_stuck(&default(&queue), 7);
     queue.close().unwrap();
     let [damaged, intact, _] = spool.segments().try_into().unwrap();
@@ -248,7 +256,7 @@ fn a_damaged_segment_is_left_as_it_is() {
     });
     assert!(fs::read(&damaged).unwrap() == before);
     assert_warned(&spool, &["not compacting", "000000.dat"]);
-    assert_eq!(default(&queue).drain_records(), stuck);
+    assert_eq!(unstuck(default(&queue)).drain_records(), stuck);
 }
 
 #[test]
@@ -258,5 +266,5 @@ fn the_temporary_file_of_a_killed_compaction_is_removed() {
     fs::copy(&spool.segments()[0], &temporary).unwrap();
     let queue = spool.open_with(untimed());
     assert!(!temporary.exists());
-    assert_eq!((queue.stats().disk_bytes, default(&queue).drain_records()), (spool.bytes(), stuck));
+    assert_eq!((queue.stats().disk_bytes, unstuck(default(&queue)).drain_records()), (spool.bytes(), stuck));
 }

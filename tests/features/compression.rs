@@ -34,9 +34,10 @@ fn compressed() -> (Spool, Vec<Record>) {
     drop(queue);
     let all = records(&snapshot(&spool));
     let queue = spool.open_with(compressing());
-    await_compression(&spool);
+    let sealed = spool.segments().len() as u64 - 1;
+    wait_until("every sealed segment is compressed", || queue.stats().compactions == sealed);
     queue.close().unwrap();
-    assert!(queue.stats().compactions >= 3);
+    assert!(sealed >= 3 && segment_lens(&spool).skip(1).all(|len| len < SEGMENT_BYTES / 3));
     (spool, all)
 }
 

@@ -22,7 +22,7 @@ fn names_are_sorted_and_kept_by_options_that_set_none() {
     let (spool, queue) = filled(named(["zürich", "a b/c", "Zoo"]), 3);
     assert_eq!(queue.consumers(), ["Zoo", "a b/c", "zürich"]);
     drop(queue);
-    let queue = assert_changes_nothing(&spool, || spool.open_with(flushed()));
+    let queue = assert_changes_nothing(&spool, || spool.open_with(small_segments()));
     assert_eq!(queue.consumers(), ["Zoo", "a b/c", "zürich"]);
     spool.assert_quiet();
 }

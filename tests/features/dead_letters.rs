@@ -228,9 +228,12 @@ fn while_the_target_is_full_dead_letters_count_as_scheduled_and_others_flow() {
             job.nack();
         }
         assert_eq!(ack(default(&pair.jobs).awaited()), 300);
+        wait_until("the target is found full", || {
+            let lines = pair.spool.warnings();
+            lines.iter().any(|line| line.contains("dead letters") && line.contains("cap"))
+        });
         let stats = pair.jobs.stats();
         assert!(stats.scheduled > 200 && stats.scheduled == stats.depth, "{stats:?}");
-        assert_warned(&pair.spool, &["dead letters", "cap"]);
 
         let moved = ack_all((0..300).map(|_| default(&pair.dead).awaited()));
         assert_eq!(moved, range(0..300));
@@ -255,7 +258,7 @@ fn dead_letters_that_wait_for_room_hold_up_neither_finish_nor_close_and_are_kept
 }
 
 #[test]
-fn a_message_that_the_target_can_never_take_is_handed_out_again_and_logged() {
+fn a_message_that_the_target_can_never_take_stays_dead_and_is_logged() {
     type Prepare = fn(&Queue);
     let cases: [(Options, Prepare, &str); 4] = [
         (untimed(), |dead| dead.close().unwrap(), "closed"),
@@ -267,13 +270,14 @@ fn a_message_that_the_target_can_never_take_is_handed_out_again_and_logged() {
         let pair = Pair::with(untimed(), options, 0, 1);
         let id = pair.jobs.put(sized(0, 20 * KIB)).unwrap();
         prepare(&pair.dead);
-        for attempts in 1..=2 {
-            let job = default(&pair.jobs).awaited();
-            assert_eq!((job.id(), job.attempts()), (id, attempts));
-        }
-        assert_eq!(ack(default(&pair.jobs).awaited()), 0);
-        assert_warned(&pair.spool, &["handed out again", reason]);
+        next(&pair.jobs).nack();
+        pair.jobs.finish();
+        assert_fails!(pair.jobs.get_timeout(PATIENCE), Closed);
+        assert_eq!(pair.jobs.stats().scheduled, 1);
+        wait_until("it is logged", || pair.spool.warnings().iter().any(|it| it.contains(reason)));
         pair.assert_none_is_dead();
+        pair.spool.assert_quiet();
+        assert_eq!(drain_with_ids(&pair.spool.open()), (vec![id], vec![0]));
     }
 }
 

@@ -15,7 +15,7 @@ fn a_close_right_after_the_first_retry_at_succeeds() {
     let (spool, queue) = filled(untimed(), 1);
     next(&queue).retry_at(in_an_hour());
     queue.close().unwrap();
-    assert_eq!((snapshot(&spool).format, snapshot(&spool).scheduled), (2, 1));
+    assert_eq!((snapshot(&spool).format, snapshot(&spool).scheduled), (3, 1));
 }
 
 #[test]

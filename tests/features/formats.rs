@@ -56,24 +56,30 @@ fn the_first_open_moves_an_older_queue_to_format_3_and_rewrites_no_segment() {
         let _queue = spool.open();
         assert_format(&spool, 3, &case);
         let after = spool.contents();
-        assert!(segments.iter().all(|path| after.get(path) == before.get(path)), "{case}");
+        for path in &segments {
+            // Preallocated zeros are given back.
+            let rest = before[path].strip_prefix(&after[path][..]);
+            assert!(rest.is_some_and(|rest| rest.iter().all(|&byte| byte == 0)), "{case}");
+        }
     }
 }
 
-/// A queue that is filled to `cap` and then given two consumers, and its depth.
+/// A queue that is filled to a cap of 32 KiB and then opened with `cap` and two consumers, and its
+/// depth.
 fn named_when_full(cap: u64) -> (Spool, Queue, u64) {
-    let options = untimed().max_disk_bytes(cap).when_full(WhenFull::Reject);
+    let options = untimed().max_disk_bytes(32 * KIB).when_full(WhenFull::Reject);
     let (spool, queue) = fresh(options.clone());
     let fitted = (0..).take_while(|&n| queue.put(message(n)).is_ok()).count() as u64;
     drop(queue);
-    let queue = spool.open_with(options.consumers(["a", "b"]));
-    assert!(spool.bytes() <= cap);
+    let before = spool.bytes();
+    let queue = spool.open_with(options.max_disk_bytes(cap).consumers(["a", "b"]));
+    assert!(spool.bytes() <= cap.max(before));
     (spool, queue, fitted)
 }
 
 #[test]
-fn at_the_cap_the_new_header_borrows_the_room_that_is_kept_for_acks() {
-    let (spool, _queue, fitted) = named_when_full(128 * KIB);
+fn at_the_cap_the_new_header_borrows_the_room_that_puts_leave_free() {
+    let (spool, _queue, fitted) = named_when_full(32 * KIB);
     assert_format(&spool, 3, "at the cap");
     for loss in MetadataLoss::ALL {
         let spool = loss.strike(&spool);
@@ -85,7 +91,7 @@ fn at_the_cap_the_new_header_borrows_the_room_that_is_kept_for_acks() {
 
 #[test]
 fn with_no_room_at_all_only_the_metadata_has_the_names_until_the_next_put() {
-    let (spool, queue, fitted) = named_when_full(32 * KIB);
+    let (spool, queue, fitted) = named_when_full(24 * KIB);
     for loss in MetadataLoss::ALL {
         let spool = loss.strike(&spool);
         let queue = spool.open();

@@ -76,7 +76,7 @@ fn a_snapshot_describes_each_consumer() {
     let described = described
         .map(|it| (&*it.name, it.depth, it.pending, it.scheduled, it.next_due, it.failing));
     assert_eq!(Vec::from_iter(described), [("a", 6, 1, 1, Some(due), 1), ("b", 11, 2, 0, None, 1)]);
-    assert_eq!((snapshot.format, snapshot.retain_acked, snapshot.encrypted), (2, HOUR, false));
+    assert_eq!((snapshot.format, snapshot.retain_acked, snapshot.encrypted), (3, HOUR, false));
     assert_eq!(snapshot.consumers[0].oldest, Some(records(&snapshot)[0].1));
 }
 

@@ -17,7 +17,7 @@ fn retry_at_hands_the_message_out_at_its_time_while_later_ones_flow() {
     assert!(SystemTime::now() >= due);
     assert_eq!((again.attempts(), ack(again)), (2, 1));
     let stats = queue.stats();
-    assert_eq!((stats.depth, stats.scheduled, stats.retrying, stats.in_flight), (1, 1, 0, 0));
+    assert_eq!((stats.depth, stats.scheduled, stats.retrying, stats.in_flight), (1, 1, 1, 0));
 }
 
 #[test]
@@ -48,11 +48,10 @@ fn a_wait_survives_a_restart_and_then_ends_on_time() {
 
         let spool = ending.leave(&spool, &queue);
         let consumer = default(&spool.open());
-        assert_eq!(ack(consumer.ready()), 2, "a restart ends a retry_after");
         assert_eq!(ack(consumer.awaited()), 3);
         assert!(SystemTime::now() >= due);
         consumer.assert_nothing_is_ready();
-        assert_eq!((consumer.depth(), consumer.stats().scheduled), (2, 2));
+        assert_eq!((consumer.depth(), consumer.stats().scheduled), (3, 3));
     }
 }
 
@@ -116,11 +115,11 @@ fn scheduled_messages_count_against_max_in_flight_only_beyond_max_scheduled() {
 }
 
 #[test]
-fn retry_after_still_counts_against_max_in_flight() {
+fn retry_after_does_not_count_against_max_in_flight() {
     let (_spool, queue) = filled(untimed().max_in_flight(4), 30);
     let ready = std::iter::from_fn(|| queue.try_get().unwrap());
-    assert_eq!(ready.map(|job| job.retry_after(HOUR)).count(), 4);
-    assert!(queue.stats().stalled);
+    assert_eq!(ready.map(|job| job.retry_after(HOUR)).count(), 30);
+    assert!(!queue.stats().stalled);
 }
 
 #[test]

@@ -149,7 +149,9 @@ fn the_cap_covers_the_metadata_of_many_unacked_messages_and_sources() {
         queue.put_from(&format!("{nth:0255}"), 1, [""; 0]).unwrap();
     }
     let count = fill(&queue, 8);
-    drop(take(&queue, count as usize));
+    let held = Vec::from_iter(std::iter::from_fn(|| queue.try_get().unwrap()));
+    assert!(held.len() > 1000 && queue.stats().stalled, "{} are held", held.len());
+    drop(held);
     queue.sync().unwrap();
     assert!(spool.bytes() <= CAP, "{} bytes", spool.bytes());
     assert_drains(&spool.reopen(queue), 0..count);
@@ -214,7 +216,7 @@ fn a_backlog_in_one_segment_above_a_new_cap_drains_and_makes_room() {
     drop(queue);
     let queue = spool.open_with(capped(WhenFull::Block));
     let putter = park(&queue, |queue| put(&queue, [500]));
-    assert_eq!(ack_all(take(&queue, 500)), Vec::from_iter(0..500));
+    assert_eq!(ack_all((0..500).map(|_| next(&queue))), Vec::from_iter(0..500));
     putter.join();
     assert!(spool.bytes() <= CAP);
     assert_drains(&queue, [500]);

@@ -24,6 +24,7 @@ fn live(dir: &str, life: u64) -> ! {
     let options = defaults().segment_bytes(8 * KIB).sync_interval(Duration::from_millis(5));
     report("opening", 0, 0);
     let queue = options.durability(durability).open(dir, "q").unwrap();
+    queue.consumer("default").unwrap().retry_now().unwrap();
     spawn_many(&queue, 2, move |queue, putter| {
         let mut rng = fastrand::Rng::with_seed(life * 2 + putter);
         for first in ((life * 2 + putter) * 900_000..).step_by(BATCH as usize) {
@@ -86,6 +87,7 @@ impl History {
     }
 
     fn check(&mut self, queue: &Queue) {
+        queue.consumer("default").unwrap().retry_now().unwrap();
         let depth = queue.depth();
         let (ids, numbers) = drain_with_ids(queue);
         assert_eq!((ids.len() as u64, queue.stats().damaged), (depth, 0));

@@ -44,7 +44,7 @@ fn assert_refused_at_open(spool: &Spool, file: &Path, feature: &str) {
 fn metadata_of_an_unknown_version_or_flag_is_refused() {
     let wreck = Wreck::new(untimed(), 5, Ending::Closed);
     for slot in [0, 4096] {
-        for (at, feature) in [(VERSION_AT, "version 129"), (METADATA_FLAGS_AT, "flags")] {
+        for (at, feature) in [(VERSION_AT, "version 131"), (METADATA_FLAGS_AT, "flags")] {
             let spool = wreck.damaged(|spool| forge_envelope(&spool.metadata(), slot, at));
             assert_refused_at_open(&spool, &spool.metadata(), feature);
         }
@@ -58,9 +58,9 @@ fn a_segment_of_an_unknown_version_is_refused() {
         for segment in 0..3 {
             let spool =
                 wreck.damaged(|spool| forge_envelope(&spool.segment(segment), 0, VERSION_AT));
-            assert_refused_at_open(&spool, &spool.segment(segment), "version 129");
+            assert_refused_at_open(&spool, &spool.segment(segment), "version 131");
             std::fs::remove_file(spool.metadata()).unwrap();
-            assert_refused_at_open(&spool, &spool.segment(segment), "version 129");
+            assert_refused_at_open(&spool, &spool.segment(segment), "version 131");
         }
     }
 }
@@ -75,7 +75,7 @@ fn a_later_header_that_is_longer_does_not_pass_for_damage() {
             });
             forge_envelope(&spool.segment(0), 0, VERSION_AT);
         });
-        assert_refused_at_open(&spool, &spool.segment(0), "version 129");
+        assert_refused_at_open(&spool, &spool.segment(0), "version 131");
     }
 }
 

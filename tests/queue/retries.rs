@@ -41,7 +41,9 @@ fn later_messages_flow_while_one_waits_for_its_retry() {
     assert_eq!(queue.peek().unwrap(), None);
 
     let queue = spool.reopen(queue);
-    assert_eq!(attempts(&take(&queue, 2)), [(0, 2), (1, 2)], "a restart ends the wait");
+    assert!(queue.try_get().unwrap().is_none(), "a restart ends no wait");
+    queue.consumer("default").unwrap().retry_now().unwrap();
+    assert_eq!(attempts(&take(&queue, 2)), [(0, 2), (1, 2)]);
 }
 
 #[test]
@@ -77,8 +79,8 @@ fn at_max_in_flight_a_get_only_redelivers_until_an_ack() {
     assert!(queue.try_get().unwrap().is_none());
 
     second.nack();
-    next(&queue).retry_after(HOUR);
-    assert!(queue.try_get().unwrap().is_none(), "a retrying message counts");
+    let _second = next(&queue);
+    assert!(queue.try_get().unwrap().is_none(), "a redelivered message counts");
 
     let getter = park(&queue, |queue| queue.get().unwrap());
     ack(third);

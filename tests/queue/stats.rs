@@ -35,7 +35,7 @@ fn the_counters_follow_every_call_and_start_again_at_open() {
 
     let queue = spool.open();
     let Stats { depth, in_flight, retrying, puts, acks, redeliveries, .. } = queue.stats();
-    assert_eq!((depth, in_flight, retrying, puts, acks, redeliveries), (7, 0, 0, 0, 0, 0));
+    assert_eq!((depth, in_flight, retrying, puts, acks, redeliveries), (7, 0, 1, 0, 0, 0));
     queue.clear().unwrap();
     assert_eq!((queue.stats().cleared, queue.stats().oldest), (7, None));
 }
@@ -86,6 +86,7 @@ fn oldest_never_moves_until_that_message_is_acked() {
     let queue = spool.reopen(queue);
     assert_unmoved(&queue);
 
+    queue.consumer("default").unwrap().retry_now().unwrap();
     let [first, _third] = take(&queue, 2).try_into().unwrap();
     assert_unmoved(&queue);
     ack(first);
