@@ -72,8 +72,10 @@ pub(crate) enum Return {
 #[derive(Default)]
 pub(crate) struct Room {
     pub records: usize,
-    /// The metadata could not grow for more. The next checkpoint resets this.
+    /// The metadata could not grow for more. The next checkpoint resets this, so that it is tried again.
     pub cannot_grow: bool,
+    /// The room at which that last happened.
+    pub stuck_at: Option<usize>,
     /// The most messages that were held at once since the last checkpoint.
     pub peak_held: usize,
 }
@@ -276,8 +278,11 @@ impl Backlog {
 
     /// Whether the unread messages have to wait for an ack.
     pub fn is_stalled(&self) -> bool {
-        self.unread() > 0
-            && (self.is_at_max_in_flight() || (self.lacks_room() && self.room.cannot_grow))
+        self.is_held_up(self.room.stuck_at == Some(self.room.records))
+    }
+
+    fn is_held_up(&self, cannot_grow: bool) -> bool {
+        self.unread() > 0 && (self.is_at_max_in_flight() || (self.lacks_room() && cannot_grow))
     }
 
     /// Whether a get might find anything, or its end.
@@ -286,7 +291,7 @@ impl Backlog {
             self.catch_up();
         }
         let has_message = match self.states.ready().is_empty() {
-            true => self.cursor.unread() > 0 && !self.is_stalled(),
+            true => self.cursor.unread() > 0 && !self.is_held_up(self.room.cannot_grow),
             false => self.states.held() < self.log.config.max_in_flight,
         };
         (has_message && !self.is_paused()) || self.is_drained()

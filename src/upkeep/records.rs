@@ -149,7 +149,9 @@ impl Files<'_> {
                     true => logger::debug!("{consumer}: new messages wait for an ack: {error}"),
                     false => log.directory.housekeeping_failed(&error, log::Level::Warn),
                 }
-                consumer.lock().backlog.room.cannot_grow = true;
+                consumer.view(|Backlog { room, .. }| {
+                    (room.cannot_grow, room.stuck_at) = (true, Some(room.records));
+                });
                 log.upkeep.note_change();
             }
         }
