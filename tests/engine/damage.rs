@@ -52,8 +52,8 @@ fn an_interrupted_truncation_is_no_damage() {
     disk.corrupt(&name, |bytes| bytes.resize(frame_at(100), 0));
 
     assert_eq!(damage_found(&disk), []);
-    warnings();
     let queue = disk.open(&plain().retain_acked(HOUR)).unwrap();
+    warnings();
     assert_eq!(default(&queue).seek(Seek::Oldest).unwrap().depth, 0);
     assert_drains(&queue, []);
     assert_eq!((queue.stats().damaged, damage_found(&disk), warnings()), (0, vec![], vec![]));

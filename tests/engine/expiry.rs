@@ -22,7 +22,7 @@ fn trickle(disk: &Disk, queue: &Queue, numbers: std::ops::Range<u64>) -> Vec<u64
 
 #[test]
 fn without_a_reader_messages_expire_in_the_depth_the_lag_and_a_listing() {
-    for options in [aging(), aging().segment_bytes(1000), aging().retain_acked(HOUR)] {
+    for options in [aging(), aging().segment_bytes(KIB), aging().retain_acked(HOUR)] {
         let (disk, queue) = started(&options, 0);
         trickle(&disk, &queue, 0..5);
         for count in 6..40 {

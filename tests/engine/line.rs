@@ -85,8 +85,9 @@ fn buffered_puts_keep_their_order() {
 fn buffered_puts_keep_their_order_at_a_cap() {
     for options in both_durabilities() {
         let queue = threaded().open(&options.max_disk_bytes(CAP)).unwrap();
-        let reader =
-            spawn(&queue, |queue| Vec::from_iter((0..3000).map(|_| ack(default(&queue).awaited()))));
+        let reader = spawn(&queue, |queue| {
+            Vec::from_iter((0..3000).map(|_| ack(default(&queue).awaited())))
+        });
         let puts = (0..3000).map(|mark| queue.put_from_async("log", mark, [message(mark)]));
         let results = buffered(puts, std::thread::yield_now);
         assert!(results.into_iter().all(|result| result.unwrap().is_some()));
@@ -146,11 +147,11 @@ fn a_kept_put_reaches_a_getter_with_no_other_call() {
 
 #[test]
 fn a_kept_get_holds_up_no_other_get() {
-    let (disk, queue) = started(&plain(), 0);
+    let (_disk, queue) = started(&plain(), 0);
     let _future = kept(queue.get_async());
     put(&queue, [0]);
     next(&queue).retry_after(MINUTE);
-    assert_eq!(ack(next_after(&disk, &queue, MINUTE)), 0);
+    assert_eq!(ack(queue.get_timeout(MINUTE + SECOND).unwrap().unwrap()), 0);
 }
 
 #[test]
@@ -166,8 +167,8 @@ fn a_kept_put_times_out_without_another_poll() {
 fn a_dropped_put_fails_the_later_puts_of_its_source_and_no_others() {
     let (disk, queue, count) = full(WhenFull::Block);
     let puts = [("log", 1), ("log", 2), ("other", 3), ("log", 4)];
-    let [earlier, dropped, other, later] =
-        puts.map(|(source, mark)| kept(queue.put_from_async(source, mark, [sized(100 + mark, KIB)])));
+    let [earlier, dropped, other, later] = puts
+        .map(|(source, mark)| kept(queue.put_from_async(source, mark, [sized(100 + mark, KIB)])));
     let unmarked = kept(queue.put_async(message(105)));
     disk.wait(SECOND);
     drop(dropped);
@@ -222,10 +223,10 @@ fn a_put_that_can_never_fit_fails_the_later_puts_of_its_source() {
 #[test]
 fn no_error_lets_a_mark_pass_a_missing_line() {
     for (fault, calls) in Fault::ERRORS.into_iter().flat_map(|it| (0..40).map(move |n| (it, n))) {
-        let options = Options::new().segment_bytes(500);
+        let options = Options::new().segment_bytes(KIB);
         let (disk, queue) = started(&options, 0);
         let start = |mark| kept(queue.put_from_async("log", mark, [message(mark)]));
-        let puts = Vec::from_iter((1..=10).map(start));
+        let puts = Vec::from_iter((1..=25).map(start));
         disk.inject(calls, fault);
         let results = Vec::from_iter(puts.into_iter().map(|put| outcome(&disk, put).is_ok()));
         disk.heal();

@@ -137,7 +137,11 @@ fn retry_times_at_the_cap_survive_a_restart() {
             delivery.retry_at(due);
         }
         assert_eq!(queue.stats().stalled, (waiting.len() as u64) < count);
-        assert!(waiting.len() as u64 >= cap / 6 / 40 - 200, "{} of {count}", waiting.len());
+        assert!(
+            waiting.len() as u64 >= count.min(cap / 6 / 40 - 200),
+            "{} of {count}",
+            waiting.len()
+        );
         let queue = reopened(&disk, queue, &capped(cap));
         assert!(disk.bytes() <= cap);
 

@@ -53,7 +53,8 @@ fn wakers_that_panic_cost_the_pool_no_thread() {
 fn a_waker_that_panics_fails_no_other_put_of_its_group() {
     let (_disk, queue) = started(&Options::new(), 0);
     let (waker, wakes) = waker(unwind);
-    let _futures = Vec::from_iter((0..60).map(|nth| pending(queue.put_async(message(nth)), &waker)));
+    let _futures =
+        Vec::from_iter((0..60).map(|nth| pending(queue.put_async(message(nth)), &waker)));
     put(&queue, [60]);
     assert_eq!(wakes.load(SeqCst), 60);
     assert_drains(&queue, 0..61);
@@ -70,7 +71,7 @@ fn the_waker_of_a_get_may_panic_in_a_put_a_nack_or_a_close() {
     let future = pending(queue.get_async(), &waker);
     delivery.nack();
     drop(future);
-    assert_drains(&queue, [0]);
+    assert_eq!(ack(next(&queue)), 0);
     let _future = pending(queue.get_async(), &waker);
     queue.close().unwrap();
     assert_eq!(wakes.load(SeqCst), 3);

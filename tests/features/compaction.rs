@@ -88,7 +88,9 @@ fn with_one_message_in_500_stuck_the_queue_never_fills() {
 
 #[test]
 fn without_compaction_the_same_queue_fills() {
-    assert!(put_past_stuck_messages(untimed().compaction(false).when_full(WhenFull::Reject)) < 4000);
+    assert!(
+        put_past_stuck_messages(untimed().compaction(false).when_full(WhenFull::Reject)) < 4000
+    );
 }
 
 #[test]
@@ -162,7 +164,10 @@ fn it_keeps_what_any_consumer_needs() {
     await_compaction(&spool);
     queue.sync().unwrap();
     let killed = spool.killed();
-    assert_eq!(consumers(&killed.open(), ["a", "b"]).map(|it| unstuck(it).drain_records()), [of_a, of_b]);
+    assert_eq!(
+        consumers(&killed.open(), ["a", "b"]).map(|it| unstuck(it).drain_records()),
+        [of_a, of_b]
+    );
 }
 
 #[test]
@@ -266,5 +271,8 @@ fn the_temporary_file_of_a_killed_compaction_is_removed() {
     fs::copy(&spool.segments()[0], &temporary).unwrap();
     let queue = spool.open_with(untimed());
     assert!(!temporary.exists());
-    assert_eq!((queue.stats().disk_bytes, unstuck(default(&queue)).drain_records()), (spool.bytes(), stuck));
+    assert_eq!(
+        (queue.stats().disk_bytes, unstuck(default(&queue)).drain_records()),
+        (spool.bytes(), stuck)
+    );
 }
