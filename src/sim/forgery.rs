@@ -8,6 +8,7 @@ use super::layout;
 use super::scenario::{SYNC_INTERVAL, Scenario, Setup, inspect_options};
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
+use crate::format::records::RECORD_BYTES;
 use crate::format::{envelope, frame, metadata, segment};
 use crate::{Consumer, Error, Queue, Result, Seek};
 
@@ -60,7 +61,28 @@ pub enum Mutation {
         number: Number,
         width: Width,
     },
+    /// Replaces all the files with those of a queue in format 1 or 2, which no history writes.
+    Older {
+        nth: u8,
+    },
 }
+
+macro_rules! golden {
+    ($queue:literal: $($file:literal),*) => {
+        &[$((
+            concat!("q.diskq.", $file),
+            include_bytes!(concat!("../../tests/golden/", $queue, "/q.diskq.", $file)),
+        )),*]
+    };
+}
+
+const OLDER_QUEUES: [&[(&str, &[u8])]; 3] = [
+    golden!("format-1/many-unacked": "meta", "000000.dat", "000001.dat", "000002.dat"),
+    golden!("format-2/killed-with-many-records": "meta", "000000.dat", "000001.dat", "000002.dat"),
+    golden!("format-2/killed-four-times": "meta", "inflight", "000000.dat", "000001.dat"),
+];
+
+const PAGE_BYTES: usize = 4096;
 
 /// A place in a record, modulo its length. Lengths and counts lie near its ends.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -69,6 +91,13 @@ pub enum Offset {
     Word(u8),
     FromStart(u8),
     FromEnd(u8),
+    /// Where a checkpoint has its settings, its cursors, its marks and the length of its padding.
+    Middle(u8),
+    /// A field in one of a checkpoint's last records.
+    Record {
+        nth: u8,
+        field: u8,
+    },
 }
 
 impl Offset {
@@ -78,6 +107,13 @@ impl Offset {
             Self::Word(nth) => usize::from(nth % 16) * 4 % len,
             Self::FromStart(at) => usize::from(at) % len,
             Self::FromEnd(at) => len - 1 - usize::from(at) % len,
+            Self::Middle(at) => (224 + usize::from(at)) % len,
+            Self::Record { nth, field } => {
+                // The id, the due time, the attempts, the failures, and the consumer and state.
+                let field_at = [0, 8, 14, 16, 19][usize::from(field % 5)];
+                let start = len.saturating_sub((1 + usize::from(nth % 8)) * RECORD_BYTES);
+                (start + field_at) % len
+            }
         }
     }
 }
@@ -200,19 +236,35 @@ impl Mutation {
     fn apply(&self, disk: &Disk) {
         let mut files = Vec::from_iter(disk.files());
         files.retain(|(name, _)| !name.ends_with(".lock"));
-        let (Self::Overwrite { file, .. }
-        | Self::Cut { file, .. }
-        | Self::Append { file, .. }
-        | Self::Remove { file }
-        | Self::Copy { file, .. }
-        | Self::Forge { file, .. }
-        | Self::ForgeSecret { file, .. }) = *self;
+        let file = match *self {
+            Self::Older { nth } => {
+                files.iter().for_each(|(name, _)| disk.remove(name));
+                for (name, content) in OLDER_QUEUES[usize::from(nth) % OLDER_QUEUES.len()] {
+                    disk.corrupt(name, |bytes| *bytes = content.to_vec());
+                }
+                return;
+            }
+            Self::Overwrite { file, .. }
+            | Self::Cut { file, .. }
+            | Self::Append { file, .. }
+            | Self::Remove { file }
+            | Self::Copy { file, .. }
+            | Self::Forge { file, .. }
+            | Self::ForgeSecret { file, .. } => file,
+        };
         let Some(nth) = usize::from(file).checked_rem(files.len()) else { return };
         let (mut name, mut content) = files.swap_remove(nth);
         let mut segment = match FileName::parse(&name) {
             Some((_, FileName::Segment(segment))) => segment,
             _ => SegmentNumber::default(),
         };
+        // A checkpoint may lie on several pages, with those of the other slot between them.
+        let joins_slots = name.ends_with(".meta")
+            && content.len().is_multiple_of(2 * PAGE_BYTES)
+            && matches!(self, Self::Forge { .. });
+        if joins_slots {
+            content = transpose_pages(&content, 2);
+        }
         let (len, records) = (content.len(), records(segment, &content));
         match *self {
             Self::Overwrite { at, ref bytes, .. } => {
@@ -222,6 +274,7 @@ impl Mutation {
             Self::Cut { at, .. } => content.truncate(usize::from(at) % (len + 1)),
             Self::Append { ref bytes, .. } => content.extend(bytes),
             Self::Remove { .. } => return disk.remove(&name),
+            Self::Older { .. } => unreachable!(),
             Self::Copy { segment: number, is_sealed, .. } => {
                 let number = number.replace(segment.get()) % SegmentNumber::LAST.get();
                 segment = SegmentNumber::new(number).unwrap();
@@ -253,8 +306,17 @@ impl Mutation {
                 records.into_iter().for_each(|start| seal(segment, &mut content, start));
             }
         }
+        if joins_slots {
+            content = transpose_pages(&content, len / PAGE_BYTES / 2);
+        }
         disk.corrupt(&name, |bytes| *bytes = content);
     }
+}
+
+/// Takes the pages as rows of so many columns, and returns them column by column.
+fn transpose_pages(file: &[u8], columns: usize) -> Vec<u8> {
+    let column = |nth| file.chunks(PAGE_BYTES).skip(nth).step_by(columns);
+    Vec::from_iter((0..columns).flat_map(column)).concat()
 }
 
 /// Where the sound headers, slots, notes and frames of a file start.

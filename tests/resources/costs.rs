@@ -65,7 +65,7 @@ fn retrying_encrypted_batches_in_a_mixed_order_reads_under_ten_times_their_size(
             fastrand::Rng::with_seed(1).shuffle(&mut held);
             let order = numbers(&held);
             if is_restarted {
-                // The ids alone are stored. One retry at a time comes due, however slow the test is.
+                // Only the ids outlast the restart. The retries come due one after another.
                 let now = SystemTime::now();
                 for (nth, delivery) in (0..).zip(held) {
                     delivery.retry_at(now + 20 * MOMENT + nth * Duration::from_millis(1));
