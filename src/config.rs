@@ -34,7 +34,7 @@ pub enum WhenFull {
     /// Wait until acks make room. Waiting puts are served in the order of their arrival.
     #[default]
     Block,
-    /// Wait for at most this long, and then fail with [`Error::Full`].
+    /// Wait for acks for at most this long, and then fail with [`Error::Full`].
     BlockFor(Duration),
     /// Fail with [`Error::Full`].
     Reject,
@@ -171,6 +171,15 @@ impl Config {
     #[inline]
     pub fn has_space_limit(&self) -> bool {
         self.max_disk_bytes.is_some() || self.min_free_bytes > 0
+    }
+
+    /// The options that can make a put lack room, for log lines.
+    pub fn space_limits(&self) -> &'static str {
+        match (self.max_disk_bytes, self.min_free_bytes) {
+            (_, 0) => "max_disk_bytes",
+            (None, _) => "min_free_bytes",
+            _ => "max_disk_bytes and min_free_bytes",
+        }
     }
 
     pub fn compacts(&self) -> bool {

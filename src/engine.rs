@@ -45,10 +45,7 @@ impl Engine {
     ) -> Arc<Self> {
         let runtime = &log.directory.runtime().clone();
         Arc::new_cyclic(|engine: &Weak<Self>| {
-            let leader = Job::on(runtime, engine, |engine| {
-                put::lead(engine);
-                None
-            });
+            let leader = Job::on(runtime, engine, put::lead_on_pool);
             let upkeep = Job::on(runtime, engine, upkeep::run);
             let (log, notes) = (Arc::new(Log::new(log, found, upkeep, leader)), Arc::default());
             let consumers = found.consumers.iter().map(|it| ConsumerCore::new(&log, &notes, it));

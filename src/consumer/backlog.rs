@@ -72,8 +72,10 @@ pub(crate) enum Return {
 #[derive(Default)]
 pub(crate) struct Room {
     pub records: usize,
-    /// The metadata could not grow for more. The next checkpoint resets this.
-    pub cannot_grow: bool,
+    /// The room at which the metadata last could not grow.
+    pub stuck_at: Option<usize>,
+    /// That was after the last checkpoint, so it is not yet tried again.
+    pub is_growth_pointless: bool,
     /// The most messages that were held at once since the last checkpoint.
     pub peak_held: usize,
 }
@@ -185,10 +187,11 @@ impl Backlog {
         self.last_due.is_some() && self.cursor.unread() == 0
     }
 
-    /// Whether gets have ended. They do not wait for late retries, nor for dead letters that cannot
-    /// be moved now.
+    /// Whether gets have ended. They do not wait for late retries, for dead letters that cannot be
+    /// moved now, or for the unread messages that those hold up.
     pub fn is_drained(&self) -> bool {
-        self.has_no_more_to_read()
+        self.last_due.is_some()
+            && (self.cursor.unread() == 0 || self.must_wait_for_ack())
             && self.states.held() == 0
             && self.states.ready().is_empty()
             && self.states.next_due().is_none_or(|due| Some(due) > self.last_due)
@@ -274,19 +277,23 @@ impl Backlog {
         self.records() >= self.room.records
     }
 
-    /// Whether the unread messages have to wait for an ack.
+    fn must_wait_for_ack(&self) -> bool {
+        self.is_at_max_in_flight() || (self.lacks_room() && self.room.is_growth_pointless)
+    }
+
+    /// Whether unread messages have had to wait for an ack, and still may.
     pub fn is_stalled(&self) -> bool {
-        self.unread() > 0
-            && (self.is_at_max_in_flight() || (self.lacks_room() && self.room.cannot_grow))
+        let is_stuck = self.lacks_room() && self.room.stuck_at == Some(self.room.records);
+        self.unread() > 0 && (self.is_at_max_in_flight() || is_stuck)
     }
 
     /// Whether a get might find anything, or its end.
     pub fn has_next(&mut self) -> bool {
-        if self.cursor.unread() == 0 {
+        if self.cursor.unread() == 0 || self.must_wait_for_ack() {
             self.catch_up();
         }
         let has_message = match self.states.ready().is_empty() {
-            true => self.cursor.unread() > 0 && !self.is_stalled(),
+            true => self.cursor.unread() > 0 && !self.must_wait_for_ack(),
             false => self.states.held() < self.log.config.max_in_flight,
         };
         (has_message && !self.is_paused()) || self.is_drained()
@@ -346,7 +353,7 @@ impl Backlog {
     #[inline(always)]
     fn first_unread(&mut self) -> Next {
         loop {
-            if self.cursor.unread() == 0 {
+            if self.cursor.unread() == 0 || self.must_wait_for_ack() {
                 self.catch_up();
             }
             if self.cursor.unread() == 0 || self.is_at_max_in_flight() {
@@ -357,7 +364,7 @@ impl Backlog {
             if self.removed.first() == Some(&id) {
                 self.pass_unread();
             } else if self.lacks_room() {
-                return if self.room.cannot_grow { Next::Nothing } else { Next::NeedsRoom };
+                return if self.room.is_growth_pointless { Next::Nothing } else { Next::NeedsRoom };
             } else {
                 let record = Record { id, time, len: Some(len as u32), ..Record::default() };
                 return Next::Ready(Candidate { record, len, is_unread: true, is_suspect: false });

@@ -160,8 +160,10 @@ impl Cursor {
             self.catch_up(table, Timestamp::default());
         }
         let kept = self.summary.messages.saturating_sub(last.messages);
-        if self.segment() == last.segment && kept < self.rest.messages {
-            self.pass(self.rest.messages - kept);
+        // Across a gap in the indexes, it has to move although it passes no message.
+        let is_before = self.rest.messages > 0 && self.rest.next.index < last.end.index;
+        if self.segment() == last.segment && (kept < self.rest.messages || is_before) {
+            self.pass(self.rest.messages.saturating_sub(kept));
             self.look_at(last.end, last.last_time);
             self.catch_up(table, Timestamp::default());
         }

@@ -1,6 +1,5 @@
 //! Counts the messages that leave other than by an ack, and paces the log lines about them.
 
-use std::fmt;
 use std::time::Duration;
 
 /// A queue that drops all the time says so this often.
@@ -43,18 +42,17 @@ pub(crate) struct Removals {
     expired: u64,
 }
 
-impl fmt::Display for Removals {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let counts = [
-            (self.dropped, "dropped to stay within max_disk_bytes"),
-            (self.expired, "expired, being older than max_age"),
+impl Removals {
+    /// `limits` names the options that messages are dropped for.
+    pub fn describe(&self, limits: &str) -> String {
+        let Self { dropped, expired } = *self;
+        let lines = [
+            (dropped > 0)
+                .then(|| format!("{dropped} unacked messages dropped to stay within {limits}")),
+            (expired > 0)
+                .then(|| format!("{expired} unacked messages expired, being older than max_age")),
         ];
-        let mut separator = "";
-        for (count, why) in counts.into_iter().filter(|&(count, _)| count > 0) {
-            write!(f, "{separator}{count} unacked messages {why}")?;
-            separator = "; ";
-        }
-        Ok(())
+        Vec::from_iter(lines.into_iter().flatten()).join("; ")
     }
 }
 
@@ -109,7 +107,7 @@ mod tests {
             log.take(losses, is_last, || Duration::from_secs(second))
         };
         let counts = |removals: Removals| (removals.dropped, removals.expired);
-        let first = take(1, 0, 0, false).unwrap().to_string();
+        let first = take(1, 0, 0, false).unwrap().describe("max_disk_bytes");
         assert_eq!(first, "1 unacked messages dropped to stay within max_disk_bytes");
         assert_eq!(take(2, 5, 9, false).map(counts), None);
         assert_eq!(take(3, 5, 10, false).map(counts), Some((2, 5)));

@@ -193,7 +193,7 @@ impl ConsumerCore {
         if let Some(removals) =
             loss_log.take(backlog.counters.losses, false, || self.log.clock.uptime())
         {
-            logger::warn!("{self}: {removals}");
+            logger::warn!("{self}: {}", removals.describe(self.log.config.space_limits()));
         }
         drop(state);
 
@@ -247,7 +247,7 @@ impl ConsumerCore {
         let mut state = self.lock();
         match state.status {
             Status::Open => {}
-            Status::Removed => return Ok(true),
+            Status::Removed => return Ok(false),
             Status::Closed => return Err(Error::Closed),
         }
         for (id, detail) in messages {
@@ -270,7 +270,7 @@ impl ConsumerCore {
     /// A checkpoint is stored, in which `oldest` is the first message that may be unacked.
     pub fn end_checkpoint(&self, oldest: Id) {
         let is_note_unjust = self.change(|ConsumerState { backlog, .. }| {
-            backlog.room.cannot_grow = false;
+            backlog.room.is_growth_pointless = false;
             let suspects = &mut backlog.dead_letters.as_mut()?.suspects;
             suspects.end_checkpoint(oldest);
             Some(suspects.is_note_unjust())
@@ -312,7 +312,7 @@ impl ConsumerCore {
         if let Some(removals) =
             loss_log.take(backlog.counters.losses, true, || self.log.clock.uptime())
         {
-            logger::warn!("{self}: {removals}");
+            logger::warn!("{self}: {}", removals.describe(self.log.config.space_limits()));
         }
         has_kept_batch
     }

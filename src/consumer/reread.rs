@@ -177,7 +177,11 @@ enum Found {
 
 /// Reads the frame of a message: at `hint`, or else wherever its id leads.
 fn find(reader: &Reader, id: Id, hint: Option<Position>) -> Result<Found> {
-    let (number, whole) = (reader.segment.number(), reader.segment.whole_file());
+    let (number, mut whole) = (reader.segment.number(), reader.segment.whole_file());
+    // The frames of a failed write may lie behind the summary's end, until they are cut off.
+    if id.index() < reader.segment.summary.end.index {
+        whole.end = reader.segment.summary.end;
+    }
     let end_of_segment = number.next().id(0).max(id.next());
     let Some(file) = &reader.file else {
         return Ok(Found::Lost(end_of_segment, whole.start.offset..whole.end.offset));

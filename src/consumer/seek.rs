@@ -145,7 +145,7 @@ pub(super) fn remove(engine: &Engine, consumer: &ConsumerCore, id: Id) -> Result
                 ))
             } else if backlog.records() + RECORDS_TO_REMOVE <= backlog.room.records {
                 Ok(Some(backlog.remove(id)))
-            } else if backlog.room.cannot_grow {
+            } else if backlog.room.is_growth_pointless {
                 refuse("the metadata has no room to record that")
             } else {
                 Ok(None)

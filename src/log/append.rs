@@ -15,7 +15,7 @@ use crate::format::metadata::MAX_SOURCES;
 use crate::format::metadata_file;
 use crate::format::position::{Place, Position, Timestamp};
 use crate::format::scanner::PREALLOCATION_UNIT_BYTES;
-use crate::sys::logger;
+use crate::sys::{FOREVER, logger};
 
 /// Frames are copied together only up to this length.
 const MAX_GROUP_BYTES: u64 = 256 << 10;
@@ -40,11 +40,12 @@ pub(super) enum Preparation {
     SyncBeforeMark,
     /// The metadata has no room for the mark of a new source.
     GrowMarks,
-    UndoWrite,
 }
 
 /// Why the line cannot be written further.
 pub(super) enum Obstacle {
+    /// A write has failed, and has to be undone.
+    Torn,
     /// For the put with this ticket.
     Prepare(u64, Preparation),
     NoRoom(Shortage),
@@ -106,7 +107,7 @@ impl Log {
     pub(super) fn write_line(&self, writer: &mut Writer) -> Option<Obstacle> {
         while !writer.is_paused && writer.line.has_writes() {
             if writer.line.torn.is_some() {
-                return Some(Obstacle::Prepare(0, Preparation::UndoWrite));
+                return Some(Obstacle::Torn);
             }
             let (first, group) = (writer.line.waiting.front()?, self.empty_group(writer));
             let ticket = first.ticket;
@@ -434,7 +435,7 @@ fn obstacle(&Put { ticket, deadline, .. }: &Put, verdict: Verdict) -> Option<Obs
     match verdict {
         Verdict::Prepare(preparation) => Some(Obstacle::Prepare(ticket, preparation)),
         Verdict::NoRoom(growth) => {
-            Some(Obstacle::NoRoom(Shortage { ticket, growth, may_wait: !deadline.is_zero() }))
+            Some(Obstacle::NoRoom(Shortage { ticket, growth, waits_for_ever: deadline == FOREVER }))
         }
         Verdict::Append | Verdict::Skip { .. } | Verdict::Refuse(_) => None,
     }

@@ -76,7 +76,7 @@ impl Cap {
             accounts: [0; 6],
             messages: 0,
             segment_bytes: config.roll_bytes(),
-            compacts: config.compacts(),
+            compacts: config.compacts() && config.max_disk_bytes.is_some(),
             drops: config.when_full == WhenFull::DropOldest,
             max_records: config.max_in_flight.saturating_add(config.max_scheduled) as u64,
             obtained_reserve: u64::MAX,
@@ -189,8 +189,10 @@ impl Cap {
 
     /// No message is dropped to get the reserve. A queue that is opened without it does without.
     pub fn waive_missing_reserve(&mut self) {
-        if self.drops && self.over_reserve(Growth::default()) > 0 {
-            self.obtained_reserve = 0;
+        let missing = self.over_reserve(Growth::default());
+        if self.drops && missing > 0 {
+            // If next to nothing is missing, the queue has had its reserve, and is just full.
+            self.obtained_reserve = if missing <= self.free() / 8 { self.free() } else { 0 };
         }
     }
 

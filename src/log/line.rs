@@ -22,7 +22,7 @@ pub(super) struct Put {
     /// It rises along the line.
     pub ticket: u64,
     pub frame: EncodedFrame,
-    /// The uptime until which it waits for room. Zero if it waits only for one pass of the upkeep.
+    /// The uptime until which it waits for room. It waits for one pass of the upkeep in any case.
     pub deadline: Duration,
     pub reply: Arc<Reply<Answer>>,
 }
@@ -45,8 +45,8 @@ pub(super) struct Torn {
 pub(crate) struct Shortage {
     pub(super) ticket: u64,
     pub growth: Growth,
-    /// If it does not, only this pass of the upkeep can make room for it.
-    pub may_wait: bool,
+    /// It is never refused, and nothing is dropped for it.
+    pub waits_for_ever: bool,
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Line {
     pub fn first_thread(&self) -> Option<&Reply<Answer>> {
         let unwritten = self.torn.iter().flat_map(|torn| &torn.puts).chain(&self.waiting);
         let written = self.written.iter().map(|put| &*put.reply);
-        written.chain(unwritten.map(|put| &*put.reply)).find(|it| it.caller == Caller::Thread)
+        written.chain(unwritten.map(|put| &*put.reply)).find(|reply| reply.is_listening())
     }
 
     /// A put needs no more writing. With a `sequence`, it still needs an fsync.
@@ -142,19 +142,14 @@ impl Line {
         self.answers.extend(self.written.drain(..).map(|put| (put.reply, Err(error.duplicate()))));
     }
 
-    /// Refuses the puts that have waited for room until their deadlines, and returns the next
-    /// deadline. `passed` is the put for which the upkeep has done all that it can.
-    pub fn time_out(&mut self, now: Duration, passed: Option<u64>) -> Option<Duration> {
-        let first = self.waiting.front()?;
-        let is_stuck = passed == Some(first.ticket);
-        // If the first put leaves, each of the others gets a pass of its own.
-        let is_line_stuck = is_stuck && first.deadline > now;
-        let is_over = |put: &&Put| match put.deadline {
-            Duration::ZERO => is_line_stuck || passed == Some(put.ticket),
-            deadline => deadline <= now,
-        };
-        let refused = Vec::from_iter(self.waiting.iter().filter(is_over).map(|put| put.ticket));
-        for ticket in refused {
+    /// The upkeep has done all that it can for the put with `ticket`. Refuses the puts that have waited
+    /// until their deadlines, and returns the next deadline.
+    pub fn time_out(&mut self, ticket: u64, now: Duration) -> Option<Duration> {
+        let first = self.waiting.front().filter(|first| first.ticket == ticket)?;
+        // If the first put leaves, the next one gets a pass of its own.
+        let candidates = if first.deadline <= now { 1 } else { usize::MAX };
+        let overdue = self.waiting.iter().take(candidates).filter(|put| put.deadline <= now);
+        for ticket in Vec::from_iter(overdue.map(|put| put.ticket)) {
             self.fail(ticket, &Error::Full);
         }
         self.waiting.iter().map(|put| put.deadline).filter(|&deadline| deadline > now).min()

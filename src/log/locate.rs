@@ -28,7 +28,9 @@ impl Log {
         let uncounted = Vec::from_iter(table.range(from..).filter(|it| !it.is_counted).copied());
         drop(table);
         for segment in uncounted {
-            self.count(segment)?;
+            if let Some(counted) = self.count(segment)? {
+                self.table().insert(counted);
+            }
         }
 
         let table = self.table();
@@ -47,12 +49,10 @@ impl Log {
         Ok((segment.summary, self.locate_in(&segment, target)?))
     }
 
-    /// Finds the summary of a segment that no file describes. `false` if its file is gone.
-    pub fn count(&self, mut segment: Segment) -> Result<bool> {
-        let Some(file) = self.open_for_reading(segment.number())? else { return Ok(false) };
-        segment.scan(&file)?;
-        self.table().insert(segment);
-        Ok(true)
+    /// Finds the summary of a segment that no file describes. `None` if its file is gone.
+    pub fn count(&self, mut segment: Segment) -> Result<Option<Segment>> {
+        let Some(file) = self.open_for_reading(segment.number())? else { return Ok(None) };
+        segment.scan(&file).map(|()| Some(segment))
     }
 
     pub fn locate_in(&self, segment: &Segment, target: Target) -> Result<Remainder> {

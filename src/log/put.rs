@@ -159,8 +159,12 @@ impl InLine<'_> {
     async fn answer(mut self) -> Result<Ids> {
         let runtime = self.engine.log.directory.runtime();
         loop {
-            if self.reply.caller == Caller::Thread && !self.reply.is_ready() {
-                lead(self.engine);
+            if self.reply.caller == Caller::Thread {
+                self.reply.set_listening(true);
+                if !self.reply.is_ready() {
+                    lead(self.engine, Some(&self.reply));
+                    self.reply.set_listening(true);
+                }
             }
             if let Answer::Done(result) = self.reply.receive(runtime).await {
                 self.ticket = None;
@@ -180,9 +184,15 @@ impl Drop for InLine<'_> {
     }
 }
 
-/// One round of group commit, unless the line has a leader or no work.
-pub(crate) fn lead(engine: &Engine) {
-    let (log, _critical) = (&*engine.log, Critical::enter());
+/// The job that leads while no blocked thread can.
+pub(crate) fn lead_on_pool(engine: &Engine) -> Option<Duration> {
+    lead(engine, None);
+    None
+}
+
+/// One round of group commit, unless the line has a leader or no work. `own` is the leader's put.
+fn lead(engine: &Engine, own: Option<&Reply<Answer>>) {
+    let (log, critical) = (&*engine.log, Critical::enter());
     let mut writer = log.writer.lock();
     if writer.line.has_leader || !writer.has_work() {
         return;
@@ -211,10 +221,14 @@ pub(crate) fn lead(engine: &Engine) {
     if needs_fsync {
         // The puts get their answers there, and so any error.
         _ = log.sync();
-    } else if let Some(Obstacle::Prepare(..)) = obstacle {
+    } else if let Some(Obstacle::Torn | Obstacle::Prepare(..)) = obstacle {
         prepare(&mut engine.files());
     }
 
+    // A waker or a logger is about to run on this thread, and may wait for a put of its own.
+    if let Some(own) = own.filter(|_| critical.has_callbacks()) {
+        own.set_listening(false);
+    }
     let mut writer = log.writer.lock();
     writer.line.has_leader = false;
     log.unlock(writer);
@@ -234,7 +248,6 @@ pub(crate) fn prepare(files: &mut Files) {
         Preparation::Roll => log.roll_for_put(),
         Preparation::SyncBeforeMark => log.sync(),
         Preparation::GrowMarks => files.grow_marks(),
-        Preparation::UndoWrite => Ok(()),
     };
     if let Err(error) = prepared.or_else(|error| free_space_after(files, error)) {
         log.fail_put(ticket, &error);
@@ -250,20 +263,24 @@ pub(crate) fn undo_write(files: &mut Files) {
     if log.trim_and_sync().or_else(|cause| log.fail(cause)).is_err() {
         return logger::error!("{}: {error}", log.directory);
     }
-    let retry = if is_file_too_long { Ok(()) } else { free_space_after(files, error) };
 
+    // Appends are paused, so nothing is written until the outcome is known.
     let mut writer = log.writer.lock();
     let puts = writer.line.torn.take().map(|torn| torn.puts).unwrap_or_default();
     let tickets = Vec::from_iter(puts.iter().map(|put| put.ticket));
     for put in puts.into_iter().rev() {
         writer.line.waiting.push_front(put);
     }
-    if let Err(error) = retry.and(writer.check_takes_puts()) {
+    let takes_puts = writer.check_takes_puts();
+    drop(writer);
+    let retry = if is_file_too_long { Ok(()) } else { free_space_after(files, error) };
+    if let Err(error) = retry.and(takes_puts) {
+        let mut writer = log.writer.lock();
         for ticket in tickets {
             writer.line.fail(ticket, &error);
         }
+        log.unlock(writer);
     }
-    log.unlock(writer);
 }
 
 /// On a full disk, what acked messages still take up is given back before a put fails. `Ok` means
@@ -324,12 +341,11 @@ impl Log {
         self.unlock(writer);
     }
 
-    /// Refuses the puts that may wait no longer for room, and returns how long the next one may.
-    /// `passed` is the shortage that the upkeep could not end.
-    pub fn time_out_puts(&self, passed: Option<Shortage>) -> Option<Duration> {
+    /// The upkeep could not end a shortage. Refuses the puts that may wait no longer, and returns how
+    /// long the next one may.
+    pub fn time_out_puts(&self, shortage: Shortage) -> Option<Duration> {
         let (now, mut writer) = (self.clock.uptime(), self.writer.lock());
-        writer.line.shortage?;
-        let next = writer.line.time_out(now, passed.map(|shortage| shortage.ticket));
+        let next = writer.line.time_out(shortage.ticket, now);
         self.unlock(writer);
         next.map(|deadline| deadline - now)
     }

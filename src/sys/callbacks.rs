@@ -31,7 +31,7 @@ impl Critical {
     }
 
     /// Whether user code will run when the section ends.
-    pub(super) fn has_callbacks(&self) -> bool {
+    pub fn has_callbacks(&self) -> bool {
         HAS_POSTPONED.get()
     }
 }

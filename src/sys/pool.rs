@@ -23,6 +23,8 @@ pub(super) struct Pool {
     /// The open queues and the async calls in progress. They keep the timer and one worker.
     pub leases: usize,
     pub timer: Option<Timer>,
+    /// A worker logs it after its job. The timer thread must not call the logger.
+    pub spawn_error: Option<std::io::Error>,
     pub workers: usize,
     /// Workers that have been started or woken, and have not yet looked for a job.
     pub searching: usize,

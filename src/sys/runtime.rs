@@ -127,7 +127,7 @@ impl Runtime {
         if pool.workers < EAGER_WORKERS || now >= pool.last_start + STUCK_AFTER {
             match self.start_worker(pool) {
                 Ok(()) => return (None, FOREVER),
-                Err(error) => logger::debug!("a job waits, because no thread starts: {error}"),
+                Err(error) => pool.spawn_error = Some(error),
             }
         }
         (None, pool.last_start + STUCK_AFTER)
@@ -143,7 +143,7 @@ impl Runtime {
         if look_at < FOREVER
             && let Err(error) = self.start_timer(&mut pool)
         {
-            logger::debug!("an alarm waits, because no thread starts: {error}");
+            pool.spawn_error = Some(error);
         }
         let is_unused = pool.is_unused();
         let is_too_late = |(wakes_at, _): &mut (Duration, Waker)| look_at < *wakes_at || is_unused;
@@ -219,6 +219,9 @@ impl Runtime {
         let next = self.uptime().saturating_add(delay.unwrap_or(FOREVER));
         let mut pool = self.pool.lock();
         let cancelled = pool.end(job, &work, next);
+        if let Some(error) = pool.spawn_error.take() {
+            logger::debug!("a job has had to wait, because no thread started: {error}");
+        }
         // User code may block this worker, even on the next run of the same job.
         if critical.has_callbacks() {
             self.dispatch(pool);

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -85,12 +86,13 @@ impl Latch {
 /// Where one caller gets its answers from other threads. A later answer replaces an earlier one.
 pub(crate) struct Reply<T> {
     pub caller: Caller,
+    is_listening: AtomicBool,
     state: Mutex<(Option<T>, Option<Waker>)>,
 }
 
 impl<T> Reply<T> {
     pub fn new(caller: Caller) -> Self {
-        Self { caller, state: Mutex::new(Rank::Leaf, (None, None)) }
+        Self { caller, is_listening: false.into(), state: Mutex::new(Rank::Leaf, (None, None)) }
     }
 
     pub fn send(&self, value: T) {
@@ -98,6 +100,15 @@ impl<T> Reply<T> {
         if let Some(waker) = waker {
             self.caller.wake(waker);
         }
+    }
+
+    /// Whether the caller is sure to act on an answer, with no user code to run first.
+    pub fn is_listening(&self) -> bool {
+        self.is_listening.load(SeqCst)
+    }
+
+    pub fn set_listening(&self, is_listening: bool) {
+        self.is_listening.store(is_listening, SeqCst);
     }
 
     pub fn is_ready(&self) -> bool {

@@ -48,8 +48,8 @@ pub(super) enum Keep {
     /// These, in order. If their lengths are not known, the segment has to be read to tell whether it
     /// is sparse.
     Unacked { ids: Vec<Id>, must_measure: bool },
-    /// Those before this one have been dropped.
-    From(Id),
+    /// So many, from this one on. The earlier ones have been dropped.
+    From { first: Id, messages: u32 },
 }
 
 /// One compaction, from its choice to its end.
@@ -118,7 +118,7 @@ impl Candidates {
             Keep::Unacked { .. } => _ = self.pinned.entry(number).or_default(),
             Keep::All => _ = self.uncompressed.insert(number),
             // The next put that lacks room chooses it again.
-            Keep::From(_) => {}
+            Keep::From { .. } => {}
         }
         if let Some(now) = failed_at {
             self.backoff.failed(number, now);

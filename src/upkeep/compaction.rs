@@ -36,7 +36,7 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
         Ok(outcome) => matches!(outcome, Outcome::NotWorthwhile | Outcome::Corrupted),
         Err(error) => error.is_no_space(),
     };
-    if is_hopeless && matches!(running.keep, Keep::From(_)) {
+    if is_hopeless && matches!(running.keep, Keep::From { .. }) {
         log.table().update(number, |segment| segment.is_oversized = false);
     }
     let (now, candidates) = (log.clock.uptime(), &mut files.state.candidates);

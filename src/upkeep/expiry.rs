@@ -21,6 +21,8 @@ const MAX_STEP: Duration = Duration::from_secs(1);
 pub(super) struct Expiry {
     /// A segment and the floor in it, and the time of the first message from there on.
     last_step: ((SegmentNumber, Id), Timestamp),
+    /// The last segment whose times had to be read from its frames.
+    scanned: Option<SegmentNumber>,
     /// The uptime before which the floor moves only past whole segments.
     next_step: Duration,
     /// Text that has expired waits for a checkpoint to leave the disk.
@@ -53,7 +55,12 @@ impl Files<'_> {
             let Some(&oldest) = table.above_floor().next() else { return Ok(None) };
             let (whole, floor) = (Boundary::behind(&table, &oldest, &now), table.floor());
             drop(table);
-            if !oldest.is_counted && log.count(oldest)? {
+            let scanned = &mut self.state.retention.expiry.scanned;
+            if !oldest.is_counted && *scanned != Some(oldest.number()) {
+                // If no message is left in it, those that are unacked age from the open.
+                let counted = log.count(oldest)?.filter(|counted| counted.summary.messages > 0);
+                *scanned = Some(oldest.number());
+                log.table().insert(counted.unwrap_or(oldest));
                 continue;
             }
             let time_left = |time| now.time_to_age(max_age, time, || oldest.clock_origin);

@@ -165,7 +165,10 @@ impl Files<'_> {
                     true => logger::debug!("{consumer}: new messages wait for an ack: {error}"),
                     false => log.directory.housekeeping_failed(&error, log::Level::Warn),
                 }
-                consumer.lock().backlog.room.cannot_grow = true;
+                consumer.change(|state| {
+                    let room = &mut state.backlog.room;
+                    (room.stuck_at, room.is_growth_pointless) = (Some(room.records), true);
+                });
                 log.upkeep.note_change();
             }
         }

@@ -45,6 +45,7 @@ pub(super) struct Rewrite<'a> {
     max_bytes: u64,
     /// The queue holds a backlog from under a larger cap, and has to copy to get below this one.
     may_exceed_cap: bool,
+    compresses: bool,
 }
 
 struct Output {
@@ -58,11 +59,12 @@ struct Output {
 impl<'a> Rewrite<'a> {
     pub fn new(engine: &'a Engine, running: &'a Running) -> Self {
         let segment = &running.segment;
-        let is_drop = matches!(running.keep, Keep::From(_));
+        let is_drop = matches!(running.keep, Keep::From { .. });
         let saving = MIN_SAVING_BYTES.max(segment.file_bytes / 8);
         let max_bytes = if is_drop { u64::MAX } else { segment.file_bytes.saturating_sub(saving) };
         let may_exceed_cap = is_drop || engine.log.table().cap.overrun(Growth::default()) > 0;
-        Self { engine, running, segment, max_bytes, may_exceed_cap }
+        let compresses = engine.log.config.compresses || segment.layout.is_compressed;
+        Self { engine, running, segment, max_bytes, may_exceed_cap, compresses }
     }
 
     pub fn run(&self) -> Result<Outcome> {
@@ -127,7 +129,7 @@ impl<'a> Rewrite<'a> {
         match &self.running.keep {
             Keep::All => true,
             Keep::Unacked { ids, .. } => ids.binary_search(&entry.id).is_ok(),
-            Keep::From(first) => entry.id >= *first,
+            Keep::From { first, .. } => entry.id >= *first,
         }
     }
 
@@ -165,13 +167,21 @@ impl<'a> Rewrite<'a> {
             if self.is_cancelled() {
                 return Ok(Some(Outcome::Cancelled));
             }
+            // An index tells how many messages come before it only in the unbroken part.
+            let is_unbroken = chunk.start.index <= segment.summary.unbroken.index;
+            let before = chunk.stored_before.or(is_unbroken.then_some(chunk.start.index));
+            if let Some(before) = before.filter(|&before| before as usize > found)
+                && let Some(abandoned) = self.count_corrupted(output, before)?
+            {
+                return Ok(Some(abandoned));
+            }
             found += chunk.entries.len();
             let (read, mut entries) = (chunk.end.offset, std::mem::take(&mut chunk.entries));
             entries.retain(|entry| self.is_kept(entry));
             kept += entries.len();
             for (nth, entry) in entries.iter().enumerate() {
                 let (index, len) = (entry.id.index(), entry.payload.len());
-                if !output.packer.has_room_for(index, len, config.compresses)
+                if !output.packer.has_room_for(index, len, self.compresses)
                     && let Some(abandoned) = self.flush(output)?
                 {
                     return Ok(Some(abandoned));
@@ -197,11 +207,32 @@ impl<'a> Rewrite<'a> {
             }
         }
         let is_whole = !segment.is_counted || found == segment.summary.messages as usize;
-        if !is_whole || matches!(keep, Keep::Unacked { ids, .. } if ids.len() != kept) {
-            return Ok(Some(Outcome::Corrupted));
+        let abandoned = match keep {
+            Keep::From { .. } => self.count_corrupted(output, segment.summary.messages)?,
+            Keep::Unacked { ids, .. } if ids.len() != kept => Some(Outcome::Corrupted),
+            _ if !is_whole => Some(Outcome::Corrupted),
+            _ => self.flush(output)?,
+        };
+        if let Keep::From { .. } = keep {
+            output.compacted.summary.end.index = segment.summary.end.index;
         }
-        let flushed = self.flush(output)?;
-        Ok(flushed.or((kept == 0).then_some(Outcome::NotWorthwhile)))
+        Ok(abandoned.or((kept == 0).then_some(Outcome::NotWorthwhile)))
+    }
+
+    /// The segment has `before` messages before the next frame, and some may have been corrupted. The
+    /// alternative to a drop's copy is the loss of them all, so it goes on. It counts the corrupted ones,
+    /// and a reader then reports them as damaged. Returns why the copy is abandoned, if it is.
+    fn count_corrupted(&self, output: &mut Output, before: u32) -> Result<Option<Outcome>> {
+        let Keep::From { messages, .. } = self.running.keep else {
+            return Ok(Some(Outcome::Corrupted));
+        };
+        let abandoned = self.flush(output)?;
+        let (old, new) = (&self.segment.summary, &mut output.compacted.summary);
+        if new.messages == 0 {
+            new.first_time = old.first_time;
+        }
+        new.messages = new.messages.max(before.saturating_sub(old.messages - messages));
+        Ok(abandoned)
     }
 
     /// Writes the messages that have been packed. Returns why the copy is abandoned, if it is.
@@ -209,7 +240,7 @@ impl<'a> Rewrite<'a> {
         let (log, Compacted { summary, is_compressed, .. }) =
             (&self.engine.log, &mut output.compacted);
         let (packer, sealer) = (std::mem::take(&mut output.packer), log.sealer(output.key)?);
-        let packed = packer.finish(summary.messages, log.config.compresses, sealer);
+        let packed = packer.finish(summary.messages, self.compresses, sealer);
         let Some(packed) = output.file.accept(packed)? else {
             return Ok(Some(Outcome::NotWorthwhile));
         };

@@ -55,10 +55,10 @@ impl Files<'_> {
         let log = &self.engine.log;
         let shortage = log.shortage()?;
         let next_deadline = match self.find_room_for(shortage) {
-            Ok(Room::Coming(_)) => log.time_out_puts(None),
+            Ok(Room::Coming(_)) => None,
             Ok(Room::None) => {
                 self.name_slowest_consumer();
-                log.time_out_puts(Some(shortage))
+                log.time_out_puts(shortage)
             }
             freed => {
                 log.end_shortage(shortage, freed.map(drop));
@@ -68,13 +68,13 @@ impl Files<'_> {
         next_deadline.map(|time| time.min(POLL_INTERVAL))
     }
 
-    fn find_room_for(&mut self, Shortage { growth, may_wait, .. }: Shortage) -> Result<Room> {
+    fn find_room_for(&mut self, Shortage { growth, waits_for_ever, .. }: Shortage) -> Result<Room> {
         let log = &self.engine.log;
         log.measure_space()?;
         if log.table().cap.excess(growth) == 0 {
             return Ok(Room::Freed);
         }
-        let urgency = if may_wait { Urgency::PutWaits } else { Urgency::LastChance };
+        let urgency = if waits_for_ever { Urgency::PutWaits } else { Urgency::LastChance };
         let room = self.find_room(|may_drop| Goal::Room { growth, may_drop }, urgency)?;
         if matches!(room, Room::Freed) && log.config.min_free_bytes > 0 {
             self.wait_for_freed_space(growth)?;
@@ -148,7 +148,8 @@ impl Files<'_> {
             lags.zip(consumers.iter()).filter_map(|(lag, consumer)| Some((lag?, consumer)));
         if let Some(((_, Reverse(depth)), slowest)) = holders.min_by_key(|&(lag, _)| lag) {
             logger::warn!(
-                "{slowest} holds the space under max_disk_bytes, with {depth} unacked messages"
+                "{slowest} holds the space under {}, with {depth} unacked messages",
+                self.engine.log.config.space_limits()
             );
         }
     }

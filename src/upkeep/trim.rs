@@ -86,7 +86,10 @@ impl Files<'_> {
         }
         let boundary = Boundary::before(&segment, rest, rest.time);
         self.discard(boundary, Reason::Dropped);
-        Ok(Some(self.start(Running::new(segment, Keep::From(boundary.floor)))))
+        Ok(Some(self.start(Running::new(
+            segment,
+            Keep::From { first: boundary.floor, messages: rest.messages },
+        ))))
     }
 
     /// The first message that lies wholly behind the first `bytes` of a segment. Within a frame, the

@@ -150,3 +150,31 @@ fn a_segment_that_is_truncated_to_its_header_and_then_into_it_is_counted() {
         Scenario { seed: 0, setup, steps: vec![Put { size: 0 }, cut(kept), cut(250)] }.run();
     }
 }
+
+#[test]
+fn a_put_that_a_full_disk_tears_takes_the_space_of_the_drained_active_segment() {
+    let setup = Setup { segment_scale: 3, ..Setup::default() };
+    let steps =
+        vec![Put { size: 200 }, Consume(1), FillDisk { size: Some(20) }, PutLarge { size: 50 }];
+    Scenario { seed: 0, setup, steps }.run();
+}
+
+#[test]
+fn corruption_in_a_large_segment_does_not_make_a_new_cap_drop_all_of_it() {
+    for offset in [500, 50_000, 99_000] {
+        let disk = diskq::sim::Disk::new(1);
+        let queue = disk.open(&crate::flushed::flushed()).unwrap();
+        (0..100).for_each(|nth| _ = queue.put([nth; 968]).unwrap());
+        drop(queue);
+        disk.corrupt(&crate::segment(0), |bytes| bytes[offset + 123] ^= 1);
+
+        let options = diskq::Options::new().max_disk_bytes(100_000);
+        let queue = disk.open(&options.when_full(diskq::WhenFull::DropOldest)).unwrap();
+        let (delivered, stats) = (crate::drain(&queue).len() as u64, queue.stats());
+        assert_eq!(stats.damaged, u64::from(offset > 500));
+        assert!(
+            stats.dropped < 15 && delivered + stats.dropped + stats.damaged == 100,
+            "{stats:?}"
+        );
+    }
+}

@@ -108,11 +108,13 @@ impl Run {
     pub(super) fn outcome<T>(&mut self, request: Request, result: Result<T>) -> Option<T> {
         let may_fail_compaction =
             self.setup.compacts() && self.disk.machine().events.has_read_bad_block;
-        let has_failed = self.take_events();
+        let (has_failed, moved) = (self.take_events(), self.moved());
         for name in self.model.settings.consumers.clone() {
             self.take_losses(name, request);
         }
         self.release(has_failed);
+        // While a put waits for its answer, dead letters may move, and leave it the room too late.
+        let has_moved = self.moved() > moved;
         let life = self.life();
         life.may_overcount_bytes |= has_failed;
         life.has_failed |= has_failed;
@@ -147,6 +149,7 @@ impl Run {
             (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
             (Err(Error::Full), Request::Put(frame)) => {
                 (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame, true))
+                    || (self.setup.at_cap == AtCap::Reject && has_moved)
                     || self.may_be_refused_at_floor(frame)
                     || self.may_be_full_of_leftovers(frame)
             }

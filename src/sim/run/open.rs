@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::checks::Request;
 use super::{Life, Reader, Run, SOURCES};
+use crate::sim::delivery::DeliveryState;
 use crate::sim::layout::{self, Frame, METADATA_BYTES};
 use crate::sim::model::{NAMES, Name, Serial, Settings};
 use crate::sim::scenario::{AtCap, inspect_options, tenths};
@@ -27,6 +28,15 @@ impl Run {
             let is_short_of_space = self.may_be_short_of_space(Frame::EMPTY);
             self.change_settings(&stored);
             let is_short_of_space = is_short_of_space || self.may_be_short_of_space(Frame::EMPTY);
+            // Records that a new consumer inherits may not fit, and it then starts further back.
+            if self.model.settings.consumers != stored.consumers && self.may_lack_records() {
+                for name in self.model.settings.consumers.clone() {
+                    self.model
+                        .of(name)
+                        .states(|entry, _| entry.id.is_some())
+                        .for_each(DeliveryState::forget_ack);
+                }
+            }
             let encrypts = self.must_encrypt();
             let first_call = self.disk.calls();
             let opened = self.disk.open(&self.setup.options());

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::sim::layout::Frame;
+use crate::sim::layout::{Frame, MAX_HEADER_BYTES};
 
 /// Longer than any wait, age limit or retention of a story, and than a failed compaction's next delay.
 const QUIET_AFTER: Duration = Duration::from_secs(150);
@@ -81,7 +81,6 @@ impl Run {
         assert!(has_expired, "{depths:?} messages have not expired");
 
         let (needed, segments) = (self.needed_bytes(), self.segments());
-        let newest = segments.keys().next_back().copied();
         for (segment, len) in segments.into_iter().filter(|_| !needed.contains_key(&None)) {
             match needed.get(&Some(segment)) {
                 Some(&needed) => {
@@ -89,8 +88,15 @@ impl Run {
                     assert!(is_compacted, "segment {segment} has {len} bytes for {needed:?}");
                 }
                 None => {
-                    let is_in_use = Some(segment) >= newest.map(|newest| newest.saturating_sub(1));
-                    assert!(is_in_use, "segment {segment} is acked, but stays");
+                    // The one before the newest takes writes if the newest is a spare, or was never finished.
+                    let later = self.segments().split_off(&(segment + 1));
+                    let is_in_use =
+                        later.len() <= 1 && later.values().all(|&len| len <= MAX_HEADER_BYTES);
+                    assert!(
+                        is_in_use,
+                        "segment {segment} is acked, but stays: {:?}",
+                        self.segments()
+                    );
                 }
             }
         }
