@@ -1,10 +1,10 @@
 //! What inspection makes of each state of a message, and of changes behind a snapshot.
 
 use std::fs;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
+use diskq::Durability;
 use diskq::inspect::FindingKind::*;
-use diskq::{Durability, Queue};
 
 use crate::fixture::*;
 
@@ -15,9 +15,10 @@ fn ids_in(snapshot: &diskq::inspect::Snapshot) -> Vec<u64> {
     ids
 }
 
+#[cfg(feature = "compression")]
 #[track_caller]
 fn wait_until(condition: impl Fn() -> bool) {
-    let start = Instant::now();
+    let start = std::time::Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting");
         std::thread::sleep(Duration::from_millis(1));
@@ -149,8 +150,7 @@ fn a_snapshot_lists_no_later_put_once_its_segment_is_compressed() {
     for (count, files) in [(1, 1), (4, 2)] {
         let dir = tempfile::tempdir().unwrap();
         let options = options().segment_bytes(1 << 20).compression(diskq::Compression::Zstd);
-        let queue: Queue =
-            options.sync_interval(Duration::from_millis(10)).open(&dir, NAME).unwrap();
+        let queue = options.sync_interval(Duration::from_millis(10)).open(&dir, NAME).unwrap();
         let put = |count| Vec::from_iter((0..count).map(|_| queue.put([7; 64 << 10]).unwrap()));
         let ids = put(count);
         wait_until(|| diskq::inspect::snapshot(&dir, NAME).unwrap().segments >= files);

@@ -52,36 +52,54 @@ fn rejecting_a_batch_reads_under_four_times_its_size() {
 #[cfg(feature = "encryption")]
 #[test]
 fn retrying_encrypted_batches_in_a_mixed_order_reads_under_ten_times_their_size() {
-    const COUNT: u64 = 8000;
+    const COUNT: u64 = 16_000;
     alone(|| {
-        for is_restarted in [false, true] {
-            let spool = Spool::fast(untimed().encryption_key([7; 32]));
-            let mut queue = spool.open();
-            for first in (0..COUNT).step_by(1000) {
-                put_batch_of_1_kb_each(&queue, first..first + 1000);
-            }
-            let start = Usage::now();
-            let mut held = take(&queue, COUNT as usize);
-            fastrand::Rng::with_seed(1).shuffle(&mut held);
-            let order = numbers(&held);
-            if is_restarted {
-                // Only the ids outlast the restart. The retries come due one after another.
-                let now = SystemTime::now();
-                for (nth, delivery) in (0..).zip(held) {
-                    delivery.retry_at(now + 20 * MOMENT + nth * Duration::from_millis(1));
-                }
-                queue = spool.reopen(queue);
-                let mut found = ack_all((0..COUNT).map(|_| queue.get().unwrap()));
-                found.sort_unstable();
-                assert_eq!(found, Vec::from_iter(0..COUNT));
-            } else {
-                for (delivery, expected) in held.into_iter().zip(order) {
-                    delivery.nack();
-                    assert_eq!(ack(next(&queue)), expected);
-                }
-            }
-            assert_within(start.growth().bytes_read, COUNT * 1000..10 * COUNT * 1000);
+        let spool = Spool::fast(untimed().encryption_key([7; 32]));
+        let queue = spool.open();
+        for first in (0..COUNT).step_by(1000) {
+            put_batch_of_1_kb_each(&queue, first..first + 1000);
         }
+        let start = Usage::now();
+        let mut held = take(&queue, COUNT as usize);
+        fastrand::Rng::with_seed(1).shuffle(&mut held);
+        for delivery in held {
+            let expected = number(&delivery);
+            delivery.nack();
+            assert_eq!(ack(next(&queue)), expected);
+        }
+        assert_within(start.growth().bytes_read, COUNT * 1000..10 * COUNT * 1000);
+    });
+}
+
+/// Only the ids outlast a restart, so each batch has to be searched for.
+#[cfg(feature = "encryption")]
+#[test]
+fn retrying_a_segment_of_batches_after_a_restart_reads_under_ten_times_their_size() {
+    const COUNT: u64 = 64_000;
+    alone(|| {
+        let spool = Spool::fast(untimed().encryption_key([7; 32]).compaction(false));
+        let queue = spool.open();
+        for first in (0..COUNT).step_by(1000) {
+            put_batch_of_1_kb_each(&queue, first..first + 1000);
+        }
+        let (start, mut held) = (Usage::now(), Vec::new());
+        for nth in 0..COUNT {
+            match nth % 250 {
+                100 => held.push(next(&queue)),
+                _ => next(&queue).ack().unwrap(),
+            }
+        }
+        fastrand::Rng::with_seed(1).shuffle(&mut held);
+        let (mut expected, now) = (numbers(&held), SystemTime::now());
+        for (nth, delivery) in (20..).zip(held) {
+            delivery.retry_at(now + nth * MOMENT);
+        }
+        let queue = spool.reopen(queue);
+        let mut found = ack_all(expected.iter().map(|_| queue.get().unwrap()));
+        assert_within(start.growth().bytes_read, COUNT * 1000..10 * COUNT * 1000);
+        found.sort_unstable();
+        expected.sort_unstable();
+        assert_eq!(found, expected);
     });
 }
 

@@ -374,7 +374,7 @@ mod tests {
             let shared = is_done.clone();
             threads.spawn("locker", move || *shared.lock() = true);
             let is_done = is_done.lock();
-            while !*is_done {
+            if !*is_done {
                 threads.park(FOREVER);
             }
         };
