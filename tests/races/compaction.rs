@@ -10,7 +10,6 @@ use crate::{CAP, explore};
 
 fn compacting() -> Race {
     Race {
-        compacts: true,
         consumers: 2,
         segment_bytes: 2 << 10,
         max_message_bytes: 400,

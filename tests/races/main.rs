@@ -7,7 +7,9 @@
 
 mod compaction;
 mod consumers;
+mod faults;
 mod queue;
+mod regressions;
 #[cfg(feature = "async")]
 mod tasks;
 
@@ -17,7 +19,7 @@ use std::ops::Range;
 use diskq::Durability;
 use diskq::sim::race::{Event, Race};
 
-/// The smallest cap. Half of it is left for messages.
+/// The smallest cap. About a third of it is left for messages.
 const CAP: Option<u64> = Some(16 << 10);
 
 fn chosen_seeds() -> Option<Range<u64>> {

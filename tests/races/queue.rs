@@ -49,6 +49,11 @@ fn a_cap_that_blocks() {
 }
 
 #[test]
+fn a_cap_without_compaction() {
+    explore(20, Race { compacts: false, ..at_the_cap(WhenFull::Block) }, &[Event::BlockedPut]);
+}
+
+#[test]
 fn a_cap_that_refuses() {
     let timeout = Duration::from_millis(300);
     explore(20, at_the_cap(WhenFull::BlockFor(timeout)), &[Event::RefusedPut]);
@@ -64,6 +69,23 @@ fn a_cap_that_drops() {
 fn an_age_limit() {
     let max_age = Some(Duration::from_millis(700));
     explore(40, Race { max_age, ..at_the_cap(WhenFull::Block) }, &[Event::Expired]);
+}
+
+#[test]
+fn buffered_channels() {
+    let operations = &[Stats, Stats, Sync, Inspect, Clear, Seek];
+    let race = Race { has_channels: true, operations, ..Race::default() };
+    explore(30, race, &[Event::DroppedChannel]);
+    let race = Race { has_channels: true, max_in_flight: Some(4), ..at_the_cap(WhenFull::Block) };
+    explore(20, race, &[Event::DroppedChannel, Event::BlockedPut]);
+}
+
+#[test]
+fn a_logger_that_puts() {
+    let operations = &[Stats, Sync, Inspect, Clear, Seek, Remove];
+    let logging = |when_full| Race { logger_puts: true, consumers: 2, operations, ..at_the_cap(when_full) };
+    explore(20, logging(WhenFull::DropOldest), &[Event::LoggedPut, Event::Dropped]);
+    explore(20, logging(WhenFull::Block), &[Event::LoggedPut, Event::BlockedPut]);
 }
 
 /// A checkpoint reclaims the active segment only if that is drained and not small.

@@ -1,4 +1,4 @@
-//! The async calls beside the blocking ones, and their cancellation.
+//! The async calls beside the blocking ones, their cancellation, and futures that are polled once and kept.
 
 use diskq::WhenFull;
 use diskq::sim::race::{Event, Race};
@@ -13,11 +13,11 @@ fn a_seed_replays_its_run() {
 
 #[test]
 fn cancelled_calls() {
-    explore(60, Race { has_tasks: true, ..Race::default() }, &[Event::CancelledCall]);
+    explore(60, Race { has_tasks: true, ..Race::default() }, &[Event::CancelledCall, Event::KeptFuture]);
 }
 
 #[test]
 fn cancelled_calls_at_the_cap() {
     let race = Race { has_tasks: true, ..at_the_cap(WhenFull::Block) };
-    explore(60, race, &[Event::CancelledCall, Event::BlockedPut]);
+    explore(60, race, &[Event::CancelledCall, Event::KeptFuture, Event::BlockedPut]);
 }

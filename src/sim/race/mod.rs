@@ -5,11 +5,17 @@
 //! | `threads`, `strategy` | Run one thread at a time, on a virtual clock. |
 //! | `life` | Opens the queue, starts its users, looks for lost wake-ups, and ends it. |
 //! | `user` | Makes random calls, and tells the model when each begins and ends. |
-//! | `task` | Polls an async call, and may cancel it. |
+//! | `task` | Polls an async call, and may cancel it, or keep it and poll it no more. |
+//! | `channel` | Gets messages through a buffered channel, and drops it. |
+//! | `logger` | Puts from inside the engine's log calls. |
+//! | `quiet` | Checks that a queue which is left alone does all that is due, and then rests. |
 //! | `model` | Says what a call may return, given the calls that it overlapped. |
 
+mod channel;
 mod life;
+mod logger;
 mod model;
+mod quiet;
 mod strategy;
 #[cfg(feature = "async")]
 mod task;
@@ -32,6 +38,8 @@ use crate::{Durability, Options, WhenFull};
 /// The first one is never removed, and is the one with dead letters.
 const CONSUMERS: [&str; 3] = ["default", "archive", "search"];
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
+#[cfg(feature = "encryption")]
+const KEY: [u8; 32] = [7; 32];
 
 /// A queue's options, and what its users do.
 #[derive(Clone, Debug)]
@@ -46,6 +54,8 @@ pub struct Race {
     pub compacts: bool,
     #[cfg(feature = "compression")]
     pub compression: crate::Compression,
+    #[cfg(feature = "encryption")]
+    pub encrypts: bool,
     /// From 1 to 3.
     pub consumers: usize,
     /// With this, the first consumer has a dead-letter queue.
@@ -61,6 +71,12 @@ pub struct Race {
     /// Whether about half of the calls are async, and some of those are cancelled.
     #[cfg(feature = "async")]
     pub has_tasks: bool,
+    /// Whether about half of the getters read from buffered channels.
+    pub has_channels: bool,
+    /// Whether the logger puts into the queue.
+    pub logger_puts: bool,
+    /// Up to so many I/O calls fail between an open and the next.
+    pub io_errors: u32,
     /// What two more threads choose from, beside the putters and the getters.
     pub operations: &'static [Operation],
 }
@@ -85,6 +101,14 @@ pub enum Event {
     BlockedPut,
     RefusedPut,
     CancelledCall,
+    /// A future was polled once and kept, while its thread made other calls.
+    KeptFuture,
+    /// A buffered channel was dropped with messages inside.
+    DroppedChannel,
+    LoggedPut,
+    /// A call has returned an I/O error.
+    FailedCall,
+    FailedSync,
     Dropped,
     Expired,
     Rewound,
@@ -94,6 +118,10 @@ pub enum Event {
     RemovedConsumer,
     /// The next segment existed before a put needed it.
     SpareSegment,
+    /// The smallest metadata file was too short for the records.
+    GrownMetadata,
+    /// Unread messages had to wait for an ack.
+    Stalled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,9 +141,11 @@ impl Default for Race {
             max_in_flight: None,
             max_age: None,
             retain_acked: Duration::ZERO,
-            compacts: false,
+            compacts: true,
             #[cfg(feature = "compression")]
             compression: crate::Compression::None,
+            #[cfg(feature = "encryption")]
+            encrypts: false,
             consumers: 1,
             max_failures: None,
             puts: 8,
@@ -124,6 +154,9 @@ impl Default for Race {
             calls_per_sync: 10,
             #[cfg(feature = "async")]
             has_tasks: false,
+            has_channels: false,
+            logger_puts: false,
+            io_errors: 0,
             operations: &[Operation::Stats, Operation::Sync, Operation::Inspect],
         }
     }
@@ -132,6 +165,7 @@ impl Default for Race {
 impl Race {
     /// The same seed gives the same run. An error holds the last calls, and the broken promise.
     pub fn run(&self, seed: u64) -> Result<Outcome, String> {
+        logger::install();
         let mut rng = Rng::with_seed(seed);
         let mut disk = Disk::new(rng.u64(..));
         let (machine, boot_time) = (disk.machine.clone(), disk.machine().wall_clock);
@@ -149,10 +183,19 @@ impl Race {
         Ok(Outcome { fingerprint, events: events.recv().unwrap() })
     }
 
+    fn dead_letter_options(&self) -> Options {
+        let options = Options::new().durability(self.durability);
+        #[cfg(feature = "encryption")]
+        if self.encrypts {
+            return options.encryption_key(KEY);
+        }
+        options
+    }
+
     /// These leave out the consumers, so that a removed one is not added again.
     fn options(&self) -> Options {
-        let mut options = Options::new()
-            .durability(self.durability)
+        let mut options = self
+            .dead_letter_options()
             .segment_bytes(self.segment_bytes)
             .sync_interval(SYNC_INTERVAL)
             .when_full(self.when_full)

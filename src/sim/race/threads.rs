@@ -13,6 +13,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 use std::{io, panic, thread};
 
+use super::logger::Logger;
 use super::strategy::{Priority, Site, Strategy};
 use crate::sys::scheduler::{self, Scheduler};
 use crate::sys::{FOREVER, Host, Rank};
@@ -30,6 +31,7 @@ pub(super) struct Threads {
     state: Mutex<State>,
     running: AtomicUsize,
     has_ended: Condvar,
+    pub logger: Logger,
     /// Moves the machine's clocks forward.
     pass_time: Box<dyn Fn(Duration) + Send + Sync>,
 }
@@ -96,6 +98,7 @@ impl Threads {
             state: Mutex::new(state),
             running: AtomicUsize::new(NOBODY),
             has_ended: Condvar::new(),
+            logger: Logger::default(),
             pass_time: Box::new(pass_time),
         })
     }
@@ -135,6 +138,11 @@ impl Threads {
         state.threads.insert(id, thread);
         state.next_id += 1;
         id
+    }
+
+    /// The run that the calling thread belongs to.
+    pub fn current() -> Option<Arc<Self>> {
+        OWNER.try_with(|owner| owner.borrow().clone()).ok().flatten()
     }
 
     pub fn is_alive(&self, id: ThreadId) -> bool {
@@ -295,7 +303,7 @@ fn report_panics() {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             previous(panic);
-            if let Ok(Some(threads)) = OWNER.try_with(|owner| owner.borrow().clone()) {
+            if let Some(threads) = Threads::current() {
                 threads.fail(&mut threads.state(), &panic.to_string());
             }
         }));

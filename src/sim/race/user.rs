@@ -3,13 +3,14 @@
 //! A method returns `None` once its thread should end. After a crash, the calls in progress go on
 //! against a disk that refuses everything, and the model ignores what they return.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
 use super::life::{Life, SOURCE};
-use super::model::{Handout, Settlement};
+use super::model::{Handout, LONGEST_WAIT, Settlement};
 use super::{CONSUMERS, Operation, SYNC_INTERVAL};
 use crate::sys::FOREVER;
 use crate::{BatchLimits, Consumer, Delivery, Durability, Error, Result, Seek};
@@ -62,7 +63,7 @@ impl User {
         world.disk.runtime.sleep(delay - Duration::from_micros(late as u64));
     }
 
-    fn pause_now_and_then(&mut self, chances: u32) {
+    pub fn pause_now_and_then(&mut self, chances: u32) {
         if self.one_in(chances) {
             self.pause();
         }
@@ -71,6 +72,11 @@ impl User {
     pub fn run_putter(&mut self) -> Option<()> {
         let haste = self.choose(&[1, 2, 4, 16]);
         for _ in 0..self.life.world.race.puts {
+            #[cfg(feature = "async")]
+            if self.life.world.race.has_tasks && self.one_in(5) {
+                self.put_behind_kept_futures()?;
+                continue;
+            }
             self.put()?;
             if self.one_in(self.life.world.race.calls_per_sync) {
                 self.sync()?;
@@ -80,11 +86,24 @@ impl User {
         Some(())
     }
 
+    /// The lengths of a put's messages.
+    pub fn choose_lens(&mut self) -> Vec<u32> {
+        let (count, max) = (self.choose(&[1, 1, 1, 2, 3, 4]), self.life.world.race.max_message_bytes);
+        Vec::from_iter((0..count).map(|_| self.rng.u32(..max)))
+    }
+
+    pub fn put_from_logger(&mut self) -> Option<()> {
+        let (life, lens) = (self.life.clone(), self.choose_lens());
+        let mut model = life.model().filter(|model| !model.session.is_probing)?;
+        let (put, messages) = model.begin_put(&lens, None);
+        model.note_logged(put);
+        drop(model);
+        self.end_put(put, &life.queue.put_batch(messages).map(Some))
+    }
+
     fn put(&mut self) -> Option<()> {
-        let life = self.life.clone();
-        let (queue, race) = (&life.queue, &life.world.race);
-        let count = self.choose(&[1, 1, 1, 2, 3, 4]);
-        let lens = Vec::from_iter((0..count).map(|_| self.rng.u32(..race.max_message_bytes)));
+        let (life, lens) = (self.life.clone(), self.choose_lens());
+        let queue = &life.queue;
         let mut model = life.model()?;
         let mark = self.one_in(4).then(|| model.choose_mark(self.one_in(3)));
         let (put, messages) = model.begin_put(&lens, mark);
@@ -101,10 +120,16 @@ impl User {
             (None, all) => either!(self, FOREVER, queue.put_batch(all), queue.put_batch_async(all))
                 .map(|result| result.map(Some)),
         };
-        let Some(result) = result else { return Some(()) };
-        life.model()?.end_put(put, &result);
-        if race.durability == Durability::Synced {
-            life.note_promise();
+        match result {
+            Some(result) => self.end_put(put, &result),
+            None => Some(()),
+        }
+    }
+
+    pub fn end_put(&self, put: usize, result: &Result<Option<Range<u64>>>) -> Option<()> {
+        self.life.model()?.end_put(put, result);
+        if self.life.world.race.durability == Durability::Synced {
+            self.life.note_promise();
         }
         (!matches!(result, Err(Error::Closed))).then_some(())
     }
@@ -112,7 +137,9 @@ impl User {
     /// Gets and settles messages until the queue has no more.
     pub fn run_getter(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
         let (haste, mut held) = (self.choose(&[2, 6, 24]), Vec::new());
-        loop {
+        #[cfg(feature = "async")]
+        let _kept = self.keep_a_get(index, consumer)?;
+        while !self.life.is_stopping() || !held.is_empty() {
             self.pause_now_and_then(haste);
             // Waiting without end while it holds messages could keep the putters waiting too.
             let timeout = match self.rng.u8(..4) {
@@ -121,12 +148,12 @@ impl User {
                 _ => self.delay(),
             };
             let count = self.get(index, consumer, timeout, &mut held);
-            let keep = if count > Some(0) { self.choose(&[0, 0, 0, 1, 3]) } else { 0 };
+            let may_keep = count > Some(0) && !self.life.is_stopping();
+            let keep = if may_keep { self.choose(&[0, 0, 0, 1, 3]) } else { 0 };
             while held.len() > keep {
                 let (handout, delivery) =
                     held.swap_remove(self.rng.u32(..held.len() as u32) as usize);
-                let how = self.choose_settlement(index);
-                self.settle(&[handout], how, |time| apply(how, delivery, time))?;
+                self.settle_somehow(index, handout, delivery)?;
             }
             if count? > 0 && self.one_in(self.life.world.race.calls_per_sync) {
                 self.sync()?;
@@ -135,6 +162,7 @@ impl User {
                 }
             }
         }
+        Some(())
     }
 
     /// Returns how many messages it got. Those that it has not settled are added to `held`.
@@ -154,7 +182,7 @@ impl User {
             let seen = result.as_ref().map(|result| result.as_ref().map(Option::as_slice));
             let handouts = life.model()?.end_get(index, began, seen);
             let count = handouts.len();
-            held.extend(handouts.into_iter().zip(result.transpose().ok()?.flatten()));
+            held.extend(handouts.into_iter().zip(unless_closed(result)?.flatten()));
             return Some(count);
         }
 
@@ -163,7 +191,7 @@ impl User {
         let result =
             either!(self, FOREVER, consumer.get_batch(limits), consumer.get_batch_async(limits));
         let handouts = life.model()?.end_get(index, began, result.as_ref().map(Result::as_deref));
-        let (count, Some(batch)) = (handouts.len(), result.transpose().ok()?) else {
+        let (count, Some(batch)) = (handouts.len(), unless_closed(result)?) else {
             return Some(0);
         };
         match self.rng.u8(..8) {
@@ -177,6 +205,11 @@ impl User {
         Some(count)
     }
 
+    pub fn settle_somehow(&mut self, index: usize, handout: Handout, delivery: Delivery) -> Option<()> {
+        let how = self.choose_settlement(index);
+        self.settle(&[handout], how, |time| apply(how, delivery, time))
+    }
+
     fn choose_settlement(&mut self, consumer: usize) -> Settlement {
         let race = &self.life.world.race;
         let has_dead_letters = consumer == 0 && race.max_failures.is_some();
@@ -184,9 +217,10 @@ impl User {
             _ if !race.has_retries => Settlement::Ack,
             0..3 => Settlement::Nack,
             12 => Settlement::Release,
+            13..15 => Settlement::Drop,
             3..5 => Settlement::RetryAfter(self.delay()),
             // It pins its segment for long enough to be compacted.
-            5..7 => Settlement::RetryAfter(2500 * MILLISECOND),
+            5..7 => Settlement::RetryAfter(LONGEST_WAIT),
             7 => Settlement::RetryAt(self.delay()),
             8 => Settlement::BackOff(self.delay()),
             9..12 if has_dead_letters => Settlement::Reject,
@@ -214,7 +248,7 @@ impl User {
     pub fn drain(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
         loop {
             let began = self.life.model()?.begin_get(index, 16);
-            let batch = consumer.get_batch(BatchLimits::new(16).timeout(2000 * MILLISECOND));
+            let batch = consumer.get_batch(BatchLimits::new(16).timeout(2 * LONGEST_WAIT));
             let handouts = self.life.model()?.end_get(index, began, Some(batch.as_deref()));
             self.settle(&handouts, Settlement::Ack, |_| batch?.ack())?;
             if handouts.is_empty() || consumer.depth() == 0 {
@@ -224,7 +258,7 @@ impl User {
         }
     }
 
-    pub fn run_operator(&mut self) -> Option<()> {
+    pub fn run_operator(&mut self, may_end_queue: bool) -> Option<()> {
         let life = self.life.clone();
         for _ in 0..self.rng.u32(2..8) {
             self.pause_now_and_then(2);
@@ -241,8 +275,8 @@ impl User {
             }?;
         }
         match self.rng.u8(..10) {
-            0 => self.finish(),
-            1 => self.close(),
+            0 if may_end_queue => self.finish(),
+            1 if may_end_queue => self.close(),
             _ => Some(()),
         }
     }
@@ -339,11 +373,17 @@ impl User {
     }
 }
 
+/// What a get has returned, unless it was cancelled or has failed. `None` if there will be no more.
+fn unless_closed<T>(result: Option<Result<T>>) -> Option<Option<T>> {
+    (!matches!(result, Some(Err(Error::Closed)))).then(|| result?.ok())
+}
+
 fn apply(how: Settlement, delivery: Delivery, now: SystemTime) -> Result<()> {
     match how {
         Settlement::Ack => return delivery.ack(),
         Settlement::Reject => return delivery.reject(),
         Settlement::Nack => delivery.nack(),
+        Settlement::Drop => drop(delivery),
         Settlement::Release => delivery.release(),
         Settlement::RetryAfter(delay) => delivery.retry_after(delay),
         Settlement::RetryAt(delay) => delivery.retry_at(now + delay),

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{Entry, Fate, Key, Model, Moment};
 use crate::sim::race::{CONSUMERS, Event, SYNC_INTERVAL};
-use crate::{Result, Seek, Sought};
+use crate::{Error, Result, Seek, Sought};
 
 impl Model {
     /// Notes that the puts, acks and attempts whose moments are `covered` survive a power cut.
@@ -28,9 +28,14 @@ impl Model {
     /// Every thread is idle, and no timer has been late.
     pub fn note_idle(&mut self) {
         let now = self.threads.now();
-        if !self.session.close.has_begun {
+        if !self.session.close.has_begun && !self.session.has_io_failed {
             self.make_durable(|moment| moment.uptime + SYNC_INTERVAL <= now);
         }
+    }
+
+    /// The queue has long been left alone on a sound disk.
+    pub fn note_quiet(&mut self) {
+        self.make_durable(|_| true);
     }
 
     /// Returns the value of a call that has ended, unless it has met a closed queue.
@@ -53,6 +58,7 @@ impl Model {
     pub fn begin_finish(&mut self) {
         self.record(format_args!("finishes"));
         self.session.finish.has_begun = true;
+        self.session.may_finish_since.get_or_insert(self.threads.now());
     }
 
     pub fn end_finish(&mut self) {
@@ -67,9 +73,15 @@ impl Model {
 
     pub fn end_close(&mut self, result: Result<()>) {
         let now = self.record(format_args!("close returns {result:?}"));
-        result.unwrap_or_else(|error| panic!("P8: close fails with: {error}"));
         self.session.close.ended.get_or_insert(now);
-        self.make_durable(|_| true);
+        match result {
+            Ok(()) => {
+                self.session.is_closed_cleanly = true;
+                self.make_durable(|_| true);
+            }
+            Err(Error::Closed) => panic!("P8: close finds the queue closed"),
+            Err(error) => self.check_error(&error, None),
+        }
     }
 
     pub fn begin_clear(&mut self) -> Moment {

@@ -3,9 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Key, Model, Moment};
+use super::{Key, LONGEST_WAIT, Model, Moment};
 use crate::sim::race::{CONSUMERS, Event};
 use crate::{Delivery, Error, Result};
+
+/// `finish` waits for the retries that are due within this time.
+const FINISH_WAITS_FOR: Duration = Duration::from_secs(60);
+/// With dead letters, a delivery that is dropped for the first time waits so long.
+const WAIT_AFTER_DROP: Duration = Duration::from_secs(1);
+/// A wait ends on a whole millisecond.
+const ROUNDING: Duration = Duration::from_millis(1);
 
 /// The model's side of a [`Delivery`].
 #[derive(Clone, Copy)]
@@ -22,6 +29,7 @@ pub(in crate::sim::race) enum Settlement {
     Ack,
     Nack,
     Release,
+    Drop,
     RetryAfter(Duration),
     /// At so long from now.
     RetryAt(Duration),
@@ -49,9 +57,20 @@ impl Model {
         let (limit, overlapped) = self.consumers[consumer].gets.remove(&began).unwrap();
         let deliveries = match result {
             Some(Ok(deliveries)) => deliveries,
-            Some(Err(error)) => return self.fail_get(consumer, began, error),
+            Some(Err(error)) => {
+                self.fail_get(consumer, began, error);
+                return Vec::new();
+            }
             None => return Vec::new(),
         };
+        assert!(deliveries.len() <= limit, "P1: a batch is over its limit");
+        let handouts = self.receive(consumer, began, deliveries);
+        self.check_order(consumer, began, deliveries.iter().map(Delivery::id).max(), overlapped);
+        handouts
+    }
+
+    /// A get or a channel that began at `began` yields these messages.
+    pub fn receive(&mut self, consumer: usize, began: Moment, deliveries: &[Delivery]) -> Vec<Handout> {
         let keys = Vec::from_iter(
             deliveries.iter().map(|it| self.identify(it.id(), it.enqueued_at(), it)),
         );
@@ -59,7 +78,6 @@ impl Model {
         self.session.is_probing &= !keys.is_empty();
         let delivered = self.record(format_args!("the get returns {keys:?}"));
         self.count(Event::Delivery, keys.len() as u64);
-        assert!(keys.len() <= limit, "P1: a batch is over its limit");
         let ends = [self.session.close, self.consumers[consumer].removal];
         assert!(!ends.iter().any(|end| end.ended_before(began)), "P3: a get follows the end");
 
@@ -68,27 +86,45 @@ impl Model {
         for (&handout, delivery) in handouts.iter().zip(deliveries) {
             self.deliver(handout, delivery.attempts());
         }
-        self.check_order(consumer, began, deliveries.iter().map(Delivery::id).max(), overlapped);
         handouts
     }
 
-    fn fail_get(&mut self, consumer: usize, began: Moment, error: &Error) -> Vec<Handout> {
+    /// Each message in its buffer has had an attempt that nobody has seen.
+    pub fn begin_dropping_channel(&mut self, consumer: usize) {
+        self.record(format_args!("drops its channel"));
+        self.consumers[consumer].channels_being_dropped += 1;
+    }
+
+    pub fn end_dropping_channel(&mut self, consumer: usize, began: Moment) {
+        self.record(format_args!("the channel is dropped"));
+        let model = &mut self.consumers[consumer];
+        model.gets.remove(&began);
+        model.channels_being_dropped -= 1;
+        for entry in model.entries.iter_mut().filter(|entry| !entry.is_held) {
+            entry.are_attempts_exact = false;
+        }
+    }
+
+    pub fn fail_get(&mut self, consumer: usize, began: Moment, error: &Error) {
         self.record(format_args!("the get fails: {error}"));
         let Self { session, consumers, .. } = self;
         let has_ended = session.close.has_begun || consumers[consumer].removal.has_begun;
-        if has_ended || !session.finish.has_begun || !matches!(error, Error::Closed) {
+        // A failed fsync ends the puts, as `finish` does.
+        let may_be_finished = session.finish.has_begun || session.has_io_failed;
+        if has_ended || !may_be_finished || !matches!(error, Error::Closed) {
             self.check_error(error, Some(consumer));
         } else if self.is_steady(consumer, began) {
             self.consumers[consumer].is_drained = true;
             self.check_drained(consumer, self.keys());
         }
-        Vec::new()
     }
 
     pub(super) fn check_drained(&mut self, consumer: usize, keys: Range<Key>) {
         let now = self.now();
+        let is_late = |since| now.uptime + LONGEST_WAIT + ROUNDING > since + FINISH_WAITS_FOR;
+        let has_late_retries = self.session.may_finish_since.is_some_and(is_late);
         for key in keys.filter(|&key| self.must_be_there(consumer, key, now)) {
-            let may_wait = self.consumers[consumer].entries[key].may_be_scheduled;
+            let may_wait = has_late_retries && self.consumers[consumer].entries[key].may_be_scheduled;
             assert!(may_wait, "P3: gets end before {}", self.describe(consumer, key));
         }
     }
@@ -110,7 +146,8 @@ impl Model {
             assert!(!entry.is_rejected, "P1: {} is handed out after its rejection", name());
             assert!(delivered.uptime >= entry.not_before, "P1: {} comes too early", name());
             let is_next = attempts == entry.attempts + 1;
-            let is_counted = is_next || (!entry.are_attempts_exact && attempts > entry.attempts);
+            let is_exact = entry.are_attempts_exact && self.consumers[consumer].channels_being_dropped == 0;
+            let is_counted = is_next || (!is_exact && attempts > entry.attempts);
             assert!(is_counted, "P5: {} has {attempts} attempts after {}", name(), entry.attempts);
         }
         let entry = &mut self.consumers[consumer].entries[key];
@@ -145,7 +182,7 @@ impl Model {
         let keys = Vec::from_iter(handouts.iter().map(|handout| handout.key));
         let now = self.record(format_args!("settles {keys:?}: {how:?}"));
         for &Handout { consumer, key, asked, delivered } in handouts {
-            let is_current = self.is_steady(consumer, asked);
+            let (is_current, delay) = (self.is_steady(consumer, asked), self.delay(consumer, how));
             let model = &mut self.consumers[consumer];
             model.back_offs_in_progress += u32::from(matches!(how, Settlement::BackOff(_)));
             let entry = &mut model.entries[key];
@@ -154,7 +191,7 @@ impl Model {
                 continue;
             }
             entry.is_held &= !is_current;
-            entry.may_be_scheduled |= matches!(how, Settlement::RetryAt(_));
+            entry.may_be_scheduled |= !delay.is_zero() && !matches!(how, Settlement::BackOff(_));
             match how {
                 Settlement::Ack => {
                     (entry.doubted, model.acks_begun) = (Some(now), model.acks_begun + 1)
@@ -164,7 +201,8 @@ impl Model {
                 _ => entry.failures = entry.failures.saturating_add(1),
             }
             if is_current {
-                entry.not_before = now.uptime + how.delay();
+                entry.not_before = now.uptime + delay;
+                entry.is_wait_stored = false;
             }
         }
     }
@@ -176,28 +214,33 @@ impl Model {
         }
         for &Handout { consumer, key, asked, delivered } in handouts {
             let is_current = self.is_steady(consumer, asked) && result.is_ok();
-            let (model, due) = (&mut self.consumers[consumer], now.uptime + how.delay());
+            let delay = self.delay(consumer, how);
+            let (model, due) = (&mut self.consumers[consumer], now.uptime + delay);
             if let Settlement::BackOff(_) = how {
                 model.back_offs_in_progress -= 1;
                 model.paused_until = model.paused_until.max(due);
             }
             let entry = &mut model.entries[key];
+            // A retry reports no error if it comes too late.
+            let is_stored = !self.session.close.has_begun && !matches!(how, Settlement::BackOff(_));
+            entry.is_wait_stored |= is_stored && is_current && entry.delivered == delivered;
             match how {
                 // Another get may have it by now.
                 _ if !is_current || entry.delivered != delivered => {}
                 Settlement::Ack => _ = entry.gone.get_or_insert(now),
-                Settlement::RetryAt(_) | Settlement::Reject => {}
-                _ => entry.ready = Some(Moment { uptime: due, ..now }),
+                Settlement::Reject => {}
+                _ if delay.is_zero() => entry.ready = Some(now),
+                _ => entry.ready = Some(Moment { uptime: due + ROUNDING, ..now }),
             }
         }
     }
-}
 
-impl Settlement {
-    fn delay(self) -> Duration {
-        match self {
-            Self::RetryAfter(delay) | Self::RetryAt(delay) | Self::BackOff(delay) => delay,
-            Self::Ack | Self::Nack | Self::Release | Self::Reject => Duration::ZERO,
+    /// A drop waits longer with each failure, but no race allows a message more than two.
+    fn delay(&self, consumer: usize, how: Settlement) -> Duration {
+        match how {
+            Settlement::RetryAfter(it) | Settlement::RetryAt(it) | Settlement::BackOff(it) => it,
+            Settlement::Drop if consumer == 0 && self.race.max_failures.is_some() => WAIT_AFTER_DROP,
+            _ => Duration::ZERO,
         }
     }
 }

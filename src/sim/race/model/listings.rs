@@ -1,8 +1,9 @@
 //! Checks whole backlogs: as `stats` counts them, as `inspect` lists them, and after an open.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::{ConsumerModel, Entry, Fate, Key, Model, Moment, Put, Session};
+use super::{ConsumerModel, Entry, Fate, Key, LONGEST_WAIT, Model, Moment, Put, Session};
 use crate::sim::Crash;
 use crate::sim::race::{CONSUMERS, Event};
 use crate::{Error, Message, Result, Stats};
@@ -33,14 +34,14 @@ impl Model {
     pub fn end_stats(&mut self, consumer: usize, began: Moment, stats: &Stats) {
         self.record(format_args!("the depth of {} is {}", CONSUMERS[consumer], stats.depth));
         let model = &self.consumers[consumer];
-        assert_eq!(stats.damaged, 0, "P3: messages count as damaged");
+        assert!(stats.damaged == 0 || self.session.has_lost_pages, "P3: messages count as damaged");
         let errors = stats.checkpoint_errors + stats.housekeeping_errors;
-        assert_eq!(errors, 0, "P8: errors on a sound disk: {stats:?}");
+        assert!(errors == 0 || self.session.has_io_failed, "P8: errors on a sound disk: {stats:?}");
         assert!(self.race.cap.is_none_or(|cap| stats.disk_bytes <= cap), "P9: over the cap");
         if model.removal.has_begun {
             return;
         }
-        let left = stats.acks + stats.dropped + stats.expired + stats.cleared + stats.skipped;
+        let left = stats.acks + stats.dropped + stats.expired + stats.cleared + stats.skipped + stats.damaged;
         let entered = model.depth_at_open + stats.puts + stats.rewound;
         assert_eq!(entered, left + stats.depth, "P3: the counters do not add up: {stats:?}");
         assert!(stats.acks - stats.dead_lettered <= model.acks_begun, "P3: acks that nobody made");
@@ -95,8 +96,9 @@ impl Model {
     pub fn crash(&mut self, crash: Crash) {
         self.session.is_probing = false;
         self.record(format_args!("{crash:?}"));
-        let is_closed = self.session.close.ended.is_some();
-        for put in self.puts.iter_mut().filter(|put| crash == Crash::PowerCut && !put.is_durable) {
+        let is_closed = self.session.is_closed_cleanly;
+        let loses_pages = crash == Crash::PowerCut || self.session.has_lost_pages;
+        for put in self.puts.iter_mut().filter(|put| loses_pages && !put.is_durable) {
             put.fate = match put.fate {
                 Fate::Stored(_) | Fate::Unknown => Fate::Unknown,
                 Fate::Repeat(_) | Fate::Absent => Fate::Absent,
@@ -105,6 +107,9 @@ impl Model {
         for entry in self.consumers.iter_mut().flat_map(|consumer| &mut consumer.entries) {
             if !is_closed {
                 (entry.attempts, entry.are_attempts_exact) = (entry.durable_attempts, false);
+            }
+            if !is_closed || !entry.is_wait_stored {
+                entry.not_before = Duration::ZERO;
             }
         }
         self.count(Event::Crash, u64::from(!is_closed));
@@ -178,12 +183,12 @@ impl Model {
         keys.iter().for_each(|&key| self.puts[self.messages[key].0].may_be_cleared = false);
         let restart = |(key, old): (Key, &Entry)| {
             let gone = (!keys.contains(&key)).then_some(now);
+            let wait = if old.may_be_scheduled { 2 * LONGEST_WAIT } else { Duration::ZERO };
             Entry {
                 doubted: gone,
                 gone,
                 durably_gone: gone,
-                ready: (!old.may_be_scheduled).then_some(now),
-                not_before: <_>::default(),
+                ready: Some(Moment { uptime: now.uptime + wait, ..now }),
                 is_held: false,
                 is_rejected: false,
                 ..old.clone()

@@ -19,7 +19,11 @@ pub(super) use self::listings::Reopened;
 use self::puts::{Fate, Put};
 use super::threads::Threads;
 use super::{CONSUMERS, Event, Race};
+use crate::sim::disk::Events;
 use crate::{Error, WhenFull};
+
+/// No retry waits longer.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(2500);
 
 /// `DropOldest` drops no message that has fewer bytes behind it. It is a small part of any cap.
 const SAFE_FROM_DROPS_BYTES: u64 = 3 << 10;
@@ -54,6 +58,8 @@ pub(super) struct Model {
     keys_by_id: BTreeMap<u64, Key>,
     /// About how much all puts have written.
     put_bytes: u64,
+    /// The same, with at least a page for each.
+    pub counted_put_bytes: u64,
     last_mark: u64,
     consumers: Vec<ConsumerModel>,
     pub session: Session,
@@ -68,6 +74,12 @@ pub(super) struct Session {
     clears_in_progress: u32,
     finish: Change,
     close: Change,
+    is_closed_cleanly: bool,
+    /// The uptime at which `finish` was first called, or at which the disk first failed a call.
+    may_finish_since: Option<Duration>,
+    has_io_failed: bool,
+    /// An fsync has failed, and may have lost what it should have written.
+    has_lost_pages: bool,
     /// Every waiting call has been woken for no reason, so none may return.
     pub is_probing: bool,
 }
@@ -86,6 +98,8 @@ struct ConsumerModel {
     gets: BTreeMap<Moment, (usize, usize)>,
     back_offs_in_progress: u32,
     paused_until: Duration,
+    /// Channels that are giving back messages which nobody has seen.
+    channels_being_dropped: u32,
     /// A get has said that a finished queue has no more messages.
     is_drained: bool,
 }
@@ -100,6 +114,8 @@ struct Entry {
     /// From when a get has to find it, once it is stored. `None` while that is unknown.
     ready: Option<Moment>,
     not_before: Duration,
+    /// A clean close keeps `not_before`.
+    is_wait_stored: bool,
     is_held: bool,
     /// When the last seek began that is known to have started it afresh.
     restarted: Moment,
@@ -108,6 +124,7 @@ struct Entry {
     attempts: u32,
     durable_attempts: u32,
     are_attempts_exact: bool,
+    /// It has been told to wait, so it may do that again after a restart.
     may_be_scheduled: bool,
     /// The most that the engine has counted.
     failures: u32,
@@ -126,6 +143,7 @@ impl Model {
             messages: Vec::new(),
             keys_by_id: BTreeMap::new(),
             put_bytes: 0,
+            counted_put_bytes: 0,
             last_mark: 0,
             consumers: (0..race.consumers).map(|_| ConsumerModel::default()).collect(),
             session: Session::default(),
@@ -138,6 +156,18 @@ impl Model {
 
     pub fn count(&mut self, event: Event, times: u64) {
         *self.events.entry(event).or_default() += times;
+    }
+
+    pub fn note_faults(&mut self, events: &Events) {
+        if events.has_failed {
+            self.session.has_io_failed = true;
+            self.session.may_finish_since.get_or_insert(self.threads.now());
+        }
+        self.session.has_lost_pages |= events.has_dropped_segment_pages;
+    }
+
+    pub fn is_removed(&self, consumer: usize) -> bool {
+        self.consumers[consumer].removal.has_begun
     }
 
     /// Notes that a call begins or ends.
@@ -170,12 +200,13 @@ impl Model {
         format!("message {key} with the id {:?}, for {}", self.id_of(key), CONSUMERS[consumer])
     }
 
-    /// Whether `clear` or retention may have removed a put's messages.
+    /// Whether `clear`, retention or a failed fsync may have removed a put's messages.
     fn may_be_discarded(&self, put: &Put) -> bool {
         // A message's time is rounded down to the millisecond.
         let age = || self.threads.now() - put.began.uptime + Duration::from_millis(1);
         let drops = self.race.cap.is_some() && self.race.when_full == WhenFull::DropOldest;
         put.may_be_cleared
+            || (self.session.has_lost_pages && !put.is_durable)
             || (drops && self.put_bytes - put.bytes_before > SAFE_FROM_DROPS_BYTES)
             || self.race.max_age.is_some_and(|max_age| age() >= max_age)
     }
@@ -207,12 +238,19 @@ impl Model {
     }
 
     /// Whether no seek has been in progress from `since` until now.
-    fn is_steady(&self, consumer: usize, since: Moment) -> bool {
+    pub fn is_steady(&self, consumer: usize, since: Moment) -> bool {
         self.consumers[consumer].steady_since.is_some_and(|steady| steady < since)
     }
 
-    /// The disk never fails before a crash, so a call can only meet a closed queue.
-    fn check_error(&self, error: &Error, consumer: Option<usize>) {
+    /// A call fails only if the disk has, or if it meets a closed queue.
+    fn check_error(&mut self, error: &Error, consumer: Option<usize>) {
+        match error {
+            Error::Io { .. } if self.session.has_io_failed => return self.count(Event::FailedCall, 1),
+            Error::SyncFailed { .. } if self.session.has_io_failed => {
+                return self.count(Event::FailedSync, 1);
+            }
+            _ => {}
+        }
         let is_removed = consumer.is_some_and(|it| self.consumers[it].removal.has_begun);
         let is_closed = self.session.close.has_begun || is_removed;
         assert!(matches!(error, Error::Closed) && is_closed, "P8: a call fails with: {error}");

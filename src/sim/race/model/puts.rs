@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Entry, Key, Model, Moment};
 use crate::sim::race::Event;
+use crate::sim::race::quiet::LEAST_PUT_BYTES;
 use crate::{Durability, Error, Result, WhenFull};
 
 /// A generous guess at what a frame takes beside its payloads.
@@ -36,6 +37,10 @@ pub(super) struct Put {
     pub time: Option<Duration>,
     pub may_be_cleared: bool,
     pub cleared: Option<Moment>,
+    /// The logger makes it, so it does not wait for room.
+    is_logged: bool,
+    /// When it returned without storing anything.
+    refused: Option<Moment>,
 }
 
 /// It compresses well, and no two messages have the same.
@@ -84,9 +89,27 @@ impl Model {
             time: None,
             may_be_cleared: self.session.clears_in_progress > 0,
             cleared: None,
+            is_logged: false,
+            refused: None,
         });
-        self.put_bytes += FRAME_BYTES + lens.iter().map(|&len| u64::from(len)).sum::<u64>();
+        let bytes = FRAME_BYTES + lens.iter().map(|&len| u64::from(len)).sum::<u64>();
+        self.put_bytes += bytes;
+        self.counted_put_bytes += bytes.max(LEAST_PUT_BYTES);
         (number, keys.zip(lens).map(|(key, &len)| payload(key, len)).collect())
+    }
+
+    pub fn note_logged(&mut self, number: usize) {
+        self.puts[number].is_logged = true;
+        self.count(Event::LoggedPut, 1);
+    }
+
+    /// The other puts of the same source that may have failed or been cancelled while this one was
+    /// in line behind them.
+    fn failed_ahead_of(&self, number: usize) -> impl Iterator<Item = &Put> {
+        let Put { mark, began, .. } = self.puts[number];
+        let puts = self.puts.iter().enumerate().skip(self.session.first_put);
+        let others = puts.filter(move |&(other, put)| other != number && mark.and(put.mark).is_some());
+        others.map(|(_, put)| put).filter(move |put| put.fate == Fate::Unknown || put.refused > Some(began))
     }
 
     pub fn end_put(&mut self, number: usize, result: &Result<Option<Range<u64>>>) {
@@ -109,9 +132,12 @@ impl Model {
             return;
         }
 
+        if let Err(error @ Error::SyncFailed { .. }) = result {
+            return self.check_error(error, None);
+        }
         let is_unseen = fate == Fate::Unknown && self.puts[number].first_id.is_none();
         assert!(is_unseen, "P2: a put was delivered, and returns {result:?}");
-        self.puts[number].fate = Fate::Absent;
+        (self.puts[number].fate, self.puts[number].refused) = (Fate::Absent, Some(now));
         match (result, self.race.when_full) {
             (Ok(_), _) => {
                 let covers = |put: &Put| {
@@ -121,9 +147,15 @@ impl Model {
                 self.puts[number].fate = Fate::Repeat(now);
                 self.puts[number].is_durable = self.race.durability == Durability::Synced;
             }
+            (Err(Error::Full), WhenFull::Block | WhenFull::BlockFor(_)) if self.puts[number].is_logged => {}
+            (Err(error @ Error::Io { .. }), _) if error.to_string().ends_with("was cancelled") => {
+                let may_follow = self.failed_ahead_of(number).any(|put| put.fate == Fate::Unknown);
+                assert!(may_follow, "P2: a put fails, though none of its source was cancelled");
+            }
             (Err(Error::Full), WhenFull::Reject) => self.count(Event::RefusedPut, 1),
             (Err(Error::Full), WhenFull::BlockFor(timeout)) => {
-                assert!(now.uptime - began.uptime >= timeout, "P2: a put gives up early");
+                let first = self.failed_ahead_of(number).map(|put| put.began).fold(began, Moment::min);
+                assert!(now.uptime - first.uptime >= timeout, "P2: a put gives up early");
                 self.count(Event::RefusedPut, 1);
             }
             (Err(Error::Closed), _) if self.session.finish.has_begun => {}

@@ -1,0 +1,55 @@
+//! The causes of faults that races have found. A seed no longer reaches one once the code changes.
+
+use std::time::Duration;
+
+use diskq::sim::{Crash, Disk, Fault};
+use diskq::{Error, Options};
+
+/// Removing a consumer starts a new segment, even if the last one has no frame. If no checkpoint
+/// follows, recovery has to carry the marks across that empty segment.
+#[test]
+fn a_mark_behind_an_empty_segment_survives_a_crash() {
+    let mut marks_after_a_failed_checkpoint = 0;
+    for call in 0..40 {
+        let disk = Disk::new(call);
+        let queue = disk.open(&Options::new().consumers(["default", "a", "b"])).unwrap();
+        queue.put_from("source", 1, ["first"]).unwrap();
+        queue.remove_consumer("a").unwrap();
+        disk.inject(call, Fault::Io);
+        let has_failed = queue.remove_consumer("b").is_err();
+        disk.heal();
+        if queue.put_from("source", 2, ["second"]).is_err() {
+            continue;
+        }
+        marks_after_a_failed_checkpoint += u32::from(has_failed);
+
+        disk.restart(Some(queue), Crash::PowerCut);
+        let queue = disk.open(&Options::new()).unwrap();
+        assert_eq!(queue.depth(), 2, "call {call}");
+        assert_eq!(queue.source_mark("source"), Some(2), "P2: the mark is lost, at call {call}");
+    }
+    assert!(marks_after_a_failed_checkpoint > 0);
+}
+
+/// A compaction that keeps only a segment's old messages brings that segment's expiry forward.
+#[test]
+fn a_get_ends_when_the_last_retry_expires_in_a_compacted_segment() {
+    const SECOND: Duration = Duration::from_secs(1);
+    let (disk, max_age) = (Disk::new(0), 10 * SECOND);
+    let queue = disk.open(&Options::new().segment_bytes(4 << 10).max_age(max_age)).unwrap();
+    queue.put("old").unwrap();
+    queue.get().unwrap().retry_after(30 * SECOND);
+    disk.wait(5 * SECOND);
+    // The second of these starts a new segment.
+    for _ in 0..2 {
+        queue.put([0; 3 << 10]).unwrap();
+        queue.get().unwrap().ack().unwrap();
+    }
+    queue.finish();
+
+    assert!(matches!(queue.get(), Err(Error::Closed)));
+    let stats = queue.stats();
+    assert_eq!((stats.compactions, stats.expired), (1, 1));
+    let ended = disk.uptime();
+    assert!((max_age..max_age + SECOND).contains(&ended), "the get ends after {ended:?}");
+}
