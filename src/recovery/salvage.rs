@@ -61,7 +61,7 @@ impl Salvage {
                 false => salvage.summaries.get(&number).copied(),
             };
             match known {
-                _ if !head.has_frames() => {}
+                _ if !head.has_frames() => salvage.pass_empty(head, number, known),
                 _ if number >= metadata.write.segment && !head.layout.is_compacted => {
                     segment.summary =
                         salvage.read_tail(directory, files, access, &segment, known)?;
@@ -101,6 +101,15 @@ impl Salvage {
             && !consumers.iter().any(|consumer| consumer.needs(newest))
         {
             newest.summary = Summary::empty(newest.number(), newest.layout.header_bytes);
+        }
+    }
+
+    /// A change of the settings, or a bad block, can end a segment before its first frame. That leaves
+    /// no gap in the tail, unless the segment is known to have had frames.
+    fn pass_empty(&mut self, head: &Head, number: SegmentNumber, known: Option<Summary>) {
+        let has_lost_frames = known.is_some_and(|known| known.end.offset > head.file_bytes);
+        if self.unbroken_into == Some(number) && head.header.is_some() && !has_lost_frames {
+            self.unbroken_into = Some(number.next());
         }
     }
 
