@@ -22,10 +22,9 @@ impl User {
         Some(())
     }
 
-    /// To the model, a channel is one get that lasts until it is dropped.
     fn use_channel(&mut self, index: usize, consumer: &Consumer) -> Option<()> {
         let life = self.life.clone();
-        let began = life.model()?.begin_get(index, CAPACITY);
+        let began = life.model()?.begin_channel(index, CAPACITY);
         let channel = consumer.read_chan_buffered(CAPACITY);
         let (mut has_ended, mut last_new_id) = (false, None);
         for _ in 0..self.rng.u8(..12) {

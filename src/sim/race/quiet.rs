@@ -17,7 +17,7 @@ const ALL_DONE_AFTER: Duration = Duration::from_secs(15);
 /// A timer for the suspects of a crash may ring once more, after a minute.
 const AT_REST_AFTER: Duration = Duration::from_secs(75);
 
-/// A put counts as at least a page, because it may cost a checkpoint.
+/// A put counts as at least a page, because it may cost a checkpoint. So does an open.
 pub(super) const LEAST_PUT_BYTES: u64 = 4 << 10;
 /// A whole run writes, and reads, at most these multiples of the bytes put. The reads include those
 /// of `inspect`, of replays and of every consumer.

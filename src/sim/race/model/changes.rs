@@ -163,6 +163,7 @@ impl Model {
         let Some((sought, now)) = self.end_call("seek", Some(consumer), result) else { return };
         // Without a gap, nothing behind the target had been removed when the seek took effect.
         let is_complete = !sought.has_gap && to != Seek::Oldest;
+        let has_seen_all = self.consumers[consumer].channel_dropped < began;
         for key in self.keys() {
             let is_at_target = self.is_at_target(key, to, began);
             let is_kept_for = |it| self.is_steady(it, began) && self.must_be_there(it, key, began);
@@ -175,7 +176,7 @@ impl Model {
                 (entry.gone, entry.durably_gone) = (Some(now), Some(now));
             } else if is_at_target == Some(true) && entry.delivered < began {
                 entry.doubted.take_if(|doubted| is_stored && *doubted <= began);
-                (entry.ready, entry.are_attempts_exact) = (Some(now), true);
+                (entry.ready, entry.are_attempts_exact) = (Some(now), has_seen_all);
             }
         }
         let model = &mut self.consumers[consumer];

@@ -11,6 +11,8 @@ use crate::{Delivery, Error, Result};
 const FINISH_WAITS_FOR: Duration = Duration::from_secs(60);
 /// With dead letters, a delivery that is dropped for the first time waits so long.
 const WAIT_AFTER_DROP: Duration = Duration::from_secs(1);
+/// Even the smallest metadata file has room for so many records.
+const LEAST_RECORDS: usize = 100;
 /// A wait ends on a whole millisecond.
 const ROUNDING: Duration = Duration::from_millis(1);
 
@@ -89,6 +91,12 @@ impl Model {
         handouts
     }
 
+    /// A channel is one get that lasts until it is dropped.
+    pub fn begin_channel(&mut self, consumer: usize, capacity: usize) -> Moment {
+        self.consumers[consumer].open_channels += 1;
+        self.begin_get(consumer, capacity)
+    }
+
     /// Each message in its buffer has had an attempt that nobody has seen.
     pub fn begin_dropping_channel(&mut self, consumer: usize) {
         self.record(format_args!("drops its channel"));
@@ -96,10 +104,12 @@ impl Model {
     }
 
     pub fn end_dropping_channel(&mut self, consumer: usize, began: Moment) {
-        self.record(format_args!("the channel is dropped"));
+        let now = self.record(format_args!("the channel is dropped"));
         let model = &mut self.consumers[consumer];
         model.gets.remove(&began);
         model.channels_being_dropped -= 1;
+        model.open_channels -= 1;
+        model.channel_dropped = now;
         for entry in model.entries.iter_mut().filter(|entry| !entry.is_held) {
             entry.are_attempts_exact = false;
         }
@@ -163,6 +173,7 @@ impl Model {
         let model = &self.consumers[consumer];
         let may_find_nothing = self.race.max_in_flight.is_some()
             || self.race.max_failures.is_some()
+            || self.may_lack_records(began)
             || model.back_offs_in_progress > 0
             || model.paused_until > began.uptime;
         if !self.is_steady(consumer, began) || (last.is_none() && may_find_nothing) {
@@ -176,6 +187,13 @@ impl Model {
         };
         let passed = Vec::from_iter(self.keys().filter(is_passed_over));
         assert!(passed.len() <= overlapped, "P1: a get passes over the messages {passed:?}");
+    }
+
+    /// Whether the metadata may have been full at some time from `since` on, and unable to grow.
+    fn may_lack_records(&self, since: Moment) -> bool {
+        let entries = self.consumers.iter().flat_map(|consumer| consumer.entries.iter().enumerate());
+        let unacked = entries.filter(|(key, entry)| self.may_be_there(*key, entry.gone, since));
+        (self.race.cap.is_some() || self.session.has_io_failed) && unacked.count() >= LEAST_RECORDS
     }
 
     pub fn begin_settling(&mut self, handouts: &[Handout], how: Settlement) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{ConsumerModel, Entry, Fate, Key, LONGEST_WAIT, Model, Moment, Put, Session};
 use crate::sim::Crash;
+use crate::sim::race::quiet::LEAST_PUT_BYTES;
 use crate::sim::race::{CONSUMERS, Event};
 use crate::{Error, Message, Result, Stats};
 
@@ -104,12 +105,15 @@ impl Model {
                 Fate::Repeat(_) | Fate::Absent => Fate::Absent,
             };
         }
-        for entry in self.consumers.iter_mut().flat_map(|consumer| &mut consumer.entries) {
-            if !is_closed {
-                (entry.attempts, entry.are_attempts_exact) = (entry.durable_attempts, false);
-            }
-            if !is_closed || !entry.is_wait_stored {
-                entry.not_before = Duration::ZERO;
+        for consumer in &mut self.consumers {
+            for entry in &mut consumer.entries {
+                entry.are_attempts_exact &= is_closed && consumer.open_channels == 0;
+                if !is_closed {
+                    entry.attempts = entry.durable_attempts;
+                }
+                if !is_closed || !entry.is_wait_stored {
+                    entry.not_before = Duration::ZERO;
+                }
             }
         }
         self.count(Event::Crash, u64::from(!is_closed));
@@ -118,6 +122,7 @@ impl Model {
     /// Checks what has survived, and goes on from exactly that.
     pub fn reopen(&mut self, Reopened { backlogs, dead_letters, mark }: Reopened) {
         let began = self.record(format_args!("opens, and finds the mark {mark:?}"));
+        self.counted_put_bytes += LEAST_PUT_BYTES;
         // A seek that the crash has cut short is over.
         self.consumers.iter_mut().for_each(|it| it.steady_since = Some(Moment::default()));
         let mut listings = Vec::new();

@@ -58,7 +58,7 @@ pub(super) struct Model {
     keys_by_id: BTreeMap<u64, Key>,
     /// About how much all puts have written.
     put_bytes: u64,
-    /// The same, with at least a page for each.
+    /// The same, with at least a page for each, and for each open.
     pub counted_put_bytes: u64,
     last_mark: u64,
     consumers: Vec<ConsumerModel>,
@@ -98,6 +98,9 @@ struct ConsumerModel {
     gets: BTreeMap<Moment, (usize, usize)>,
     back_offs_in_progress: u32,
     paused_until: Duration,
+    open_channels: u32,
+    /// When a channel was last dropped.
+    channel_dropped: Moment,
     /// Channels that are giving back messages which nobody has seen.
     channels_being_dropped: u32,
     /// A get has said that a finished queue has no more messages.
