@@ -76,14 +76,15 @@ fn buffered_channels() {
     let operations = &[Stats, Stats, Sync, Inspect, Clear, Seek];
     let race = Race { has_channels: true, operations, ..Race::default() };
     explore(30, race, &[Event::DroppedChannel]);
-    let race = Race { has_channels: true, max_in_flight: Some(4), ..at_the_cap(WhenFull::Block) };
+    let race = Race { has_channels: true, ..at_the_cap(WhenFull::Block) };
     explore(20, race, &[Event::DroppedChannel, Event::BlockedPut]);
 }
 
 #[test]
 fn a_logger_that_puts() {
     let operations = &[Stats, Sync, Inspect, Clear, Seek, Remove];
-    let logging = |when_full| Race { logger_puts: true, consumers: 2, operations, ..at_the_cap(when_full) };
+    let logging =
+        |when_full| Race { logger_puts: true, consumers: 2, operations, ..at_the_cap(when_full) };
     explore(20, logging(WhenFull::DropOldest), &[Event::LoggedPut, Event::Dropped]);
     explore(20, logging(WhenFull::Block), &[Event::LoggedPut, Event::BlockedPut]);
 }

@@ -13,7 +13,11 @@ fn a_seed_replays_its_run() {
 
 #[test]
 fn cancelled_calls() {
-    explore(60, Race { has_tasks: true, ..Race::default() }, &[Event::CancelledCall, Event::KeptFuture]);
+    explore(
+        60,
+        Race { has_tasks: true, ..Race::default() },
+        &[Event::CancelledCall, Event::KeptFuture],
+    );
 }
 
 #[test]

@@ -266,7 +266,9 @@ impl User {
             life.has_route.store(true, SeqCst);
         }
         if race.logger_puts {
-            threads.logger.start_putting(Self { life: life.clone(), rng: self.rng.fork() }, race.puts);
+            threads
+                .logger
+                .start_putting(Self { life: life.clone(), rng: self.rng.fork() }, race.puts);
         }
         let calls = u64::from(race.puts) * 40;
         for _ in 0..self.rng.u32(..=race.io_errors) {

@@ -165,6 +165,11 @@ impl Default for Race {
 impl Race {
     /// The same seed gives the same run. An error holds the last calls, and the broken promise.
     pub fn run(&self, seed: u64) -> Result<Outcome, String> {
+        let may_fill_buffer = self.has_channels && self.max_in_flight.is_some();
+        assert!(
+            !may_fill_buffer,
+            "the scheduler cannot see a thread that waits for a full channel"
+        );
         logger::install();
         let mut rng = Rng::with_seed(seed);
         let mut disk = Disk::new(rng.u64(..));

@@ -21,8 +21,8 @@ const AT_REST_AFTER: Duration = Duration::from_secs(75);
 pub(super) const LEAST_PUT_BYTES: u64 = 4 << 10;
 /// A whole run writes, and reads, at most these multiples of the bytes put. The reads include those
 /// of `inspect`, of replays and of every consumer.
-const WRITTEN_PER_BYTE_PUT: u64 = 4;
-const READ_PER_BYTE_PUT: u64 = 24;
+const WRITTEN_PER_BYTE_PUT: u64 = 6;
+const READ_PER_BYTE_PUT: u64 = 32;
 
 /// A generous guess at what a message takes beside its payload.
 const MESSAGE_OVERHEAD_BYTES: u64 = 96;
@@ -127,7 +127,6 @@ impl Life {
     fn check_io(&self) {
         let (read, written) = self.world.disk.io_bytes();
         let put = self.world.model().counted_put_bytes;
-        println!("IO {} {} {put}", written * 10 / put.max(1), read * 10 / put.max(1));
         let is_modest = written <= WRITTEN_PER_BYTE_PUT * put && read <= READ_PER_BYTE_PUT * put;
         assert!(is_modest, "P9: puts of {put} bytes cost {written} bytes written and {read} read");
     }

@@ -58,7 +58,8 @@ impl User {
             life.neglected_futures.fetch_add(1, SeqCst);
             return Some(Some(KeptGet { life, _future: future }));
         };
-        let handouts = life.model()?.end_get(index, began, Some(result.as_ref().map(slice::from_ref)));
+        let handouts =
+            life.model()?.end_get(index, began, Some(result.as_ref().map(slice::from_ref)));
         if let Ok(delivery) = result {
             self.settle_somehow(index, handouts[0], delivery)?;
         }

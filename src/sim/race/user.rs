@@ -88,7 +88,8 @@ impl User {
 
     /// The lengths of a put's messages.
     pub fn choose_lens(&mut self) -> Vec<u32> {
-        let (count, max) = (self.choose(&[1, 1, 1, 2, 3, 4]), self.life.world.race.max_message_bytes);
+        let (count, max) =
+            (self.choose(&[1, 1, 1, 2, 3, 4]), self.life.world.race.max_message_bytes);
         Vec::from_iter((0..count).map(|_| self.rng.u32(..max)))
     }
 
@@ -205,7 +206,12 @@ impl User {
         Some(count)
     }
 
-    pub fn settle_somehow(&mut self, index: usize, handout: Handout, delivery: Delivery) -> Option<()> {
+    pub fn settle_somehow(
+        &mut self,
+        index: usize,
+        handout: Handout,
+        delivery: Delivery,
+    ) -> Option<()> {
         let how = self.choose_settlement(index);
         self.settle(&[handout], how, |time| apply(how, delivery, time))
     }

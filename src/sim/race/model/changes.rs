@@ -191,6 +191,11 @@ impl Model {
     }
 
     pub fn end_remove(&mut self, consumer: usize, id: u64, began: Moment, result: Result<bool>) {
+        if matches!(result, Err(Error::InvalidOptions { .. })) && self.may_lack_records(began) {
+            self.record(format_args!("remove finds no room for its record"));
+            self.consumers[consumer].is_being_changed = false;
+            return;
+        }
         let Some((was_there, now)) = self.end_call("remove", Some(consumer), result) else {
             return;
         };

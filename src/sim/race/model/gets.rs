@@ -72,7 +72,12 @@ impl Model {
     }
 
     /// A get or a channel that began at `began` yields these messages.
-    pub fn receive(&mut self, consumer: usize, began: Moment, deliveries: &[Delivery]) -> Vec<Handout> {
+    pub fn receive(
+        &mut self,
+        consumer: usize,
+        began: Moment,
+        deliveries: &[Delivery],
+    ) -> Vec<Handout> {
         let keys = Vec::from_iter(
             deliveries.iter().map(|it| self.identify(it.id(), it.enqueued_at(), it)),
         );
@@ -134,7 +139,8 @@ impl Model {
         let is_late = |since| now.uptime + LONGEST_WAIT + ROUNDING > since + FINISH_WAITS_FOR;
         let has_late_retries = self.session.may_finish_since.is_some_and(is_late);
         for key in keys.filter(|&key| self.must_be_there(consumer, key, now)) {
-            let may_wait = has_late_retries && self.consumers[consumer].entries[key].may_be_scheduled;
+            let may_wait =
+                has_late_retries && self.consumers[consumer].entries[key].may_be_scheduled;
             assert!(may_wait, "P3: gets end before {}", self.describe(consumer, key));
         }
     }
@@ -156,7 +162,8 @@ impl Model {
             assert!(!entry.is_rejected, "P1: {} is handed out after its rejection", name());
             assert!(delivered.uptime >= entry.not_before, "P1: {} comes too early", name());
             let is_next = attempts == entry.attempts + 1;
-            let is_exact = entry.are_attempts_exact && self.consumers[consumer].channels_being_dropped == 0;
+            let is_exact =
+                entry.are_attempts_exact && self.consumers[consumer].channels_being_dropped == 0;
             let is_counted = is_next || (!is_exact && attempts > entry.attempts);
             assert!(is_counted, "P5: {} has {attempts} attempts after {}", name(), entry.attempts);
         }
@@ -190,8 +197,9 @@ impl Model {
     }
 
     /// Whether the metadata may have been full at some time from `since` on, and unable to grow.
-    fn may_lack_records(&self, since: Moment) -> bool {
-        let entries = self.consumers.iter().flat_map(|consumer| consumer.entries.iter().enumerate());
+    pub(super) fn may_lack_records(&self, since: Moment) -> bool {
+        let entries =
+            self.consumers.iter().flat_map(|consumer| consumer.entries.iter().enumerate());
         let unacked = entries.filter(|(key, entry)| self.may_be_there(*key, entry.gone, since));
         (self.race.cap.is_some() || self.session.has_io_failed) && unacked.count() >= LEAST_RECORDS
     }
@@ -257,7 +265,9 @@ impl Model {
     fn delay(&self, consumer: usize, how: Settlement) -> Duration {
         match how {
             Settlement::RetryAfter(it) | Settlement::RetryAt(it) | Settlement::BackOff(it) => it,
-            Settlement::Drop if consumer == 0 && self.race.max_failures.is_some() => WAIT_AFTER_DROP,
+            Settlement::Drop if consumer == 0 && self.race.max_failures.is_some() => {
+                WAIT_AFTER_DROP
+            }
             _ => Duration::ZERO,
         }
     }

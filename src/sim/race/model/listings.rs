@@ -42,7 +42,12 @@ impl Model {
         if model.removal.has_begun {
             return;
         }
-        let left = stats.acks + stats.dropped + stats.expired + stats.cleared + stats.skipped + stats.damaged;
+        let left = stats.acks
+            + stats.dropped
+            + stats.expired
+            + stats.cleared
+            + stats.skipped
+            + stats.damaged;
         let entered = model.depth_at_open + stats.puts + stats.rewound;
         assert_eq!(entered, left + stats.depth, "P3: the counters do not add up: {stats:?}");
         assert!(stats.acks - stats.dead_lettered <= model.acks_begun, "P3: acks that nobody made");

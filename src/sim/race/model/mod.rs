@@ -248,7 +248,9 @@ impl Model {
     /// A call fails only if the disk has, or if it meets a closed queue.
     fn check_error(&mut self, error: &Error, consumer: Option<usize>) {
         match error {
-            Error::Io { .. } if self.session.has_io_failed => return self.count(Event::FailedCall, 1),
+            Error::Io { .. } if self.session.has_io_failed => {
+                return self.count(Event::FailedCall, 1);
+            }
             Error::SyncFailed { .. } if self.session.has_io_failed => {
                 return self.count(Event::FailedSync, 1);
             }

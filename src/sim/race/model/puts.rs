@@ -108,8 +108,11 @@ impl Model {
     fn failed_ahead_of(&self, number: usize) -> impl Iterator<Item = &Put> {
         let Put { mark, began, .. } = self.puts[number];
         let puts = self.puts.iter().enumerate().skip(self.session.first_put);
-        let others = puts.filter(move |&(other, put)| other != number && mark.and(put.mark).is_some());
-        others.map(|(_, put)| put).filter(move |put| put.fate == Fate::Unknown || put.refused > Some(began))
+        let others =
+            puts.filter(move |&(other, put)| other != number && mark.and(put.mark).is_some());
+        others
+            .map(|(_, put)| put)
+            .filter(move |put| put.fate == Fate::Unknown || put.refused > Some(began))
     }
 
     pub fn end_put(&mut self, number: usize, result: &Result<Option<Range<u64>>>) {
@@ -147,14 +150,16 @@ impl Model {
                 self.puts[number].fate = Fate::Repeat(now);
                 self.puts[number].is_durable = self.race.durability == Durability::Synced;
             }
-            (Err(Error::Full), WhenFull::Block | WhenFull::BlockFor(_)) if self.puts[number].is_logged => {}
+            (Err(Error::Full), WhenFull::Block | WhenFull::BlockFor(_))
+                if self.puts[number].is_logged => {}
             (Err(error @ Error::Io { .. }), _) if error.to_string().ends_with("was cancelled") => {
                 let may_follow = self.failed_ahead_of(number).any(|put| put.fate == Fate::Unknown);
                 assert!(may_follow, "P2: a put fails, though none of its source was cancelled");
             }
             (Err(Error::Full), WhenFull::Reject) => self.count(Event::RefusedPut, 1),
             (Err(Error::Full), WhenFull::BlockFor(timeout)) => {
-                let first = self.failed_ahead_of(number).map(|put| put.began).fold(began, Moment::min);
+                let first =
+                    self.failed_ahead_of(number).map(|put| put.began).fold(began, Moment::min);
                 assert!(now.uptime - first.uptime >= timeout, "P2: a put gives up early");
                 self.count(Event::RefusedPut, 1);
             }
