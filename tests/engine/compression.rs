@@ -42,3 +42,22 @@ fn a_snapshot_lists_no_later_message_after_its_segment_is_compressed() {
         assert_eq!(snapshot.verify(|_, _| ()).unwrap(), []);
     }
 }
+
+#[test]
+fn messages_expire_from_inside_a_packed_frame() {
+    let (disk, queue) = started(&compressing().max_age(10 * SECOND), 0);
+    for count in 1..=300 {
+        put_sized(&queue, [count - 1], KIB);
+        disk.wait(100 * MILLISECOND);
+        // The floor moves every twentieth of `max_age`.
+        let depth = queue.depth();
+        assert!((count.min(100)..=106).contains(&depth), "{depth} of {count}");
+        if count % 7 == 0 {
+            queue.sync().unwrap();
+            assert_eq!(listed(&disk.observe(Ok).unwrap()), range(count - depth..count));
+        }
+    }
+    assert!(queue.stats().compactions >= 8);
+    assert_drains(&queue, 200..300);
+    assert_eq!((queue.stats().expired, queue.stats().damaged), (200, 0));
+}

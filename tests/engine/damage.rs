@@ -58,3 +58,24 @@ fn an_interrupted_truncation_is_no_damage() {
     assert_drains(&queue, []);
     assert_eq!((queue.stats().damaged, damage_found(&disk), warnings()), (0, vec![], vec![]));
 }
+
+#[test]
+fn a_corrupted_batch_before_a_synced_point_counts_all_its_messages() {
+    let cases = [
+        Options::new(),
+        Options::new().consumers(["default", "other"]),
+        #[cfg(feature = "encryption")]
+        Options::new().encryption_key(key(1)),
+    ];
+    for (options, crash) in cases.iter().flat_map(|it| [(it, Crash::Kill), (it, Crash::PowerCut)]) {
+        let (disk, queue) = started(options, 0);
+        queue.put_batch((0..20).map(message)).unwrap();
+        put(&queue, [20]);
+        disk.restart(Some(queue), crash);
+        disk.corrupt(&newest_segment(&disk), |bytes| bytes[700] ^= 1);
+        let queue = disk.open(options).unwrap();
+        for consumer in queue.consumers().iter().map(|name| queue.consumer(name).unwrap()) {
+            assert_eq!((consumer.drain(), consumer.stats().damaged), (vec![20], 20), "{options:?}");
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! How a message becomes dead, and that it stays dead until it has moved.
 
+use diskq::sim::Fault;
+
 use crate::machine::*;
 
 #[test]
@@ -246,4 +248,27 @@ fn dead_messages_hold_up_others_only_beyond_max_scheduled() {
         next(&queue).reject().unwrap();
     }
     assert!(queue.get_timeout(MINUTE).unwrap().is_none() && queue.stats().stalled);
+}
+
+#[test]
+fn a_failing_disk_makes_a_dead_letter_wait_and_loses_none() {
+    for (fault, calls) in Fault::ERRORS.into_iter().flat_map(|it| (0..30).map(move |n| (it, n))) {
+        let (disk, queue) = started(&plain(), 3);
+        let dead = route(&disk, &queue, &plain(), 1);
+        for delivery in take(&queue, 3) {
+            delivery.nack();
+        }
+        disk.inject(calls, fault);
+        assert!(queue.get_timeout(MINUTE).unwrap().is_none(), "{fault:?} at {calls}");
+        disk.heal();
+        let has_failed = dead.stats().sync_failed;
+        assert!(has_failed || queue.depth() == 0, "{fault:?} at {calls}");
+        drop(dead);
+        disk.restart(Some(queue), Crash::PowerCut);
+
+        let mut found = ["q", "dead"].map(|it| drain(&disk.open_named(&plain(), it).unwrap()));
+        found[1].sort();
+        assert!(has_failed || found[1] == [0, 1, 2], "{fault:?} at {calls}: {found:?}");
+        assert!((0..3).all(|number| found.concat().contains(&number)), "{fault:?} at {calls}");
+    }
 }

@@ -256,3 +256,37 @@ fn a_put_that_lacks_room_gets_what_acks_have_freed_under_every_policy() {
         assert_drains(&queue, (0..count).step_by(5).chain(100..110));
     }
 }
+
+#[test]
+fn a_group_takes_as_many_calls_as_one_put() {
+    let calls = |count: u64| {
+        let (disk, queue) = started(&Options::new(), 2);
+        let (before, syncs) = (disk.calls(), queue.stats().syncs);
+        let puts = Vec::from_iter((0..count).map(|nth| kept(queue.put_async(message(nth)))));
+        disk.wait(SECOND / 10);
+        assert_eq!((queue.depth(), queue.stats().syncs), (2 + count, syncs + 1));
+        drop(puts);
+        disk.calls() - before
+    };
+    assert_eq!(calls(20), calls(1));
+}
+
+#[test]
+fn a_flushed_put_with_nobody_ahead_needs_no_job() {
+    let (_disk, queue) = started(&plain(), 1);
+    let id = poll(&mut Box::pin(queue.put_async(message(1)))).unwrap().unwrap();
+    assert_eq!(drain_with_ids(&queue).0[1], id);
+}
+
+#[test]
+fn finish_and_close_answer_every_put_in_line() {
+    for end in [Queue::finish, |queue: &Queue| queue.close().unwrap()] {
+        let (disk, queue) = started(&Options::new(), 0);
+        let puts = Vec::from_iter((0..5).map(|nth| kept(queue.put_async(message(nth)))));
+        end(&queue);
+        let results = Vec::from_iter(puts.into_iter().map(|put| outcome(&disk, put)));
+        assert!(results.iter().all(|it| matches!(it, Ok(_) | Err(Error::Closed))), "{results:?}");
+        let stored = Vec::from_iter(results.into_iter().map_while(Result::ok));
+        assert_eq!(drain_with_ids(&reopened(&disk, queue, &plain())).0, stored);
+    }
+}

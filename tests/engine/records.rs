@@ -166,3 +166,28 @@ fn a_checkpoint_needs_no_space_however_many_messages_are_held() {
     let queue = reopened(&disk, queue, &plain());
     assert_eq!(queue.stats().retrying, 3000);
 }
+
+#[test]
+fn a_batch_ends_where_the_records_do() {
+    let (disk, queue) = started(&plain(), 1000);
+    disk.set_free_bytes(Some(0));
+    let limits = BatchLimits::new(1000).linger(SECOND);
+    let batch = queue.get_batch(limits).unwrap();
+    assert!((100..200).contains(&batch.len()) && queue.stats().stalled, "{}", batch.len());
+    let count = batch.len() as u64;
+    batch.ack().unwrap();
+    assert_eq!(numbers(&queue.get_batch(limits).unwrap()), range(count..2 * count));
+}
+
+#[test]
+fn a_finished_queue_that_is_stalled_by_late_retries_keeps_its_unread_messages() {
+    let (disk, queue) = started(&plain(), 1000);
+    disk.set_free_bytes(Some(0));
+    for delivery in take_all(&default(&queue)) {
+        delivery.retry_after(HOUR);
+    }
+    queue.finish();
+    assert!(queue.get_timeout(MINUTE).unwrap().is_none() && queue.stats().stalled);
+    default(&queue).retry_now().unwrap();
+    assert_eq!(ack_all(std::iter::from_fn(|| queue.get().ok())), range(0..1000));
+}

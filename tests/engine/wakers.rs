@@ -108,3 +108,35 @@ fn a_waker_that_the_upkeep_calls_may_put_at_the_cap() {
     assert!(queue.stats().dropped > 0);
     assert_accounted(&queue);
 }
+
+#[test]
+fn a_waker_may_close_the_queue() {
+    let disk = threaded();
+    let queue = disk.open(&Options::new()).unwrap();
+    let (inner, (sender, receiver)) = (queue.clone(), std::sync::mpsc::channel());
+    let (waker, _) = waker(move || _ = sender.send(inner.close()));
+    let freezer = Freezer::new(&disk, u64::MAX);
+    let future = pending(queue.put_async(message(0)), &waker);
+    drop(freezer);
+    receiver.recv_timeout(PATIENCE).unwrap().unwrap();
+    block_on(future).unwrap();
+    assert_drains(&disk.open(&plain()).unwrap(), [0]);
+}
+
+#[test]
+fn a_waker_that_blocks_holds_up_no_later_put() {
+    let disk = threaded();
+    let queue = disk.open(&Options::new()).unwrap();
+    let barrier = Arc::new(std::sync::Barrier::new(2));
+    let shared = barrier.clone();
+    let (waker, wakes) = waker(move || _ = shared.wait());
+    let freezer = Freezer::new(&disk, u64::MAX);
+    let _future = pending(queue.put_async(message(0)), &waker);
+    drop(freezer);
+    wait_until("the waker blocks", || wakes.load(SeqCst) == 1);
+    spawn(&queue, |queue| block_on(queue.put_async(message(1))).and_then(|_| queue.close()))
+        .join()
+        .unwrap();
+    barrier.wait();
+    assert_drains(&disk.open(&plain()).unwrap(), 0..2);
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::support::*;
 
 const VERSION_AT: usize = 8;
-const METADATA_FLAGS_AT: usize = 44;
+const METADATA_FLAGS_AT: usize = 52;
 
 /// Sets the top bit of a byte in the segment header or metadata slot at `start`, and mends the
 /// checksum.
