@@ -29,7 +29,8 @@ fn a_segment_longer_than_recorded_is_salvaged_and_never_written_again() {
         assert_eq!(ack(next(&queue)), nth);
         queue.put(sized(42 + nth, 8 + 7 * nth)).unwrap();
     }
-    assert_eq!(fs::read(spool.segment(0)).unwrap(), old_bytes);
+    // The zeros that a mapped run has preallocated are given back.
+    assert_eq!(fs::read(spool.segment(0)).unwrap(), old_bytes[..frame_at(42)]);
     assert_eq!(spool.segments(), [spool.segment(0), spool.segment(1)]);
     assert_drains(&queue, 41..83);
     spool.assert_quiet();
