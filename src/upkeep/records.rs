@@ -165,8 +165,9 @@ impl Files<'_> {
                     true => logger::debug!("{consumer}: new messages wait for an ack: {error}"),
                     false => log.directory.housekeeping_failed(&error, log::Level::Warn),
                 }
-                consumer.view(|Backlog { room, .. }| {
-                    (room.cannot_grow, room.stuck_at) = (true, Some(room.records));
+                consumer.change(|state| {
+                    let room = &mut state.backlog.room;
+                    (room.stuck_at, room.is_growth_pointless) = (Some(room.records), true);
                 });
                 log.upkeep.note_change();
             }
