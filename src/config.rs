@@ -68,6 +68,7 @@ pub(crate) struct Config {
     pub max_disk_bytes: Option<u64>,
     pub min_free_bytes: u64,
     pub when_full: WhenFull,
+    pub never_blocks: bool,
     pub max_age: Option<Duration>,
     pub skip_unreadable_after: Duration,
     pub file_mode: Option<u32>,
@@ -100,6 +101,7 @@ impl Default for Config {
             max_disk_bytes: None,
             min_free_bytes: 0,
             when_full: WhenFull::default(),
+            never_blocks: false,
             max_age: None,
             skip_unreadable_after: Duration::from_secs(10),
             file_mode: None,
@@ -181,6 +183,7 @@ impl Config {
     #[inline]
     pub fn put_timeout(&self) -> Duration {
         match self.when_full {
+            _ if self.never_blocks => Duration::ZERO,
             WhenFull::Block => Duration::MAX,
             WhenFull::BlockFor(timeout) => timeout,
             WhenFull::Reject | WhenFull::DropOldest => Duration::ZERO,

@@ -16,7 +16,7 @@ use crate::format::names::FileName;
 use crate::format::position::whole_millis;
 use crate::format::quarantine::Quarantine;
 use crate::format::records::Pending;
-use crate::format::settings::{DEFAULT_CONSUMER, MAX_CONSUMERS, Settings};
+use crate::format::settings::{DEFAULT_CONSUMER, Limits, MAX_CONSUMERS, Settings};
 use crate::log::{Floor, Prepared};
 use crate::recovery::{self, ConsumerBacklog, Recovered};
 use crate::stats::Recovery;
@@ -27,14 +27,19 @@ use crate::upkeep::{self, FileState, Goal};
 /// How often `open` tries a lock that is taken. The system offers no wait with a timeout.
 const LOCK_POLL: Duration = Duration::from_millis(10);
 
-/// Opens or creates a queue.
-pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Engine>> {
+/// Opens or creates a queue. Once it has the lock, `revise` may replace the options in the light of
+/// the recorded limits.
+pub(crate) fn open(
+    directory: Directory,
+    mut config: Config,
+    revise: impl FnOnce(Option<Limits>) -> Result<Option<Config>>,
+) -> Result<Arc<Engine>> {
     config.check()?;
     let lease = directory.runtime().lease().map_err(|cause| directory.no_thread(cause))?;
     if config.creates {
         directory.create()?;
     }
-    let floor = Floor::new(&directory, config.min_free_bytes)?;
+    let mut floor = Floor::new(&directory, config.min_free_bytes)?;
     let (directory, metadata) = wait_for_ownership(&directory, &config)?;
     let waiting = directory.on_unreadable(Unreadable::WaitFor(config.skip_unreadable_after));
     let directory = directory.on_unreadable(Unreadable::FailFor(config.skip_unreadable_after));
@@ -47,6 +52,11 @@ pub(crate) fn open(directory: Directory, mut config: Config) -> Result<Arc<Engin
     }
     let files = list_files(&directory)?;
     let mut found = recovery::recover(&waiting, &files, stored, Access::Write)?;
+    if let Some(revised) = revise(found.limits)? {
+        revised.check()?;
+        floor = Floor::new(&directory, revised.min_free_bytes)?;
+        config = revised;
+    }
     found.check_readable(&directory, &config.keys, config.retain_acked)?;
     let stored_key = found.settings.key;
     config.encryption_key = match config.keeps_encryption {

@@ -321,6 +321,32 @@ impl Options {
         dir: &Path,
         name: &str,
     ) -> Result<Queue> {
-        open::open(Directory::new(storage, dir, name)?, self.config.clone()).map(Queue::new)
+        let directory = Directory::new(storage, dir, name)?;
+        open::open(directory, self.config.clone(), |_| Ok(None)).map(Queue::new)
+    }
+}
+
+/// What the tool needs to work within another program's limits, and to leave them as they are
+/// recorded. It is outside the compatibility promise.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+impl Options {
+    /// Takes the lock with these options, and then opens the queue with those that `revise` makes of
+    /// the recorded limits. No other owner can change the limits in between.
+    pub fn open_revised(
+        &self,
+        dir: &Path,
+        name: &str,
+        revise: impl FnOnce(Option<crate::inspect::Limits>) -> std::result::Result<Self, String>,
+    ) -> Result<Queue> {
+        let revise = |limits| Ok(Some(revise(limits).map_err(crate::Error::invalid)?.config));
+        let directory = Directory::new(Arc::new(Os), dir, name)?;
+        open::open(directory, self.config.clone(), revise).map(Queue::new)
+    }
+
+    /// Makes a put fail where `when_full` would have it wait. The recorded policy does not change.
+    pub fn never_block(mut self, is_on: bool) -> Self {
+        self.config.never_blocks = is_on;
+        self
     }
 }
