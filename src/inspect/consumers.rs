@@ -18,7 +18,9 @@ pub struct ConsumerState {
     pub pending: u64,
     /// How many of them wait for a retry, or for their move to the dead-letter queue.
     pub scheduled: u64,
-    /// When the first of those retries is due.
+    /// How many of those are dead letters that have not been moved.
+    pub dead: u64,
+    /// When the first of the retries is due.
     pub next_due: Option<SystemTime>,
     /// How many of its unacked messages have failed at least once. Format 1 does not record this.
     pub failing: u64,
@@ -29,13 +31,14 @@ pub struct ConsumerState {
 impl ConsumerState {
     pub(super) fn of(backlog: &ConsumerBacklog) -> Self {
         let due_times = backlog.pending.iter().filter_map(|pending| pending.due());
-        let dead = backlog.pending.iter().filter(|pending| pending.is_dead);
+        let dead = backlog.pending.iter().filter(|pending| pending.is_dead).count() as u64;
         let oldest = backlog.pending.first().map(|pending| backlog.time_of(pending));
         Self {
             name: backlog.name.clone(),
             depth: backlog.depth(),
             pending: backlog.pending.len() as u64,
-            scheduled: (due_times.clone().count() + dead.count()) as u64,
+            scheduled: due_times.clone().count() as u64 + dead,
+            dead,
             next_due: due_times.min().map(SystemTime::from),
             failing: backlog.pending.iter().filter(|pending| pending.failures > 0).count() as u64,
             oldest: oldest
