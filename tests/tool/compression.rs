@@ -40,19 +40,44 @@ fn one_put_fits_three_times_as_many_lines_under_a_cap_with_compression() {
     }
 }
 
-#[test]
-fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
+/// Ten of its 1,000 messages are left, spread over all segments.
+fn with_stuck_messages() -> Sandbox {
     let sandbox = Sandbox::new();
     let options = Options::new().durability(Durability::Flushed).segment_bytes(16 << 10);
-    let queue = options.open(sandbox.path("spool"), "q").unwrap();
+    let queue = options.compaction(false).open(sandbox.path("spool"), "q").unwrap();
     numbered(0..1000).lines().for_each(|line| _ = queue.put(line).unwrap());
     let batch = queue.get_batch(BatchLimits::new(1000)).unwrap();
     for (number, delivery) in batch.into_iter().enumerate() {
         if number % 100 == 0 { delivery.nack() } else { delivery.ack().unwrap() }
     }
     queue.close().unwrap();
+    sandbox
+}
 
-    let (stuck, args) = (sandbox.text(), "put spool q --max-disk-bytes 200KiB");
-    sandbox.feed(&format!("{args} --compaction"), numbered(1000..2000)).text();
-    assert!(stuck.lines().count() == 10 && sandbox.text() == stuck + &numbered(1000..2000));
+#[test]
+fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
+    for flags in ["", " --compaction", " --no-compaction --compaction"] {
+        let sandbox = with_stuck_messages();
+        let (stuck, args) = (sandbox.text(), "put spool q --max-disk-bytes 200KiB");
+        sandbox.feed(&format!("{args}{flags}"), numbered(1000..2000)).text();
+        assert!(stuck.lines().count() == 10 && sandbox.text() == stuck + &numbered(1000..2000));
+    }
+}
+
+#[test]
+fn without_compaction_a_few_stuck_messages_fill_the_cap() {
+    for flags in ["--no-compaction", "--compaction --no-compaction"] {
+        let args = format!("put spool q --max-disk-bytes 200KiB {flags}");
+        with_stuck_messages().feed(&args, numbered(1000..2000)).says(2, &["at its disk cap"]);
+    }
+}
+
+#[test]
+fn a_compressed_queue_is_compressed_further_before_anything_is_dropped() {
+    let (sandbox, lines) = (Sandbox::new(), log_lines(7000));
+    let (first, second) = lines.split_at(lines.find("004000 INFO").unwrap());
+    let args = "put spool q --max-disk-bytes 256KiB --when-full drop-oldest --compression zstd";
+    sandbox.feed(args, first).text();
+    sandbox.feed("put spool q", second).text();
+    assert!(sandbox.text() == lines);
 }

@@ -32,7 +32,7 @@ fn stat_shows_each_consumers_depth_and_lag() {
     sandbox.run("get spool q --consumer live").text();
     let stat = sandbox.stat();
     assert_eq!(depths(&sandbox), json!({ "archive": 2, "live": 0 }));
-    assert_eq!((&stat["depth"], &stat["format"]), (&json!(2), &json!(2)));
+    assert_eq!((&stat["depth"], &stat["format"]), (&json!(2), &json!(3)));
     assert!(stat["consumers"][0]["lag_seconds"].is_f64());
     assert!(stat["consumers"][1]["lag_seconds"].is_null());
     let details = sandbox.run("stat spool q").text();
@@ -66,15 +66,6 @@ fn commands_that_do_not_set_the_stored_options_keep_them() {
     assert_eq!(sandbox.stat()["retain_acked_seconds"], 5400.0);
     sandbox.run("put spool q --retain-acked 0s").text();
     assert_eq!(sandbox.stat()["retain_acked_seconds"], 0.0);
-}
-
-#[test]
-fn a_queue_that_uses_nothing_new_stays_in_format_1() {
-    let sandbox = Sandbox::with(["a", "b"]);
-    for args in ["put spool q --wait 1s", "get spool q -n 1", "seek spool q end", "pipe spool q"] {
-        sandbox.feed(args, "c\n").text();
-    }
-    assert_eq!(sandbox.stat()["format"], 1);
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn an_import_afresh_that_a_limit_stops_goes_on_when_it_is_run_again() {
     sandbox.run("import-go . q spool").says(0, &[]);
     fs::write(&path, b"\0\0\0\x03new\0\0\0\x04long").unwrap();
     sandbox.run("import-go . q spool --afresh --max-message-bytes 3").says(2, &["run it again"]);
-    sandbox.run("import-go . q spool --afresh").says(0, &[]);
+    sandbox.run("import-go . q spool --afresh --max-message-bytes 4").says(0, &[]);
     assert_eq!(sandbox.text(), "old\nnew\nlong\n");
 }
 
@@ -93,7 +93,7 @@ fn an_import_that_a_limit_stops_goes_on_once_it_is_raised() {
     let sandbox = with_go_directory("closed");
     let run = sandbox.run("import-go go q spool --max-message-bytes 30");
     run.says(2, &["max_message_bytes", "run it again"]);
-    sandbox.run("import-go go q spool").text();
+    sandbox.run("import-go go q spool --max-message-bytes 16MiB").text();
     assert_eq!(sandbox.run("dump spool q --format hex").text(), expected_hex(&sandbox));
 }
 

@@ -13,6 +13,7 @@ mod get;
 mod go;
 mod hostile_text;
 mod keys;
+mod limits;
 mod lock;
 #[cfg(target_os = "linux")]
 mod memory;

@@ -40,15 +40,19 @@ fn stat_of_one_queue_has_its_figures_in_text_and_in_json() {
         "name": "q", "uid": uid, "clean": false, "depth": 3, "pending": 1, "segments": 1,
         "metadata_lost": false, "missing": 0,
         "disk_bytes": owner.stats().disk_bytes, "oldest": stat["oldest"], "lag_seconds": lag,
-        "read": { "segment": held.id() >> 24, "offset": 96 + 33 },
+        "read": { "segment": held.id() >> 24, "offset": 123 + 33 },
         "write": { "segment": held.id() >> 24, "offset": snapshot.write.offset },
         "source_marks": { "app.log": "18446744073709551615" },
-        "scheduled": 0, "next_due": null, "format": 1, "encrypted": false,
+        "scheduled": 0, "next_due": null, "dead": 0, "format": 3, "encrypted": false,
+        "limits": {
+            "max_disk_bytes": null, "min_free_bytes": 0, "when_full": "block",
+            "segment_bytes": 64 << 20, "max_message_bytes": 16 << 20,
+        },
         "compressed_bytes": 0, "uncompressed_bytes": 0, "compression_ratio": null,
         "retain_acked_seconds": 0.0,
         "consumers": [{
             "name": "default", "depth": 3, "pending": 1, "scheduled": 0, "next_due": null,
-            "failing": 0, "oldest": stat["oldest"],
+            "dead": 0, "failing": 0, "oldest": stat["oldest"],
             "lag_seconds": stat["consumers"][0]["lag_seconds"].as_f64().unwrap(),
         }],
     });
@@ -125,11 +129,11 @@ fn dump_stops_at_its_count_and_consumes_nothing() {
 fn verify_names_the_file_the_offset_and_the_ids_of_damage() {
     let sandbox = Sandbox::with(["a", "b", "c", "d"]);
     let first = sandbox.snapshot().messages().next().unwrap().unwrap().id();
-    sandbox.edit_segment(|bytes| bytes[140..170].fill(0));
+    sandbox.edit_segment(|bytes| bytes[167..197].fill(0));
     let before = sandbox.files();
     let report = sandbox.run("verify spool q").says(1, &[]);
     let file = sandbox.segment().file_name().unwrap().display().to_string();
-    let place = format!("{file}, 66 bytes at offset 129\n");
+    let place = format!("{file}, 66 bytes at offset 156\n");
     let lost = format!("lost: 2 messages, ids {} to {}\n", first + 1, first + 2);
     let summary = "q: damage in 1 place, 2 messages lost";
     assert_has(&report, &["damaged frames: ", &place, &lost, "next: the reader steps", summary]);
@@ -144,7 +148,7 @@ fn verify_names_the_file_the_offset_and_the_ids_of_damage() {
 fn verify_passes_a_torn_tail() {
     let sandbox = Sandbox::with(["a"]);
     sandbox.edit_segment(|bytes| bytes.extend(b"half a frame"));
-    let phrases = ["torn write: ", "12 bytes at offset 129", "q: no damage, 1 message queued"];
+    let phrases = ["torn write: ", "12 bytes at offset 156", "q: no damage, 1 message queued"];
     assert_has(&sandbox.run("verify spool q").text(), &phrases);
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use diskq::{BatchLimits, Options};
+use diskq::{BatchLimits, Durability, Options, WhenFull};
 use serde_json::json;
 
 use crate::sandbox::*;
@@ -46,6 +46,63 @@ fn get_and_pipe_end_without_waiting_for_scheduled_messages() {
         assert_eq!(run.says(0, &["1 message, scheduled for a later retry"]), "poison\nfine\n");
         assert_eq!(sandbox.dump_json("")[0]["due"], DUE);
     }
+}
+
+#[test]
+fn get_and_pipe_do_not_wait_for_a_retry_that_is_due_within_a_minute() {
+    for (command, printed) in [("get", "ready\n"), ("pipe", "ready\nnew\n")] {
+        let sandbox = Sandbox::with(["soon", "ready"]);
+        sandbox.open("q").get().unwrap().retry_after(Duration::from_secs(55));
+        let run = sandbox.feed(&format!("{command} spool q"), "new\n");
+        assert_eq!(run.says(0, &["1 message, scheduled for a later retry"]), printed);
+        assert_eq!(sandbox.text(), "soon\n");
+    }
+}
+
+#[test]
+fn pipe_delivers_a_retry_that_comes_due_while_its_input_is_open() {
+    let sandbox = Sandbox::with(["soon"]);
+    sandbox.open("q").get().unwrap().retry_after(Duration::from_millis(500));
+    let mut pipe = sandbox.spawn("pipe spool q");
+    assert_eq!(receive_line(&mut pipe), "soon\n");
+    send(&mut pipe, "new\n");
+    assert_eq!(Run::finish(pipe).text(), "new\n");
+}
+
+#[test]
+fn get_ends_if_retries_have_taken_all_the_room_for_records() {
+    let sandbox = Sandbox::new();
+    let options = Options::new().durability(Durability::Flushed).max_disk_bytes(32 << 10);
+    let queue = options.when_full(WhenFull::Reject).open(sandbox.path("spool"), "q").unwrap();
+    while queue.put_batch([""; 100]).is_ok() {}
+    while let Some(message) = queue.try_get().unwrap() {
+        message.retry_at(UNIX_EPOCH + DUE_SINCE_EPOCH);
+    }
+    let stats = queue.stats();
+    assert!(stats.stalled);
+    queue.close().unwrap();
+    let mut get = sandbox.spawn("get spool q");
+    await_exit(&mut get);
+    let left = (stats.depth - stats.scheduled) as usize;
+    let printed = Run::finish(get).says(0, &["the queue still holds"]).lines().count();
+    let rest = sandbox.run("get spool q --max-disk-bytes none").says(0, &["a later retry"]);
+    assert_eq!(printed + rest.lines().count(), left);
+}
+
+#[test]
+fn stat_shows_dead_letters_that_cannot_move_and_get_prints_them() {
+    let sandbox = Sandbox::with(["too long", "fine"]);
+    let (queue, options) = (sandbox.open("q"), Options::new().max_message_bytes(1));
+    let dead = options.open(sandbox.path("elsewhere"), "dead").unwrap();
+    queue.consumer("default").unwrap().dead_letters(&dead, 1).unwrap();
+    queue.get().unwrap().nack();
+    queue.close().unwrap();
+
+    let stat = sandbox.stat();
+    assert_eq!(json!([stat["dead"], stat["consumers"][0]["dead"]]), json!([1, 1]));
+    assert_has(&sandbox.run("stat spool q").text(), &["1 dead letter not moved yet", ", 1 dead"]);
+    assert_has(&sandbox.run("stat spool").text(), &["1 scheduled, 1 dead"]);
+    assert_eq!(sandbox.run("get spool q").text(), "too long\nfine\n");
 }
 
 #[test]

@@ -8,8 +8,8 @@ use rustix::process::Signal;
 
 use crate::sandbox::*;
 
-/// Each line takes 131 bytes behind a 96-byte header, so the bad block touches these.
-const LOST: std::ops::Range<usize> = 61..94;
+/// Each line takes 131 bytes behind a 123-byte header, so the bad block touches these.
+const LOST: std::ops::Range<usize> = 61..93;
 const LINES: usize = 200;
 
 fn with_bad_block() -> Sandbox {
@@ -35,9 +35,9 @@ fn readable_lines() -> String {
 fn verify_and_dump_report_the_block_and_continue() {
     let sandbox = with_bad_block();
     let report = Run::finish(spawn(&sandbox, "verify spool q")).says(1, &["8192 to 12288"]);
-    assert_has(&report, &["unreadable blocks: ", "lost: 33 messages, ids 61 to 93", "1 place"]);
+    assert_has(&report, &["unreadable blocks: ", "lost: 32 messages, ids 61 to 92", "1 place"]);
     let dump = Run::finish(spawn(&sandbox, "dump spool q"));
-    assert!(dump.says(1, &["unreadable", "33 messages could not be read"]) == readable_lines());
+    assert!(dump.says(1, &["unreadable", "32 messages could not be read"]) == readable_lines());
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_timeout_at_the_cap_ends_a_pipe_that_waits_for_the_block() {
 #[test]
 fn a_copy_that_lacks_the_block_is_partial_even_if_no_checkpoint_has_counted_its_messages() {
     let sandbox = with_bad_block();
-    Run::finish(spawn(&sandbox, "export-go spool q go")).says(1, &["33 messages"]);
+    Run::finish(spawn(&sandbox, "export-go spool q go")).says(1, &["32 messages"]);
     fs::remove_file(sandbox.path("spool/q.diskq.meta")).unwrap();
     let dump = Run::finish(spawn(&sandbox, "dump spool q"));
     assert!(dump.says(1, &["could not be read"]) == readable_lines());

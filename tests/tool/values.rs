@@ -10,25 +10,30 @@ const TIME_FLAGS: [&str; 6] = [
     "--skip-unreadable-after",
     "--max-disk-bytes 1mb --when-full",
 ];
-const SIZE_FLAGS: [&str; 4] =
-    ["--segment-bytes", "--min-message-bytes", "--max-message-bytes", "--max-disk-bytes"];
 
 #[test]
-fn a_unit_with_two_meanings_is_refused_with_both_spellings() {
+fn a_unit_of_time_with_two_meanings_is_refused_with_both_spellings() {
     let sandbox = Sandbox::new();
     for flag in TIME_FLAGS {
         for time in ["10M", "1h10M", "10M5s"] {
             sandbox.assert_refused(&format!("put spool q {flag} {time}"), &["10m or 10months"]);
         }
     }
-    for flag in SIZE_FLAGS {
-        for (size, spellings) in [("10M", "10MB or 10MiB"), ("64k", "64KB or 64KiB")] {
-            sandbox.assert_refused(&format!("put spool q {flag} {size}"), &[spellings]);
-        }
-    }
     sandbox.run("put spool q --max-age 10months --retain-acked 10m --segment-bytes 10MB").text();
     assert_eq!(sandbox.stat()["retain_acked_seconds"], 600.0);
     Run::of(sandbox.command("seek spool q").arg("10 M ago")).says(2, &["10m or 10months"]);
+}
+
+#[test]
+fn a_size_with_one_letter_is_a_power_of_1000() {
+    let sandbox = Sandbox::new();
+    let sizes =
+        "--segment-bytes 64k --max-disk-bytes 10M --min-free-bytes 1K --max-message-bytes 2m";
+    sandbox.run(&format!("put spool q {sizes}")).text();
+    let limits = sandbox.snapshot().limits.unwrap();
+    assert_eq!((limits.segment_bytes, limits.max_disk_bytes), (64_000, Some(10_000_000)));
+    assert_eq!((limits.min_free_bytes, limits.max_message_bytes), (1000, 2_000_000));
+    sandbox.feed("put spool q --min-message-bytes 1k", "a\n").says(2, &["bytes, 1000"]);
 }
 
 #[test]

@@ -40,8 +40,8 @@ Examples:
 
 stat, dump and verify take no lock and write nothing, so they are safe while a service is running.
 Only put, pipe and import-go create a queue. They also store the key of --key-file, so that the
-queue needs it from then on. Named consumers, --retain-acked, compaction, compression and
-encryption move a queue to format 2, which diskq 0.1 cannot open.
+queue needs it from then on. Each command keeps to the limits that the queue records, unless a
+flag changes them.
 `diskq COMMAND --help` has more examples.
 
 Exit status: 0 for success, 1 if verify found damage or if the output of dump or export-go is not

@@ -1,28 +1,69 @@
 //! Opens the queue that a command names. Everything that can be checked first is checked first,
 //! because an open may itself change the queue.
 
-use std::io::ErrorKind;
-
 use diskq::inspect::{self, Snapshot};
-use diskq::{Durability, Error, Options, Queue};
+use diskq::{Durability, Options, Queue, WhenFull};
 
 use crate::failure::{Failure, Result};
-use crate::flags::{OpenFlags, QueueFlags, WaitFlag};
-use crate::target::Target;
+use crate::flags::{CompactionFlags, Limits, OpenFlags, QueueFlags, WaitFlag};
+use crate::target::{Target, is_not_found};
 
 pub const DEFAULT_CONSUMER: &str = "default";
+const DEFAULT_MAX_SCHEDULED: usize = 131_072;
 
 pub struct Opener {
     target: Target,
     options: Options,
+    /// Those that the flags give.
+    limits: Limits,
+    compaction: CompactionFlags,
     wait: WaitFlag,
     may_create: bool,
+    /// Whether acks or expiry can make room under the cap while this process has the lock.
+    can_make_room: bool,
+}
+
+pub struct Opened {
+    pub queue: Queue,
+    /// Those in force.
+    pub limits: Limits,
+    /// The policy is to block, but puts fail instead, since they could wait at the cap for ever.
+    pub fails_instead_of_blocking: bool,
 }
 
 impl Opener {
-    /// For a command that puts, and so may create the queue.
-    pub fn creating(target: &Target, options: Options, flags: &QueueFlags) -> Self {
-        Self { target: target.clone(), options, wait: flags.open.wait, may_create: true }
+    fn new(target: &Target, options: Options, flags: &OpenFlags) -> Result<Self> {
+        if flags.limits.has_only_policy() {
+            let recorded = target.snapshot_if_present()?.and_then(|snapshot| snapshot.limits);
+            if !recorded.map(Limits::from).is_some_and(Limits::limits_space) {
+                let needs = "--when-full needs --max-disk-bytes or --min-free-bytes";
+                return Err(Failure::new(format!("{needs}, since the queue records neither")));
+            }
+        }
+        Ok(Self {
+            target: target.clone(),
+            options,
+            limits: flags.limits,
+            compaction: CompactionFlags::default(),
+            wait: flags.wait,
+            may_create: false,
+            can_make_room: false,
+        })
+    }
+
+    /// For a command that puts, and so may create the queue. Reads the key files.
+    pub fn creating(target: &Target, flags: &QueueFlags) -> Result<Self> {
+        let opener = Self::new(target, flags.options()?, &flags.open)?;
+        let can_make_room = flags.max_age.is_some();
+        Ok(Self { may_create: true, can_make_room, ..opener.with_compaction(flags.compaction) })
+    }
+
+    /// For a command that needs the queue to exist. Also returns the queue's consumers.
+    pub fn existing(target: &Target, flags: &OpenFlags) -> Result<(Self, Consumers)> {
+        let snapshot = target.snapshot(&inspect::Options::new())?;
+        // Storing another key could leave a queue that its service can no longer open.
+        let options = flags.apply(Options::new())?.keep_encryption(true).create(false);
+        Ok((Self::new(target, options, flags)?, Consumers::of(&snapshot)))
     }
 
     /// Leaves the fsyncs of puts to the caller, whatever `--durability` says.
@@ -30,32 +71,66 @@ impl Opener {
         Self { options: self.options.durability(Durability::Flushed), ..self }
     }
 
-    /// For a command that needs the queue to exist. Also returns the queue's consumers.
-    pub fn existing(
-        target: &Target,
-        options: Options,
-        flags: &OpenFlags,
-    ) -> Result<(Self, Consumers)> {
-        let snapshot = target.snapshot(&inspect::Options::new())?;
-        // Storing another key could leave a queue that its service can no longer open.
-        let options = flags.apply(options)?.keep_encryption(true).create(false);
-        let opener = Self { target: target.clone(), options, wait: flags.wait, may_create: false };
-        Ok((opener, Consumers::of(&snapshot)))
+    pub fn with_compaction(self, compaction: CompactionFlags) -> Self {
+        Self { compaction, ..self }
     }
 
-    pub fn open(&self) -> Result<Queue> {
-        let Target { dir, name } = &self.target;
-        let opened = self.options.open(dir, name);
+    /// For a command that acks for one of `consumers` while it puts.
+    pub fn acking(self, consumers: &Consumers) -> Self {
+        Self { can_make_room: self.can_make_room || !consumers.are_several(), ..self }
+    }
+
+    pub fn open(&self) -> Result<Opened> {
+        let (Target { dir, name }, mut limits) = (&self.target, self.limits);
+        // The recorded limits are read under the lock, since its last holder may have changed them.
+        let opened = self.limits.apply(self.options.clone()).open_revised(dir, name, |recorded| {
+            let recorded = recorded.map(Limits::from).unwrap_or_default();
+            limits = self.limits.or(recorded);
+            let snapshot = inspect::snapshot(dir, name).map_err(|error| error.to_string())?;
+            self.check_change(recorded, limits, &snapshot)?;
+            Ok(self.options_for(limits, &snapshot))
+        });
         if !self.may_create && opened.as_ref().is_err_and(is_not_found) {
             // The owner has deleted the queue while this waited for the lock.
             self.target.check_exists()?;
         }
-        opened.map_err(|error| self.wait.explain(error))
+        let queue = opened.map_err(|error| self.wait.explain(error))?;
+        Ok(Opened { queue, limits, fails_instead_of_blocking: self.could_block_for_ever(limits) })
     }
-}
 
-fn is_not_found(error: &Error) -> bool {
-    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotFound)
+    /// A policy of dropping was chosen for the recorded limits, and not for any others.
+    fn check_change(&self, old: Limits, new: Limits, snapshot: &Snapshot) -> Result<(), String> {
+        let is_tighter = new.has_smaller_cap_than(old) || new.floor() > old.floor();
+        if is_tighter && new.drops() && !self.limits.has_policy() && snapshot.depth > 0 {
+            return Err("the queue records drop-oldest, so a tighter limit could drop messages \
+                        that it has kept; give --when-full too"
+                .to_owned());
+        }
+        if old.drops() && old.has_smaller_cap_than(new) {
+            log::warn!(
+                "the cap is raised; a service that opens the queue with the old one drops \
+                 whatever is over it"
+            );
+        }
+        Ok(())
+    }
+
+    fn options_for(&self, limits: Limits, snapshot: &Snapshot) -> Options {
+        // Scheduled messages beyond this number would count against `max_in_flight`. But a higher
+        // number than is needed would keep more of the cap free for records than the service does.
+        let scheduled = snapshot.consumers.iter().map(|consumer| consumer.scheduled).max();
+        let scheduled = usize::try_from(scheduled.unwrap_or(0)).unwrap_or(usize::MAX);
+        let options = limits
+            .apply(self.options.clone())
+            .max_scheduled(scheduled.max(DEFAULT_MAX_SCHEDULED))
+            .never_block(self.could_block_for_ever(limits));
+        // An owner that compresses would do so before it dropped anything.
+        self.compaction.apply(options, limits.drops() && snapshot.compressed_bytes > 0)
+    }
+
+    fn could_block_for_ever(&self, limits: Limits) -> bool {
+        limits.cap().is_some() && limits.when_full() == WhenFull::Block && !self.can_make_room
+    }
 }
 
 /// The names of a queue's consumers.
@@ -68,10 +143,9 @@ impl Consumers {
 
     /// The consumers that the queue will have once it is opened with `flags`.
     pub fn after_open(target: &Target, flags: &QueueFlags) -> Result<Self> {
-        let Self(stored) = match inspect::snapshot(&target.dir, &target.name) {
-            Ok(snapshot) => Self::of(&snapshot),
-            Err(error) if is_not_found(&error) => Self(vec![DEFAULT_CONSUMER.to_owned()]),
-            Err(error) => return Err(error.into()),
+        let Self(stored) = match target.snapshot_if_present()? {
+            Some(snapshot) => Self::of(&snapshot),
+            None => Self(vec![DEFAULT_CONSUMER.to_owned()]),
         };
         let mut names = match flags.consumers() {
             Some(given) if stored == [DEFAULT_CONSUMER] => given.to_vec(),

@@ -27,6 +27,13 @@ impl Target {
         Ok(options.snapshot(&self.dir, &self.name)?)
     }
 
+    pub fn snapshot_if_present(&self) -> Result<Option<Snapshot>> {
+        match inspect::snapshot(&self.dir, &self.name) {
+            Err(error) if is_not_found(&error) => Ok(None),
+            snapshot => Ok(Some(snapshot?)),
+        }
+    }
+
     pub fn check_exists(&self) -> Result<()> {
         let Self { dir, name } = self;
         let names = inspect::queues(dir).map_err(|error| explain_directory(error, dir))?;
@@ -40,6 +47,10 @@ impl Target {
         };
         Err(go_hint(dir).into_iter().fold(failure, Failure::note))
     }
+}
+
+pub fn is_not_found(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotFound)
 }
 
 /// Lists the Go queues in `dir`, if it has any.

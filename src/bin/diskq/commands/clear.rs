@@ -1,7 +1,5 @@
 //! `diskq clear`.
 
-use diskq::Options;
-
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::OpenFlags;
@@ -35,7 +33,7 @@ impl Clear {
     pub fn run(self) -> Result<Outcome> {
         let (mut input, mut output) = (Input::new()?, Output::new()?);
         // The lock is taken before the question, so that the count cannot change meanwhile.
-        let queue = Opener::existing(&self.target, Options::new(), &self.flags)?.0.open()?;
+        let queue = Opener::existing(&self.target, &self.flags)?.0.open()?.queue;
         let consumers = queue.consumers().into_iter().flat_map(|name| queue.consumer(&name));
         let depth = consumers.map(|consumer| consumer.depth()).max().unwrap_or(0);
         let Target { dir, name } = &self.target;

@@ -1,6 +1,6 @@
 //! `diskq get`.
 
-use diskq::{Consumer, Options};
+use diskq::Consumer;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
@@ -47,11 +47,12 @@ pub struct Get {
 
 impl Get {
     pub fn run(self) -> Result<Outcome> {
-        let (output, options) = (Output::new()?, self.compaction.apply(Options::new()));
-        let (opener, consumers) = Opener::existing(&self.target, options, &self.flags)?;
+        let output = Output::new()?;
+        let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
+        let opener = opener.with_compaction(self.compaction);
         let consumer = consumers.choose(self.consumer.as_deref())?;
         let (signals, stopped) = (Signals::catch()?, || Failure::new("stopped by a signal"));
-        let queue = flow::open(opener, &signals)?.ok_or_else(stopped)?;
+        let queue = flow::open(opener, &signals)?.ok_or_else(stopped)?.queue;
         let consumer = queue.consumer(&consumer)?;
 
         let outlet = Outlet::new(output, self.format, self.count);
@@ -76,7 +77,13 @@ impl Get {
 /// Explains why a consumer that has nothing more to deliver still has a depth.
 pub fn warn_of_scheduled(consumer: &Consumer) {
     let stats = consumer.stats();
-    if stats.scheduled > 0 && stats.scheduled == stats.depth {
+    if stats.stalled && stats.scheduled == stats.pending {
+        let messages = human::count(stats.depth, "message");
+        log::warn!(
+            "the queue still holds {messages}, but the cap or the disk has no room to record \
+             another before a scheduled one is acked"
+        );
+    } else if stats.scheduled > 0 && stats.scheduled == stats.depth {
         let messages = human::count(stats.scheduled, "message");
         log::warn!("the queue still holds {messages}, scheduled for a later retry");
     }

@@ -45,12 +45,12 @@ pub struct ImportGo {
 impl ImportGo {
     pub fn run(self) -> Result<Outcome> {
         let mut output = Output::new()?;
-        let options = self.flags.options_without_blocking()?;
+        let target = Target { dir: self.dir.clone(), name: self.name.clone() };
+        let opener = Opener::creating(&target, &self.flags)?;
         // The source is opened first, so that a mistyped name creates nothing.
         let source = self.flags.open.wait.retry(|| Source::open(&self.go_dir, &self.name));
         let source = source.map_err(|error| self.explain(error))?;
-        let target = Target { dir: self.dir, name: self.name };
-        let queue = Opener::creating(&target, options, &self.flags).open()?;
+        let queue = opener.open()?.queue;
         let progress = stderr::progress("importing", Unit::Bytes);
         let import = || source.import(&queue, stderr::updater(&progress));
         let imported = match import() {

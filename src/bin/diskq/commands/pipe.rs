@@ -39,22 +39,19 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn run(self) -> Result<Outcome> {
-        let mut intake = Intake::new(Input::new()?, self.format, &self.flags);
+        let input = Input::new()?;
         let outlet = Outlet::new(Output::new()?, self.format, None);
         let confirmer = Confirmer { durability: self.flags.durability(), id_output: None };
         let consumers = Consumers::after_open(&self.target, &self.flags)?;
         let consumer = consumers.choose(self.consumer.as_deref())?;
-        // The other consumers cannot ack while this runs, so a put could block for ever.
-        let could_hang = consumers.are_several() && self.flags.blocks_until_acked();
-        let options =
-            if could_hang { self.flags.options_without_blocking() } else { self.flags.options() };
-        let opener = Opener::creating(&self.target, options?, &self.flags).flushed();
+        let opener = Opener::creating(&self.target, &self.flags)?.flushed().acking(&consumers);
 
         let signals = Signals::catch()?;
-        let Some(queue) = flow::open(opener, &signals)? else { return Ok(Outcome::Success) };
-        let consumer = queue.consumer(&consumer)?;
-        intake.draining = could_hang.then(|| consumer.clone());
-        flow::pipe(&queue, &consumer, (intake, confirmer), outlet, &signals).map_err(
+        let Some(opened) = flow::open(opener, &signals)? else { return Ok(Outcome::Success) };
+        let consumer = opened.queue.consumer(&consumer)?;
+        let mut intake = Intake::new(input, self.format, &self.flags, &self.target, &opened);
+        intake.draining = opened.fails_instead_of_blocking.then(|| consumer.clone());
+        flow::pipe(&opened.queue, &consumer, (intake, confirmer), outlet, &signals).map_err(
             |failure| {
                 let left = human::count(consumer.depth(), "message");
                 failure.note(format!("the queue holds {left} for the next run"))

@@ -22,6 +22,7 @@ Examples:
   echo 'resize 17.png' | diskq put spool jobs --print-ids
   find . -name '*.png' -print0 | diskq put spool jobs --format nul
   diskq put spool logs --max-disk-bytes 50mb --when-full drop-oldest < app.log
+  diskq put spool logs --min-free-bytes 2GiB --when-full reject < app.log
   diskq put spool logs --consumers archive,search --retain-acked 1h --wait 30s < app.log
   diskq put spool logs --compression zstd --key-file spool.key < app.log";
 
@@ -45,23 +46,24 @@ impl Put {
     pub fn run(self) -> Result<Outcome> {
         let input = Input::new()?;
         let shows_progress = !input.is_terminal() && !self.print_ids;
-        let intake = Intake::new(input, self.format, &self.flags);
         let id_output = if self.print_ids { Some(Output::new()?) } else { None };
         let confirmer = Confirmer { durability: self.flags.durability(), id_output };
-        let options = self.flags.options_without_blocking()?;
-        let opener = Opener::creating(&self.target, options, &self.flags).flushed();
+        let opener = Opener::creating(&self.target, &self.flags)?.flushed();
 
         let signals = Signals::catch()?;
+        let Some(opened) = flow::open(opener, &signals)? else { return Err(stopped(0)) };
+        let intake = Intake::new(input, self.format, &self.flags, &self.target, &opened);
         let counts = intake.counts();
-        if let Some(queue) = flow::open(opener, &signals)? {
-            if shows_progress {
-                stderr::follow("queued", Unit::Lines, 0, Arc::clone(&counts.confirmed));
-            }
-            if flow::put(&queue, intake, confirmer, &signals)? == End::Done {
-                return Ok(Outcome::Success);
-            }
+        if shows_progress {
+            stderr::follow("queued", Unit::Lines, 0, Arc::clone(&counts.confirmed));
         }
-        let lines = human::count(counts.written(), "line");
-        Err(Failure::new(format!("stopped by a signal, with {lines} queued")))
+        match flow::put(&opened.queue, intake, confirmer, &signals)? {
+            End::Done => Ok(Outcome::Success),
+            End::Stopped | End::Hangup => Err(stopped(counts.written())),
+        }
     }
+}
+
+fn stopped(lines: u64) -> Failure {
+    Failure::new(format!("stopped by a signal, with {} queued", human::count(lines, "line")))
 }

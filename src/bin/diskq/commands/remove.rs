@@ -1,7 +1,5 @@
 //! `diskq remove`.
 
-use diskq::Options;
-
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::OpenFlags;
@@ -10,8 +8,7 @@ use crate::streams::Output;
 use crate::target::Target;
 
 const EXAMPLES: &str = "\
-The message may be unread, or waiting for a retry. Other consumers still get it. Removing an unread
-message other than the first moves the queue to format 2, which diskq 0.1 cannot open.
+The message may be unread, or waiting for a retry. Other consumers still get it.
 `diskq dump --format json` shows the ids.
 
 Examples:
@@ -37,9 +34,9 @@ pub struct Remove {
 impl Remove {
     pub fn run(mut self) -> Result<Outcome> {
         let mut output = Output::new()?;
-        let (opener, consumers) = Opener::existing(&self.target, Options::new(), &self.flags)?;
+        let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
         let name = consumers.choose(self.consumer.as_deref())?;
-        let queue = opener.open()?;
+        let queue = opener.open()?.queue;
         let (consumer, mut unknown) = (queue.consumer(&name)?, Vec::new());
         self.id.sort_unstable();
         self.id.dedup();

@@ -1,7 +1,5 @@
 //! `diskq remove-consumer`.
 
-use diskq::Options;
-
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::OpenFlags;
@@ -32,13 +30,13 @@ pub struct RemoveConsumer {
 impl RemoveConsumer {
     pub fn run(self) -> Result<Outcome> {
         let mut output = Output::new()?;
-        let (opener, consumers) = Opener::existing(&self.target, Options::new(), &self.flags)?;
+        let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
         let name = consumers.choose(Some(&self.consumer))?;
         if !consumers.are_several() {
             let message = format!("cannot remove the consumer {name:?}: it is the last one");
             return Err(Failure::new(message).note("`diskq clear` removes its messages"));
         }
-        let queue = opener.open()?;
+        let queue = opener.open()?.queue;
         let unacked = human::count(queue.consumer(&name)?.depth(), "unacked message");
         queue.remove_consumer(&name)?;
         queue.close()?;

@@ -1,6 +1,6 @@
 //! `diskq seek`.
 
-use diskq::{Options, inspect};
+use diskq::inspect;
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
@@ -46,10 +46,10 @@ pub struct Seek {
 impl Seek {
     pub fn run(self) -> Result<Outcome> {
         let mut output = Output::new()?;
-        let (opener, consumers) = Opener::existing(&self.target, Options::new(), &self.flags)?;
+        let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
         let name = consumers.choose(self.consumer.as_deref())?;
         self.refuse_unix_time()?;
-        let queue = opener.open()?;
+        let queue = opener.open()?.queue;
         let consumer = queue.consumer(&name)?;
         let sought = match self.discard {
             true => consumer.reset_to(self.to)?,

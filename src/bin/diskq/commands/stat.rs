@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use diskq::inspect::{self, ConsumerState, Position, Snapshot};
+use diskq::WhenFull;
+use diskq::inspect::{self, ConsumerState, Limits, Position, Snapshot};
 use indicatif::HumanCount;
 use serde_json::{Map, Value, json};
 
@@ -32,7 +33,7 @@ Examples:
   diskq stat spool events
   diskq stat spool --json | jq '.[] | select(.lag_seconds > 60) | .name'";
 
-/// Show the depth, size and lag of queues and their consumers
+/// Show the depth, size, lag and limits of queues and their consumers
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Stat {
@@ -107,7 +108,9 @@ fn row(name: String, snapshot: &Snapshot) -> Row {
     let notes = [
         snapshot.encrypted.then(|| "encrypted".to_owned()),
         compression_ratio(snapshot).map(|ratio| format!("compressed {ratio:.1} times")),
-        scheduled_note(snapshot.scheduled),
+        count_note(snapshot.scheduled, "scheduled"),
+        count_note(dead(snapshot), "dead"),
+        snapshot.limits.and_then(limits_note),
     ];
     let position = |Position { segment, offset, .. }| format!("{segment}:{offset}");
     [
@@ -119,7 +122,7 @@ fn row(name: String, snapshot: &Snapshot) -> Row {
         position(snapshot.read),
         position(snapshot.write),
         state(snapshot).into(),
-        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        joined(notes),
     ]
 }
 
@@ -141,12 +144,24 @@ fn consumer_row(name: &str, consumer: &ConsumerState) -> Row {
         String::new(),
         String::new(),
         "consumer".into(),
-        scheduled_note(consumer.scheduled).unwrap_or_default(),
+        joined([count_note(consumer.scheduled, "scheduled"), count_note(consumer.dead, "dead")]),
     ]
 }
 
-fn scheduled_note(scheduled: u64) -> Option<String> {
-    (scheduled > 0).then(|| format!("{} scheduled", HumanCount(scheduled)))
+fn count_note(count: u64, what: &str) -> Option<String> {
+    (count > 0).then(|| format!("{} {what}", HumanCount(count)))
+}
+
+fn limits_note(limits: Limits) -> Option<String> {
+    let sizes = joined([
+        limits.max_disk_bytes.map(|cap| format!("cap {}", human::size(cap))),
+        floor(limits).map(|floor| format!("floor {}", human::size(floor))),
+    ]);
+    (!sizes.is_empty()).then(|| format!("{sizes}, when full {}", policy(limits.when_full)))
+}
+
+fn joined(notes: impl IntoIterator<Item = Option<String>>) -> String {
+    notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn details(name: &str, snapshot: &Snapshot) -> Vec<String> {
@@ -169,6 +184,7 @@ fn details(name: &str, snapshot: &Snapshot) -> Vec<String> {
         ("uid", uid(snapshot).unwrap_or("-".into())),
         ("scheduled", human::count(snapshot.scheduled, "message")),
         ("next due", next_due(snapshot).map_or("-".into(), human::time)),
+        ("dead", format!("{} not moved yet", human::count(dead(snapshot), "dead letter"))),
         ("format", snapshot.format.to_string()),
         ("encrypted", if snapshot.encrypted { "yes" } else { "no" }.into()),
         ("compressed", compression),
@@ -177,9 +193,26 @@ fn details(name: &str, snapshot: &Snapshot) -> Vec<String> {
     let consumers = snapshot.consumers.iter().map(|it| ("consumer", consumer_details(it)));
     let marks = snapshot.source_marks.iter();
     let marks = marks.map(|(source, mark)| ("source", format!("{source} at mark {mark}")));
-    let rows = fields.into_iter().chain(consumers).chain(marks);
+    let rows =
+        fields.into_iter().chain(limit_details(snapshot.limits)).chain(consumers).chain(marks);
     let rows = rows.map(|(label, value)| [label.into(), value]);
     table::render([Left, Left], &rows.collect::<Vec<_>>())
+}
+
+fn limit_details(limits: Option<Limits>) -> Vec<(&'static str, String)> {
+    let Some(limits) = limits else { return vec![("limits", "not recorded".into())] };
+    let size_or_none = |bytes: Option<u64>| bytes.map_or("none".into(), human::size);
+    vec![
+        ("cap", size_or_none(limits.max_disk_bytes)),
+        ("floor", size_or_none(floor(limits))),
+        ("when full", policy(limits.when_full)),
+        ("segment size", human::size(limits.segment_bytes)),
+        ("max message", human::size(limits.max_message_bytes)),
+    ]
+}
+
+fn floor(limits: Limits) -> Option<u64> {
+    (limits.min_free_bytes > 0).then_some(limits.min_free_bytes)
 }
 
 fn consumer_details(consumer: &ConsumerState) -> String {
@@ -188,10 +221,12 @@ fn consumer_details(consumer: &ConsumerState) -> String {
         [depth, pending, scheduled, failing].map(|&number| HumanCount(number));
     let lag = lag_text(consumer.oldest);
     let due = consumer.next_due.map(|time| format!(", next due {}", human::time(time)));
+    let dead = count_note(consumer.dead, "dead").map(|note| format!(", {note}"));
     format!(
         "{name}: depth {depth}, lag {lag}, {pending} pending, {failing} with failures, \
-         {scheduled} scheduled{}",
-        due.unwrap_or_default()
+         {scheduled} scheduled{}{}",
+        due.unwrap_or_default(),
+        dead.unwrap_or_default()
     )
 }
 
@@ -218,6 +253,8 @@ fn object(name: &str, snapshot: &Snapshot) -> Value {
         "source_marks": marks.collect::<Map<_, _>>(),
         "scheduled": snapshot.scheduled,
         "next_due": next_due(snapshot).map(human::time),
+        "dead": dead(snapshot),
+        "limits": snapshot.limits.map(limits_object),
         "format": snapshot.format,
         "encrypted": snapshot.encrypted,
         "compressed_bytes": snapshot.compressed_bytes,
@@ -225,6 +262,16 @@ fn object(name: &str, snapshot: &Snapshot) -> Value {
         "compression_ratio": compression_ratio(snapshot),
         "retain_acked_seconds": seconds(snapshot.retain_acked),
         "consumers": snapshot.consumers.iter().map(consumer_object).collect::<Value>(),
+    })
+}
+
+fn limits_object(limits: Limits) -> Value {
+    json!({
+        "max_disk_bytes": limits.max_disk_bytes,
+        "min_free_bytes": limits.min_free_bytes,
+        "when_full": policy(limits.when_full),
+        "segment_bytes": limits.segment_bytes,
+        "max_message_bytes": limits.max_message_bytes,
     })
 }
 
@@ -237,6 +284,7 @@ fn consumer_object(consumer: &ConsumerState) -> Value {
         "lag_seconds": lag(consumer.oldest).map(seconds),
         "scheduled": consumer.scheduled,
         "next_due": consumer.next_due.map(human::time),
+        "dead": consumer.dead,
         "failing": consumer.failing,
     })
 }
@@ -251,6 +299,22 @@ fn lag_text(oldest: Option<SystemTime>) -> String {
 
 fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0
+}
+
+/// The most that any consumer has.
+fn dead(snapshot: &Snapshot) -> u64 {
+    snapshot.consumers.iter().map(|consumer| consumer.dead).max().unwrap_or(0)
+}
+
+/// As `--when-full` spells it.
+fn policy(when_full: WhenFull) -> String {
+    match when_full {
+        WhenFull::Block => "block".into(),
+        WhenFull::BlockFor(time) => humantime::format_duration(time).to_string(),
+        WhenFull::Reject => "reject".into(),
+        WhenFull::DropOldest => "drop-oldest".into(),
+        _ => "unknown".into(),
+    }
 }
 
 fn next_due(snapshot: &Snapshot) -> Option<SystemTime> {

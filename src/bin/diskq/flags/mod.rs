@@ -1,11 +1,13 @@
 //! The flags that several commands share.
 
 mod keys;
+mod limits;
 mod open;
 mod queue;
 mod wait;
 
 pub use self::keys::KeyFlags;
+pub use self::limits::Limits;
 pub use self::open::{CompactionFlags, OpenFlags};
 pub use self::queue::QueueFlags;
 pub use self::wait::WaitFlag;

@@ -1,10 +1,10 @@
-//! The flags of every command that opens a queue, and those that turn compaction on.
+//! The flags of every command that opens a queue, and those about compaction.
 
 use std::time::Duration;
 
 use diskq::{Compression, Options};
 
-use super::{KeyFlags, WaitFlag, set};
+use super::{KeyFlags, Limits, WaitFlag, set};
 use crate::failure::Result;
 use crate::text::units;
 
@@ -22,26 +22,30 @@ pub struct OpenFlags {
     /// Must include 600. Maximum: 777
     #[arg(long, value_name = "MODE", value_parser = octal)]
     file_mode: Option<u32>,
+    #[command(flatten)]
+    pub limits: Limits,
 }
 
 impl OpenFlags {
     /// Reads the key files.
     pub fn apply(&self, mut options: Options) -> Result<Options> {
-        // A service may have scheduled more messages than the default allows. The excess would
-        // count against `max_in_flight`, and stall the tool until it is due.
-        options = options.max_scheduled(usize::MAX).lock_wait(self.wait.time());
+        options = options.lock_wait(self.wait.time());
         options = set(options, self.skip_unreadable_after, Options::skip_unreadable_after);
         self.keys.apply(set(options, self.file_mode, Options::file_mode))
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Saving space")]
 pub struct CompactionFlags {
-    /// Rewrite segments that hold mostly acked messages. Default: off
-    #[arg(long)]
+    /// Rewrite segments that hold mostly acked messages. Default: on
+    #[arg(long, overrides_with = "no_compaction")]
     compaction: bool,
-    /// Compress full segments, which implies --compaction. Default: none
+    /// Do not compact, so that a cap holds an eighth more. Default: off
+    #[arg(long, overrides_with = "compaction")]
+    no_compaction: bool,
+    /// Compress full segments, which turns compaction on. Default: none, or zstd if a compressed
+    /// queue drops its oldest messages
     #[arg(long, value_enum, value_name = "METHOD")]
     compression: Option<CompressionFlag>,
 }
@@ -53,9 +57,11 @@ enum CompressionFlag {
 }
 
 impl CompactionFlags {
-    pub fn apply(&self, options: Options) -> Options {
-        options.compaction(self.compaction).compression(match self.compression {
+    /// Without a flag that says otherwise, it compresses if `should_compress`.
+    pub fn apply(self, options: Options, should_compress: bool) -> Options {
+        options.compaction(!self.no_compaction).compression(match self.compression {
             Some(CompressionFlag::Zstd) => Compression::Zstd,
+            None if should_compress && !self.no_compaction => Compression::Zstd,
             Some(CompressionFlag::None) | None => Compression::None,
         })
     }

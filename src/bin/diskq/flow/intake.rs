@@ -1,6 +1,7 @@
 //! Copies standard input to the queue. In every format, a line is the bytes between two delimiters.
 
 use std::ops::{Range, RangeInclusive};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -14,7 +15,9 @@ use super::signals::Signals;
 use super::worker::{End, Stop};
 use crate::failure::{Failure, Result};
 use crate::flags::QueueFlags;
+use crate::opener::Opened;
 use crate::streams::Input;
+use crate::target::Target;
 use crate::text::framing::{self, Format};
 
 const READ_BYTES: usize = 64 << 10;
@@ -25,6 +28,8 @@ const MAX_BATCH_BYTES: u64 = 16 << 10;
 /// The bytes that a batch adds to each message.
 const OVERHEAD_BYTES: usize = 4;
 const FULL_PAUSE: Duration = Duration::from_millis(10);
+/// A put may be refused this far above the floor, since the queue only estimates the free space.
+const FLOOR_MARGIN_BYTES: u64 = 1 << 20;
 
 pub struct Intake {
     input: Input,
@@ -33,8 +38,11 @@ pub struct Intake {
     /// The flag that sets the upper end of `message_bytes`.
     limiting_flag: &'static str,
     max_batch_bytes: usize,
-    /// A put that is rejected at the cap is repeated for as long as this consumer has a backlog.
+    /// A put that is rejected at the cap is repeated for as long as this consumer has acks to
+    /// come.
     pub draining: Option<Consumer>,
+    /// It is also repeated while the file system of this directory is down to this floor.
+    floor: Option<(PathBuf, u64)>,
     counts: Arc<LineCounts>,
     /// The part of the current line that has been read.
     line: Vec<u8>,
@@ -55,15 +63,24 @@ struct Batch {
 }
 
 impl Intake {
-    pub fn new(input: Input, format: Format, flags: &QueueFlags) -> Self {
-        let (message_bytes, limiting_flag) = flags.message_bytes();
+    pub fn new(
+        input: Input,
+        format: Format,
+        flags: &QueueFlags,
+        target: &Target,
+        opened: &Opened,
+    ) -> Self {
+        let Opened { limits, fails_instead_of_blocking, .. } = *opened;
+        let (longest, limiting_flag) = limits.longest_message();
+        let waits_at_floor = fails_instead_of_blocking && limits.floor() > 0;
         Self {
             input,
             format,
-            message_bytes,
+            message_bytes: flags.min_message_bytes..=longest,
             limiting_flag,
-            max_batch_bytes: flags.room_for_batch().min(MAX_BATCH_BYTES) as usize,
+            max_batch_bytes: limits.room_for_batch().min(MAX_BATCH_BYTES) as usize,
             draining: None,
+            floor: waits_at_floor.then(|| (target.dir.clone(), limits.floor())),
             counts: Arc::default(),
             line: Vec::new(),
             batch: Batch::default(),
@@ -195,14 +212,30 @@ impl Intake {
         queue: &Queue,
         messages: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> diskq::Result<Range<u64>> {
+        let bytes = messages.clone().map(|message| message.len() as u64).sum();
         loop {
             // This is checked first, so that the last attempt comes after the last ack.
-            let may_get_room = self.draining.as_ref().is_some_and(|consumer| consumer.depth() > 0);
+            let may_get_room = self.has_acks_to_come() || self.is_at_floor(bytes);
             match queue.put_batch(messages.clone()) {
-                Err(Error::Full) if may_get_room => thread::sleep(FULL_PAUSE),
+                Err(Error::Full) if may_get_room || self.is_at_floor(bytes) => {
+                    thread::sleep(FULL_PAUSE)
+                }
                 result => return result,
             }
         }
+    }
+
+    fn has_acks_to_come(&self) -> bool {
+        let stats = self.draining.as_ref().map(Consumer::stats);
+        stats.is_some_and(|stats| stats.depth > stats.scheduled)
+    }
+
+    /// If the space cannot be measured, the put's own error is the one to report.
+    fn is_at_floor(&self, bytes: u64) -> bool {
+        self.floor.as_ref().is_some_and(|(dir, floor)| {
+            let needed = floor.saturating_add(bytes + FLOOR_MARGIN_BYTES);
+            fs2::available_space(dir).is_ok_and(|available| available < needed)
+        })
     }
 
     fn too_long(&self) -> Halt {

@@ -12,7 +12,8 @@ mod outlet;
 mod signals;
 mod worker;
 
-use std::sync::mpsc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use diskq::{Consumer, Queue};
@@ -25,7 +26,7 @@ pub use self::signals::Signals;
 pub use self::worker::End;
 use self::worker::Worker;
 use crate::failure::{Failure, Result, both};
-use crate::opener::Opener;
+use crate::opener::{Opened, Opener};
 
 /// How long a read or write in progress gets to return, before it is assumed to be blocked.
 const IO_GRACE: Duration = Duration::from_millis(300);
@@ -38,7 +39,7 @@ const OPEN_GRACE: Duration = Duration::from_secs(1);
 
 /// Opens the queue. Returns `None` if a signal arrives while it waits for the lock or for an
 /// unreadable block. It is safe for the process to exit in the middle of an open.
-pub fn open(opener: Opener, signals: &Signals) -> Result<Option<Queue>> {
+pub fn open(opener: Opener, signals: &Signals) -> Result<Option<Opened>> {
     let (sender, receiver) = mpsc::channel();
     let mut worker = Worker::start(move |_| {
         _ = sender.send(opener.open()?);
@@ -60,6 +61,7 @@ pub fn put(queue: &Queue, intake: Intake, confirmer: Confirmer, signals: &Signal
 /// Writes out the messages that are ready for the consumer.
 pub fn get(queue: &Queue, consumer: &Consumer, outlet: Outlet, signals: &Signals) -> Result<End> {
     queue.finish();
+    outlet.has_input_ended.store(true, SeqCst);
     let grace = if outlet.is_to_file() { FSYNC_GRACE } else { IO_GRACE };
     let mut outlet = start_outlet(consumer, outlet, signals)?;
     signals.wait(|tick| outlet.wait(tick));
@@ -77,9 +79,13 @@ pub fn pipe(
     signals: &Signals,
 ) -> Result<()> {
     let is_to_file = outlet.is_to_file();
+    let has_input_ended = Arc::clone(&outlet.has_input_ended);
     let mut inflow = Inflow::start(queue, intake, confirmer, signals)?;
     let mut outlet = start_outlet(consumer, outlet, signals)?;
-    signals.wait(|tick| outlet.wait(tick) || inflow.has_failed());
+    signals.wait(|tick| {
+        has_input_ended.store(inflow.wait(Duration::ZERO), SeqCst);
+        outlet.wait(tick) || inflow.has_failed()
+    });
     // The outlet keeps running meanwhile, because its acks make room in a full queue.
     inflow.stop();
     queue.finish();

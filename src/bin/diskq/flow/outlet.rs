@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -35,6 +35,8 @@ pub struct Outlet {
     /// Messages that were handed out and are not written yet.
     unwritten: VecDeque<Delivery>,
     in_transit: InTransit,
+    /// Set once no more messages will be put.
+    pub(super) has_input_ended: Arc<AtomicBool>,
 }
 
 impl Outlet {
@@ -47,6 +49,7 @@ impl Outlet {
             allows_delimiter: count == Some(1),
             unwritten: VecDeque::new(),
             in_transit: InTransit::default(),
+            has_input_ended: Arc::default(),
         }
     }
 
@@ -59,7 +62,7 @@ impl Outlet {
         Arc::clone(&self.in_transit.acks)
     }
 
-    /// Runs until the limit, or until the queue is finished and drained. Whatever has not arrived
+    /// Runs until the limit, or until the input has ended and no message is ready. Whatever has not arrived
     /// by its end stays in the queue, with no failure counted.
     pub(super) fn run(
         mut self,
@@ -86,14 +89,19 @@ impl Outlet {
 
     fn copy(&mut self, consumer: &Consumer, stop: &Stop) -> Result<End> {
         let (mut patience, mut is_failing) = (Duration::ZERO, false);
+        // The gets of a finished queue would wait for the retries that are due soon.
+        let has_retries = consumer.stats().scheduled > 0;
         while self.limit > 0 {
+            // No put and no ack can make another message ready after this get.
+            let is_last_get = self.has_input_ended.load(SeqCst) && self.in_transit.is_empty();
             let messages = self.limit.min(MAX_BATCH_MESSAGES) as usize;
             let mut limits = BatchLimits::new(messages).bytes(WRITE_BYTES);
             // The next message may depend on an ack, at `max_in_flight` or at the cap.
-            if !self.in_transit.is_empty() {
+            if !self.in_transit.is_empty() || has_retries {
                 limits = limits.timeout(patience);
             }
             match consumer.get_batch(limits) {
+                Ok(batch) if batch.is_empty() && is_last_get => break,
                 Ok(batch) => {
                     self.unwritten.extend(batch);
                     is_failing = false;

@@ -1,4 +1,4 @@
-//! Parses times and sizes. A unit that could be read in two ways is refused.
+//! Parses times and sizes. A unit of time that could be read in two ways is refused.
 
 use std::time::Duration;
 
@@ -35,18 +35,10 @@ fn one_time(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Parses a size such as `4096`, `50mb` or `64MiB`.
+/// Parses a size such as `4096`, `64k`, `50mb` or `64MiB`.
 pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let text = text.trim();
     let size: ByteSize = text.parse().map_err(|_| "expected a size such as 4096, 50mb or 64MiB")?;
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = text[number.len()..].to_uppercase();
-    if unit.len() == 1 && unit != "B" {
-        let n = number.trim_end();
-        return Err(format!(
-            "{unit} could mean a power of 1000 or of 1024; write {n}{unit}B or {n}{unit}iB"
-        ));
-    }
     size.as_u64().try_into().map_err(|_| "that is too large for this machine".into())
 }
 
