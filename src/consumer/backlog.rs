@@ -200,6 +200,11 @@ impl Backlog {
         self.cursor.first_unread().map(|(position, _)| position.segment)
     }
 
+    /// The first unread message, and how many are unread in its segment.
+    pub fn unread_from(&self) -> Option<(Id, u32)> {
+        self.cursor.first_unread().map(|(first, _)| (first.id(), self.cursor.rest().messages))
+    }
+
     /// Whether it has read a part of `segment`, and the rest is unread.
     pub fn is_inside(&self, segment: SegmentNumber) -> bool {
         self.cursor

@@ -37,6 +37,8 @@ pub(super) struct Candidates {
     uncompressed: BTreeSet<SegmentNumber>,
     /// The segments before this one have been considered for compression.
     considered: SegmentNumber,
+    /// Oversized, and only a drop can make them shorter.
+    pub unshrinkable: BTreeSet<SegmentNumber>,
     backoff: Backoff,
     running: Option<Arc<Running>>,
 }
@@ -48,6 +50,8 @@ pub(super) enum Keep {
     /// These, in order. If their lengths are not known, the segment has to be read to tell whether it
     /// is sparse.
     Unacked { ids: Vec<Id>, must_measure: bool },
+    /// These, in order, and all from the first unread one on. The segment is oversized.
+    Needed { ids: Vec<Id>, first_unread: Id },
     /// Those before this one have been dropped.
     From(Id),
 }
@@ -86,6 +90,7 @@ impl Candidates {
         self.pinned.remove(&segment);
         self.quiet.remove(&segment);
         self.uncompressed.remove(&segment);
+        self.unshrinkable.remove(&segment);
         self.backoff.forget(segment);
     }
 
@@ -118,7 +123,7 @@ impl Candidates {
             Keep::Unacked { .. } => _ = self.pinned.entry(number).or_default(),
             Keep::All => _ = self.uncompressed.insert(number),
             // The next put that lacks room chooses it again.
-            Keep::From(_) => {}
+            Keep::Needed { .. } | Keep::From(_) => {}
         }
         if let Some(now) = failed_at {
             self.backoff.failed(number, now);

@@ -40,6 +40,12 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
         log.table().update(number, |segment| segment.is_oversized = false);
     }
     let (now, candidates) = (log.clock.uptime(), &mut files.state.candidates);
+    let is_needed_only = matches!(running.keep, Keep::Needed { .. });
+    let has_kept_all = matches!(&outcome, Ok(Outcome::Written(copy))
+        if copy.summary.messages >= running.segment.summary.messages);
+    if is_needed_only && (is_hopeless || has_kept_all) {
+        candidates.unshrinkable.insert(number);
+    }
     match outcome {
         Ok(Outcome::Written(_)) => {
             engine.compactions.fetch_add(1, SeqCst);
@@ -61,7 +67,9 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
         Err(error) => {
             let level = if candidates.is_failing() { log::Level::Debug } else { log::Level::Warn };
             directory.housekeeping_failed(&error, level);
-            candidates.try_again(&running, Some(now));
+            // The disk may still have room for a copy without the oldest messages, which is next.
+            let is_delayed = !(is_needed_only && is_hopeless);
+            candidates.try_again(&running, is_delayed.then_some(now));
         }
     }
     candidates.end_running();
@@ -75,7 +83,7 @@ impl Files<'_> {
         if running.is_cancelled.load(SeqCst) {
             return Ok(Outcome::Cancelled);
         }
-        if let Keep::Unacked { .. } = running.keep {
+        if let Keep::Unacked { .. } | Keep::Needed { .. } = running.keep {
             self.raise_horizon_past(number);
         }
         // What is needed was judged by the consumers' state. Both slots must say the same, or the

@@ -159,7 +159,8 @@ impl Files<'_> {
     /// Gives a consumer half of the room that the others do not use. `false` if there is none.
     fn take_spare_room_for(&self, consumer: &ConsumerCore) -> bool {
         let mut taken = 0;
-        for other in self.engine.consumers().iter().filter(|other| other.name() != consumer.name()) {
+        for other in self.engine.consumers().iter().filter(|other| other.name() != consumer.name())
+        {
             let backlog = &mut other.lock().backlog;
             let half = backlog.room.records.saturating_sub(backlog.least_room()) / 2;
             backlog.room.records -= half;

@@ -58,10 +58,12 @@ struct Output {
 impl<'a> Rewrite<'a> {
     pub fn new(engine: &'a Engine, running: &'a Running) -> Self {
         let segment = &running.segment;
-        let is_drop = matches!(running.keep, Keep::From(_));
+        let is_for_new_cap = matches!(running.keep, Keep::Needed { .. } | Keep::From(_));
         let saving = MIN_SAVING_BYTES.max(segment.file_bytes / 8);
-        let max_bytes = if is_drop { u64::MAX } else { segment.file_bytes.saturating_sub(saving) };
-        let may_exceed_cap = is_drop || engine.log.table().cap.overrun(Growth::default()) > 0;
+        let max_bytes =
+            if is_for_new_cap { u64::MAX } else { segment.file_bytes.saturating_sub(saving) };
+        let may_exceed_cap =
+            is_for_new_cap || engine.log.table().cap.overrun(Growth::default()) > 0;
         Self { engine, running, segment, max_bytes, may_exceed_cap }
     }
 
@@ -127,6 +129,9 @@ impl<'a> Rewrite<'a> {
         match &self.running.keep {
             Keep::All => true,
             Keep::Unacked { ids, .. } => ids.binary_search(&entry.id).is_ok(),
+            Keep::Needed { ids, first_unread } => {
+                entry.id >= *first_unread || ids.binary_search(&entry.id).is_ok()
+            }
             Keep::From(first) => entry.id >= *first,
         }
     }

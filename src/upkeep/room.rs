@@ -46,6 +46,7 @@ pub(crate) fn get_below_cap(engine: &Engine) -> Result<()> {
             Room::None => break,
         }
     }
+    engine.files().settle_oversized();
     Ok(())
 }
 
@@ -97,6 +98,11 @@ impl Files<'_> {
             return Ok(Room::None);
         }
         let plan = self.preview(goal(true));
+        if (!plan.is_empty() || plan.drop_start_of.is_some())
+            && let Some(compaction) = self.shrink_oversized(plan.drop_start_of.map(|it| it.0))?
+        {
+            return Ok(Room::Coming(compaction));
+        }
         match plan.drop_start_of {
             _ if !plan.is_empty() => self.checkpoint(goal(true)).map(|()| Room::Freed),
             Some((segment, excess)) => self.drop_from_oversized(segment, excess),

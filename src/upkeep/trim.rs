@@ -1,6 +1,7 @@
 //! Makes segments shorter without removing them: those that a crash has left with preallocated zeros,
 //! and those from under a larger cap, of which only the oldest messages are to be dropped.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Files;
@@ -9,7 +10,7 @@ use super::retention::Boundary;
 use crate::consumer::Reason;
 use crate::error::Result;
 use crate::format::names::FileName;
-use crate::format::position::Id;
+use crate::format::position::{Id, SegmentNumber};
 use crate::format::scanner::{self, NARROW_WINDOW_BYTES, PREALLOCATION_UNIT_BYTES, Scanner};
 use crate::format::search;
 use crate::format::segment_file::Segment;
@@ -49,13 +50,15 @@ impl Files<'_> {
     }
 
     /// Marks the segments that take more than a quarter of the cap. One that is a single put may have
-    /// been written under this cap, unless the queue is over it.
+    /// been written under this cap, unless the queue is over it. If it is, an eighth is enough until
+    /// `open` has [settled](Self::settle_oversized) that.
     pub fn find_oversized(&mut self, found: &Recovered) {
         let Some(cap) = self.engine.log.config.max_disk_bytes else { return };
         let mut table = self.engine.log.table();
         let is_over_cap = table.cap.overrun(Growth::default()) > 0;
+        let longest = if is_over_cap { cap / 8 } else { cap / 4 };
         for Segment { summary, .. } in
-            found.segments.iter().filter(|it| it.summary.end.offset > cap / 4)
+            found.segments.iter().filter(|it| it.summary.end.offset > longest)
         {
             let first_frame = found.heads.get(&summary.segment).and_then(|head| head.first_frame);
             let is_one_put = first_frame.is_none_or(|frame| frame.end.offset >= summary.end.offset);
@@ -63,6 +66,69 @@ impl Files<'_> {
                 segment.is_oversized = is_over_cap || !is_one_put
             });
         }
+    }
+
+    /// Once the queue is below its cap, only a quarter of it is worth a copy that passes it again.
+    pub(super) fn settle_oversized(&mut self) {
+        let Some(cap) = self.engine.log.config.max_disk_bytes else { return };
+        let mut table = self.engine.log.table();
+        let is_short = |it: &&Segment| it.is_oversized && it.summary.end.offset <= cap / 4;
+        for number in Vec::from_iter(table.range(..).filter(is_short).map(Segment::number)) {
+            table.update(number, |segment| segment.is_oversized = false);
+        }
+    }
+
+    /// Before a drop, starts to rewrite an oversized segment with all that is needed of it, if it has
+    /// acked messages or can be compressed. It looks at the one that is `next` to lose messages, and at
+    /// the two that no other compaction takes: the one that is being read, and the newest.
+    pub(super) fn shrink_oversized(
+        &mut self,
+        next: Option<SegmentNumber>,
+    ) -> Result<Option<Arc<Latch>>> {
+        let log = &self.engine.log;
+        let newest = log.table().newest().map(Segment::number);
+        for number in [next, Some(self.state.retention.passed), newest].into_iter().flatten() {
+            let Some(keep) = self.needed_of_oversized(number) else { continue };
+            if newest == Some(number) {
+                self.pause_appends();
+                match log.roll_beyond_cap() {
+                    Err(error) if error.is_no_space() => return Ok(None),
+                    rolled => rolled?,
+                }
+            }
+            let segment = log.table().get(number).copied();
+            return Ok(segment.map(|segment| self.start(Running::new(segment, keep))));
+        }
+        Ok(None)
+    }
+
+    /// `None` unless the segment is oversized, and worth a copy that drops nothing.
+    fn needed_of_oversized(&self, number: SegmentNumber) -> Option<Keep> {
+        let log = &self.engine.log;
+        let segment = *log.table().get(number).filter(|segment| segment.is_oversized)?;
+        if self.state.candidates.unshrinkable.contains(&number)
+            || self.is_compaction_delayed(number)
+        {
+            return None;
+        }
+        let (stored, mut ids) = (segment.summary.messages, BTreeSet::new());
+        let (mut first_unread, mut unread) = (segment.summary.end_position().id(), 0);
+        for (pending, reading) in self.engine.each_backlog(|backlog| {
+            let pending = backlog.states().in_segment(number).map(|record| record.id);
+            (Vec::from_iter(pending), backlog.unread_from())
+        }) {
+            ids.extend(pending);
+            if let Some((first, rest)) = reading.filter(|&(first, _)| first < first_unread) {
+                (first_unread, unread) = (first, if first < number.id(0) { stored } else { rest });
+            }
+        }
+        let ids = Vec::from_iter(ids.range(..first_unread).copied());
+        let acked = stored.saturating_sub(unread).saturating_sub(ids.len() as u32);
+        let is_worthwhile = match segment.layout.is_compacted {
+            true => acked > stored / 8,
+            false => acked > 0 || (log.config.compresses && !segment.is_incompressible),
+        };
+        is_worthwhile.then_some(Keep::Needed { ids, first_unread })
     }
 
     /// Drops the messages in about the first `bytes` of an oversized segment, and starts to rewrite it
