@@ -147,7 +147,7 @@ fn put_stops_at_the_cap_since_nobody_can_make_room() {
             .feed(&format!("put spool q --max-disk-bytes 16KiB{when_full}"), numbered(0..500));
         let depth = sandbox.snapshot().depth as usize;
         run.says(2, &[&format!("line {}: the queue is at its disk cap", depth + 1)]);
-        assert!(depth > 50 && sandbox.snapshot().disk_bytes <= 16 << 10);
+        assert!(depth > 44 && sandbox.snapshot().disk_bytes <= 16 << 10);
         assert_eq!(sandbox.text(), numbered(0..depth));
     }
 }

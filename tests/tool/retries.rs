@@ -84,7 +84,7 @@ fn get_ends_if_retries_have_taken_all_the_room_for_records() {
     let mut get = sandbox.spawn("get spool q");
     await_exit(&mut get);
     let left = (stats.depth - stats.scheduled) as usize;
-    let printed = Run::finish(get).says(0, &["the queue still holds"]).lines().count();
+    let printed = Run::finish(get).says(0, &["no room to record"]).lines().count();
     let rest = sandbox.run("get spool q --max-disk-bytes none").says(0, &["a later retry"]);
     assert_eq!(printed + rest.lines().count(), left);
 }

@@ -1,6 +1,8 @@
 //! `diskq get`.
 
-use diskq::Consumer;
+use std::sync::atomic::Ordering::SeqCst;
+
+use diskq::{Consumer, Stats};
 
 use super::Outcome;
 use crate::failure::{Failure, Result};
@@ -61,11 +63,13 @@ impl Get {
             let total = consumer.depth().min(self.count.unwrap_or(u64::MAX));
             stderr::follow("getting", Unit::Messages, total, outlet.acks());
         }
+        let acks = outlet.acks();
         let result = flow::get(&queue, &consumer, outlet, &signals);
         let left = format!("the queue still holds {}", human::count(consumer.depth(), "message"));
         match result {
-            Ok(End::Done | End::Hangup) => {
-                warn_of_scheduled(&consumer);
+            Ok(end @ (End::Done | End::Hangup)) => {
+                let has_run_out = end == End::Done && self.count != Some(acks.load(SeqCst));
+                warn_of_scheduled(&consumer, has_run_out);
                 Ok(Outcome::Success)
             }
             Ok(End::Stopped) => Err(stopped().note(left)),
@@ -74,17 +78,17 @@ impl Get {
     }
 }
 
-/// Explains why a consumer that has nothing more to deliver still has a depth.
-pub fn warn_of_scheduled(consumer: &Consumer) {
-    let stats = consumer.stats();
-    if stats.stalled && stats.scheduled == stats.pending {
-        let messages = human::count(stats.depth, "message");
-        log::warn!(
-            "the queue still holds {messages}, but the cap or the disk has no room to record \
-             another before a scheduled one is acked"
-        );
-    } else if stats.scheduled > 0 && stats.scheduled == stats.depth {
-        let messages = human::count(stats.scheduled, "message");
+/// Explains why a consumer that has nothing more to deliver still has a depth. With `has_run_out`, the
+/// command has ended because no message was ready.
+pub fn warn_of_scheduled(consumer: &Consumer, has_run_out: bool) {
+    let Stats { depth, scheduled, .. } = consumer.stats();
+    let messages = human::count(depth, "message");
+    if scheduled > 0 && scheduled == depth {
         log::warn!("the queue still holds {messages}, scheduled for a later retry");
+    } else if scheduled > 0 && has_run_out {
+        log::warn!(
+            "the queue still holds {messages}: some are scheduled for a later retry, and the cap or \
+             the disk has no room to record the delivery of the others"
+        );
     }
 }

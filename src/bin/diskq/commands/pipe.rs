@@ -57,7 +57,7 @@ impl Pipe {
                 failure.note(format!("the queue holds {left} for the next run"))
             },
         )?;
-        super::get::warn_of_scheduled(&consumer);
+        super::get::warn_of_scheduled(&consumer, !signals.are_received());
         Ok(Outcome::Success)
     }
 }

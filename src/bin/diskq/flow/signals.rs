@@ -33,7 +33,7 @@ impl Signals {
         Ok(Self(flag))
     }
 
-    pub(super) fn are_received(&self) -> bool {
+    pub fn are_received(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
 
