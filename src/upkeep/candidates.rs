@@ -52,8 +52,8 @@ pub(super) enum Keep {
     Unacked { ids: Vec<Id>, must_measure: bool },
     /// These, in order, and all from the first unread one on. The segment is oversized.
     Needed { ids: Vec<Id>, first_unread: Id },
-    /// Those before this one have been dropped.
-    From(Id),
+    /// So many, from this one on. The earlier ones have been dropped.
+    From { first: Id, messages: u32 },
 }
 
 /// One compaction, from its choice to its end.
@@ -123,7 +123,7 @@ impl Candidates {
             Keep::Unacked { .. } => _ = self.pinned.entry(number).or_default(),
             Keep::All => _ = self.uncompressed.insert(number),
             // The next put that lacks room chooses it again.
-            Keep::Needed { .. } | Keep::From(_) => {}
+            Keep::Needed { .. } | Keep::From { .. } => {}
         }
         if let Some(now) = failed_at {
             self.backoff.failed(number, now);

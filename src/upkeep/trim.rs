@@ -123,7 +123,7 @@ impl Files<'_> {
             }
         }
         let ids = Vec::from_iter(ids.range(..first_unread).copied());
-        let acked = stored.saturating_sub(unread).saturating_sub(ids.len() as u32);
+        let acked = stored.saturating_sub(unread + ids.len() as u32);
         let is_worthwhile = match segment.layout.is_compacted {
             true => acked > stored / 8,
             false => acked > 0 || (log.config.compresses && !segment.is_incompressible),
@@ -152,7 +152,10 @@ impl Files<'_> {
         }
         let boundary = Boundary::before(&segment, rest, rest.time);
         self.discard(boundary, Reason::Dropped);
-        Ok(Some(self.start(Running::new(segment, Keep::From(boundary.floor)))))
+        Ok(Some(self.start(Running::new(
+            segment,
+            Keep::From { first: boundary.floor, messages: rest.messages },
+        ))))
     }
 
     /// The first message that lies wholly behind the first `bytes` of a segment. Within a frame, the

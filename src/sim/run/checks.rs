@@ -52,7 +52,12 @@ impl Run {
         let allowed = match self.most_dead_letter_bytes(has_failed) {
             0 if self.copy_bytes == 0 => cap,
             // The other queue may grow while a backlog from under another cap is above this one.
-            others => others + cap.max(before) + self.first_metadata_bytes(before, bytes) + self.copy_bytes,
+            others => {
+                others
+                    + cap.max(before)
+                    + self.first_metadata_bytes(before, bytes)
+                    + self.copy_bytes
+            }
         };
         assert!(peak_bytes <= allowed, "grew to {peak_bytes} bytes");
     }
@@ -103,11 +108,13 @@ impl Run {
     pub(super) fn outcome<T>(&mut self, request: Request, result: Result<T>) -> Option<T> {
         let may_fail_compaction =
             self.setup.compacts() && self.disk.machine().events.has_read_bad_block;
-        let has_failed = self.take_events();
+        let (has_failed, moved) = (self.take_events(), self.moved());
         for name in self.model.settings.consumers.clone() {
             self.take_losses(name, request);
         }
         self.release(has_failed);
+        // While a put waits for its answer, dead letters may move, and leave it the room too late.
+        let has_moved = self.moved() > moved;
         let life = self.life();
         life.may_overcount_bytes |= has_failed;
         life.has_failed |= has_failed;
@@ -126,8 +133,7 @@ impl Run {
                 || stats.sync_failed,
             "housekeeping failed with no fault"
         );
-        let may_fail_checkpoint =
-            || has_failed || self.has_protected_file();
+        let may_fail_checkpoint = || has_failed || self.has_protected_file();
         assert!(
             stats.checkpoint_errors == last.checkpoint_errors || may_fail_checkpoint(),
             "P5: a checkpoint failed with no fault"
@@ -143,6 +149,7 @@ impl Run {
             (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
             (Err(Error::Full), Request::Put(frame)) => {
                 (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame, true))
+                    || (self.setup.at_cap == AtCap::Reject && has_moved)
                     || self.may_be_refused_at_floor(frame)
                     || self.may_be_full_of_leftovers(frame)
             }
@@ -174,7 +181,8 @@ impl Run {
         let is_within = (depth.start..=depth.end).contains(&stats.depth);
         assert!(is_within, "P7: {consumer:?} has {stats:?} for a depth of {depth:?}");
         assert_eq!(stats.damaged, *damaged, "P3: a call that reads no message counts damage");
-        let may_drop = self.setup.at_cap == AtCap::DropOldest && self.setup.cap.is_some();
+        let may_drop = self.setup.at_cap == AtCap::DropOldest
+            && (self.setup.cap.is_some() || self.setup.floor() > 0);
         assert!(stats.dropped == 0 || may_drop, "P3: messages were dropped");
         let out = |s: &Stats| {
             s.acks + s.dropped + s.expired + s.damaged + s.cleared + s.skipped + s.depth
@@ -184,6 +192,10 @@ impl Run {
         assert_eq!(stats.oldest.is_some(), stats.depth > 0);
         if let Some(oldest) = backlog.oldest().filter(|_| depth.start == stats.depth) {
             assert!(stats.oldest <= Some(oldest), "the lag is too short: {stats:?} for {oldest:?}");
+        }
+        // What a get has returned to a process that died in it was dropped unseen.
+        if self.disk.crashed().is_some() {
+            return;
         }
         let least = backlog.count(|_, state| state.tries.is_retrying(&moment)).start;
         let most = backlog.count(|_, state| state.tries.may_be_retrying(&moment)).end;

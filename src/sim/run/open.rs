@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::checks::Request;
 use super::{Life, Reader, Run, SOURCES};
+use crate::sim::delivery::DeliveryState;
 use crate::sim::layout::{self, Frame, METADATA_BYTES};
 use crate::sim::model::{NAMES, Name, Serial, Settings};
 use crate::sim::scenario::{AtCap, inspect_options, tenths};
@@ -27,6 +28,15 @@ impl Run {
             let is_short_of_space = self.may_be_short_of_space(Frame::EMPTY);
             self.change_settings(&stored);
             let is_short_of_space = is_short_of_space || self.may_be_short_of_space(Frame::EMPTY);
+            // Records that a new consumer inherits may not fit, and it then starts further back.
+            if self.model.settings.consumers != stored.consumers && self.may_lack_records() {
+                for name in self.model.settings.consumers.clone() {
+                    self.model
+                        .of(name)
+                        .states(|entry, _| entry.id.is_some())
+                        .for_each(DeliveryState::forget_ack);
+                }
+            }
             let encrypts = self.must_encrypt();
             let first_call = self.disk.calls();
             let opened = self.disk.open(&self.setup.options());
@@ -154,7 +164,8 @@ impl Run {
             is_recorded || has_failed || self.has_protected_file(),
             "P5: a checkpoint failed with no fault"
         );
-        let verified = self.disk.observe_with(&inspect_options(), |it| Ok((it.limits, it.verify(|_, _| ())?)));
+        let verified =
+            self.disk.observe_with(&inspect_options(), |it| Ok((it.limits, it.verify(|_, _| ())?)));
         let (limits, findings) = verified.unwrap();
         let limits = limits.map(|limits| (limits.max_disk_bytes, limits.min_free_bytes));
         let are_recorded = limits == Some((self.setup.cap(), self.setup.floor()));
@@ -181,6 +192,7 @@ impl Run {
             self.synced();
         }
 
+        self.trace.compactions += at_open.compactions;
         self.bytes_below_floor = 0;
         self.life = Some(Life {
             queue,

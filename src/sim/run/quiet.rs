@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::sim::layout::Frame;
+use crate::sim::layout::{Frame, MAX_HEADER_BYTES};
 
 /// Longer than any wait, age limit or retention of a story, and than a failed compaction's next delay.
 const QUIET_AFTER: Duration = Duration::from_secs(150);
@@ -59,26 +59,28 @@ impl Run {
             self.check_nothing_is_due();
         }
 
-        let (Work { steps, bytes_put, may_read }, (read, written)) = (&self.work, self.disk.io_bytes());
+        let (Work { steps, bytes_put, may_read }, (read, written)) =
+            (&self.work, self.disk.io_bytes());
         let may_write = WRITTEN_PER_BYTE * bytes_put + WRITTEN_PER_STEP * (steps + 1);
         assert!(may_retry || written <= may_write, "{written} bytes are written for {bytes_put}");
         assert!(may_retry || read <= *may_read, "{read} bytes are read for {bytes_put}");
     }
 
     fn may_lack_room_to_compact(&self) -> bool {
-        let is_short = |cap| self.disk.bytes() + self.segments().into_values().max().unwrap_or(0) > cap;
+        let is_short =
+            |cap| self.disk.bytes() + self.segments().into_values().max().unwrap_or(0) > cap;
         self.setup.compacts() && self.setup.cap().is_some_and(is_short)
     }
 
     /// [`wait`](Self::wait) has checked the checkpoint and the dead letters.
     fn check_nothing_is_due(&mut self) {
         assert_eq!(self.queue().stats().unsynced_bytes, 0, "a quiet queue is not synced");
-        let depths = Vec::from_iter(self.life().readers.values().map(|reader| reader.consumer.depth()));
+        let depths =
+            Vec::from_iter(self.life().readers.values().map(|reader| reader.consumer.depth()));
         let has_expired = self.setup.max_age.is_none() || depths.iter().all(|&depth| depth == 0);
         assert!(has_expired, "{depths:?} messages have not expired");
 
         let (needed, segments) = (self.needed_bytes(), self.segments());
-        let newest = segments.keys().next_back().copied();
         for (segment, len) in segments.into_iter().filter(|_| !needed.contains_key(&None)) {
             match needed.get(&Some(segment)) {
                 Some(&needed) => {
@@ -86,8 +88,15 @@ impl Run {
                     assert!(is_compacted, "segment {segment} has {len} bytes for {needed:?}");
                 }
                 None => {
-                    let is_in_use = Some(segment) >= newest.map(|newest| newest.saturating_sub(1));
-                    assert!(is_in_use, "segment {segment} is acked, but stays");
+                    // The one before the newest takes writes if the newest is a spare, or was never finished.
+                    let later = self.segments().split_off(&(segment + 1));
+                    let is_in_use =
+                        later.len() <= 1 && later.values().all(|&len| len <= MAX_HEADER_BYTES);
+                    assert!(
+                        is_in_use,
+                        "segment {segment} is acked, but stays: {:?}",
+                        self.segments()
+                    );
                 }
             }
         }
