@@ -29,8 +29,7 @@ impl Storage for Os {
     }
 
     fn space(&self, dir: &Path) -> io::Result<super::Space> {
-        let stats = fs2::statvfs(dir)?;
-        Ok(super::Space { total: stats.total_space(), available: stats.available_space() })
+        platform::space(dir)
     }
 
     fn sync_dir(&self, dir: Dir) -> io::Result<()> {

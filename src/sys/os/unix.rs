@@ -12,7 +12,7 @@ use rustix::io::Errno;
 pub(super) use super::list_by_path as list;
 use super::{a_symbolic_link, is_contended, not_a_regular_file};
 use crate::sys::logger;
-use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
+use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Space, Stat};
 
 /// An open directory. Calls go through its descriptor, so the directory that was checked is the
 /// one that is changed, whatever happens to the path meanwhile.
@@ -141,6 +141,20 @@ fn grant(file: &fs::File, Permissions { mode, owner }: Permissions) {
     }
 }
 
+pub(super) fn space(dir: &Path) -> io::Result<Space> {
+    let stats = rustix::fs::statvfs(dir)?;
+    Ok(space_of(stats.f_frsize, stats.f_blocks, stats.f_bavail))
+}
+
+/// A full XFS can report a negative number of available blocks, which arrives as a huge one.
+fn space_of(block_bytes: u64, blocks: u64, available: u64) -> Space {
+    let available = if available.cast_signed() < 0 { 0 } else { available };
+    Space {
+        total: blocks.saturating_mul(block_bytes),
+        available: available.saturating_mul(block_bytes),
+    }
+}
+
 pub(super) fn stat_of(metadata: &fs::Metadata) -> Stat {
     let owner = Some((metadata.uid(), metadata.gid()));
     let permissions = Permissions { mode: metadata.mode() & 0o777, owner };
@@ -263,6 +277,12 @@ impl RawFile for fs::File {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_negative_number_of_available_blocks_is_no_space() {
+        let available = |blocks: i64| space_of(4096, 1000, blocks.cast_unsigned()).available;
+        assert_eq!([-8, -1, 0, 2].map(available), [0, 0, 0, 8192]);
+    }
 
     #[test]
     fn only_a_refused_request_falls_back_to_a_plain_fsync() {

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 pub(super) use super::list_by_path as list;
 use super::{a_symbolic_link, not_a_regular_file};
-use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Stat};
+use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Space, Stat};
 
 const FILE_SHARE_READ: u32 = 1;
 const FILE_SHARE_WRITE: u32 = 2;
@@ -82,6 +82,11 @@ fn open_regular(options: &mut fs::OpenOptions, path: &Path) -> io::Result<fs::Fi
 
 pub(super) fn stat_of(metadata: &fs::Metadata) -> Stat {
     Stat { len: metadata.len(), permissions: Permissions::default() }
+}
+
+pub(super) fn space(dir: &Path) -> io::Result<Space> {
+    let stats = fs2::statvfs(dir)?;
+    Ok(Space { total: stats.total_space(), available: stats.available_space() })
 }
 
 pub(super) fn id_of(path: &Path) -> io::Result<FileId> {
