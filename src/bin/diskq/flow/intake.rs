@@ -1,7 +1,7 @@
 //! Copies standard input to the queue. In every format, a line is the bytes between two delimiters.
 
 use std::ops::{Range, RangeInclusive};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -234,7 +234,7 @@ impl Intake {
     fn is_at_floor(&self, bytes: u64) -> bool {
         self.floor.as_ref().is_some_and(|(dir, floor)| {
             let needed = floor.saturating_add(bytes + FLOOR_MARGIN_BYTES);
-            fs2::available_space(dir).is_ok_and(|available| available < needed)
+            available_space(dir).is_ok_and(|available| available < needed)
         })
     }
 
@@ -248,6 +248,18 @@ impl Intake {
         let number = self.counts.written() + self.batch.spans.len() as u64 + 1;
         Halt::Failed(Failure::new(format!("line {number}: {reason}")))
     }
+}
+
+/// A full XFS can report a negative number of blocks, at which `fs2` overflows.
+#[cfg(unix)]
+fn available_space(dir: &Path) -> std::io::Result<u64> {
+    let stats = rustix::fs::statvfs(dir)?;
+    Ok(stats.f_bavail.cast_signed().max(0).cast_unsigned().saturating_mul(stats.f_frsize))
+}
+
+#[cfg(not(unix))]
+fn available_space(dir: &Path) -> std::io::Result<u64> {
+    fs2::available_space(dir)
 }
 
 /// Why no more lines are queued.
