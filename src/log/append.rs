@@ -306,6 +306,14 @@ impl Log {
         let lens = [if is_near_floor { end } else { wanted }, end];
         let len = lens.into_iter().find(|&len| table.cap.excess(growth(len)) == 0)?;
         table.set_file_bytes(group.start.segment, len);
+        let allocation = table.cap.exact_allocation(old..len, self.roll_bytes());
+        drop(table);
+        // If the disk is full, the write says so.
+        if let Some(bytes) = allocation
+            && let Err(error) = active.file.limit_allocation(bytes)
+        {
+            logger::debug!("{}: {error}", self.directory);
+        }
         Some(len)
     }
 

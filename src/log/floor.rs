@@ -1,9 +1,11 @@
 //! The floor on the file system's available space. Other programs use that space too, so it is measured
 //! again after every few writes, and estimated from the queue's own files in between.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Log;
+use super::cap::{Cap, Growth};
 use crate::error::{Error, Result};
 use crate::sys::{Directory, Space};
 
@@ -65,6 +67,24 @@ impl Floor {
         let limits =
             format!("the file system has {total_bytes}, and min_free_bytes is {min_free_bytes}");
         Err(Error::MessageSize { reason: format!("a frame of {len} bytes: {limits}") })
+    }
+}
+
+impl Cap {
+    /// The part of a segment to allocate before it takes this `growth`. A file system that allocates
+    /// ahead by itself may double the file at one write. So where sixteen queues that did so would pass
+    /// the floor, the space is asked for in steps.
+    #[inline]
+    pub(super) fn exact_allocation(
+        &self,
+        growth: Range<u64>,
+        roll_bytes: u64,
+    ) -> Option<Range<u64>> {
+        let step_end = |len: u64| len.next_multiple_of(MEASURE_EVERY_BYTES);
+        let is_due = self.floor.is_some()
+            && step_end(growth.start) < growth.end
+            && self.below_floor(Growth::bytes(growth.end.saturating_mul(16))) > 0;
+        is_due.then(|| growth.start..step_end(growth.end).min(roll_bytes).max(growth.end))
     }
 }
 

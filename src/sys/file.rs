@@ -152,6 +152,11 @@ impl File {
         self.call("truncate", |raw| raw.set_len(len))
     }
 
+    /// As [`RawFile::limit_allocation`].
+    pub fn limit_allocation(&self, bytes: Range<u64>) -> Result<()> {
+        self.call("allocate space for", |raw| raw.limit_allocation(bytes.clone()))
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.call("sync", |raw| raw.sync())
     }

@@ -8,6 +8,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
+use super::platform::XFS;
 use crate::sys::Mapping;
 use crate::sys::logger;
 
@@ -15,7 +16,6 @@ use crate::sys::logger;
 /// page, and could report a full disk only with SIGBUS.
 pub(super) fn check_file_system(dir: &Path) -> io::Result<()> {
     const EXT4: u32 = 0xEF53;
-    const XFS: u32 = 0x5846_5342;
     const TMPFS: u32 = 0x0102_1994;
     if [EXT4, XFS, TMPFS].contains(&(rustix::fs::statfs(dir)?.f_type as u32)) {
         return Ok(());

@@ -14,6 +14,10 @@ use super::{a_symbolic_link, is_contended, not_a_regular_file};
 use crate::sys::logger;
 use crate::sys::{Access, Dir, FileId, LockMode, Permissions, RawFile, Space, Stat};
 
+/// Its type in `statfs`.
+#[cfg(target_os = "linux")]
+pub(super) const XFS: u32 = 0x5846_5342;
+
 /// An open directory. Calls go through its descriptor, so the directory that was checked is the
 /// one that is changed, whatever happens to the path meanwhile.
 pub(super) struct Handle(fs::File);
@@ -243,6 +247,16 @@ impl RawFile for fs::File {
         let (start, len) = (offset - offset % MAX_PAGE_BYTES, MAX_PAGE_BYTES.try_into().ok());
         fadvise(self, 0, None, Advice::Random)?;
         Ok(fadvise(self, start, len, Advice::DontNeed)?)
+    }
+
+    /// XFS does not speculate on a write into blocks that the file already has.
+    #[cfg(target_os = "linux")]
+    fn limit_allocation(&self, bytes: std::ops::Range<u64>) -> io::Result<()> {
+        if rustix::fs::fstatfs(self)?.f_type as u32 != XFS {
+            return Ok(());
+        }
+        let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
+        Ok(rustix::fs::fallocate(self, flags, bytes.start, bytes.end - bytes.start)?)
     }
 
     fn id(&self) -> io::Result<FileId> {
