@@ -1,12 +1,12 @@
 //! The ways in which a queue ends: `finish`, `close` and `delete`.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{OnceLock, Weak};
 
 use crate::consumer::Status;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format::names::FileName;
+use crate::format::names::{FileName, SocketName};
 use crate::format::position::SegmentNumber;
 use crate::format::segment_file::Segment;
 use crate::log::put;
@@ -20,6 +20,42 @@ pub(crate) struct Ending {
     ended: Latch,
     /// What went wrong on the way out.
     error: OnceLock<Error>,
+    /// It is stopped first, while the queue still has its lock. Nothing is logged under this.
+    guest: parking_lot::Mutex<Option<Weak<dyn Guest>>>,
+}
+
+/// Something outside the engine that must end when the queue does.
+pub(crate) trait Guest: Send + Sync {
+    fn stop(&self);
+}
+
+#[cfg(all(feature = "control", unix))]
+impl Ending {
+    /// Starts the queue's one guest, unless it has one or has begun to end.
+    pub fn admit<G: Guest + 'static>(
+        &self,
+        start: impl FnOnce() -> Result<std::sync::Arc<G>>,
+    ) -> Result<Option<std::sync::Arc<G>>> {
+        let (_critical, mut guest) = (Critical::enter(), self.guest.lock());
+        if self.has_begun.load(SeqCst) {
+            return Err(Error::Closed);
+        } else if guest.is_some() {
+            return Ok(None);
+        }
+        let started = start()?;
+        *guest = Some(std::sync::Arc::downgrade(&started) as _);
+        Ok(Some(started))
+    }
+}
+
+impl Ending {
+    /// Stops the guest, if there is one.
+    pub fn dismiss(&self) {
+        let (_critical, mut guest) = (Critical::enter(), self.guest.lock());
+        if let Some(guest) = guest.take().and_then(|guest| guest.upgrade()) {
+            guest.stop();
+        }
+    }
 }
 
 pub(crate) fn finish(engine: &Engine) {
@@ -98,13 +134,14 @@ fn shut_down(
     first: fn(&Engine),
     last: impl FnOnce(&mut Files) -> Result<()>,
 ) -> bool {
-    let (log, Ending { has_begun, ended, error }) = (&engine.log, &engine.ending);
+    let (log, Ending { has_begun, ended, error, .. }) = (&engine.log, &engine.ending);
     if has_begun.swap(true, SeqCst) {
         block_on(ended.wait(log.directory.runtime(), Caller::Thread));
         return false;
     }
     // A logger or a waker that closed the queue too would wait for its own thread.
     let critical = Critical::enter();
+    engine.ending.dismiss();
     log.stop_puts();
     for consumer in engine.consumers().iter() {
         consumer.end(Status::Closed);
@@ -141,6 +178,7 @@ fn remove_all_files(files: &mut Files) -> Result<()> {
     {
         directory.remove(name)?;
     }
+    directory.remove(SocketName)?;
     files.remove_copies(SegmentNumber::LAST)?;
     // The newest segment outlasts the metadata, so that the uid is never found without the highest
     // number that was used under it. The lock keeps others out until the end.

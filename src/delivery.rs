@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use crate::consumer::{ConsumerCore, Handed, Location, Return, Taken};
+use crate::consumer::{ConsumerCore, FailureReason, Handed, Location, Remarks, Return, Taken};
 use crate::error::{Error, Result};
 use crate::format::chunk::Spot;
+use crate::format::dead_letter;
 use crate::format::position::Id;
 use crate::message::Message;
 use crate::sys::Clock;
@@ -40,7 +41,9 @@ use crate::sys::Clock;
 pub struct Delivery {
     message: Message,
     attempts: u32,
+    failures: u32,
     spot: Option<Spot>,
+    pub(crate) reason: Option<FailureReason>,
     /// `None` once it is settled.
     claim: Option<Claim>,
 }
@@ -66,7 +69,7 @@ impl Claim {
         let why = why(&self.consumer.log.clock);
         let locate = |delivery: &Delivery| {
             let location = delivery.spot.map(|spot| Location::new(spot, delivery));
-            (delivery.message.id, location)
+            (delivery.message.id, Remarks { location, reason: delivery.reason.clone() })
         };
         // The checksums are computed before the consumer is locked.
         let messages: SmallVec<[_; 1]> = deliveries.iter().map(locate).collect();
@@ -86,10 +89,10 @@ impl Delivery {
     fn new(
         consumer: &Arc<ConsumerCore>,
         epoch: u64,
-        Taken { message, spot, attempts }: Taken,
+        Taken { message, spot, attempts, failures }: Taken,
     ) -> Self {
         let claim = Some(Claim { consumer: consumer.clone(), epoch });
-        Self { message, attempts, spot, claim }
+        Self { message, attempts, failures, spot, reason: None, claim }
     }
 
     #[inline]
@@ -117,9 +120,25 @@ impl Delivery {
 
     /// Returns how often the message has been handed out, including this time. After a crash the
     /// count continues from the last checkpoint. It includes deliveries that ended in a
-    /// [`back_off`](Self::back_off), so it can be higher than the number of failures.
+    /// [`back_off`](Self::back_off), so it can be higher than the number of [failures](Self::failures).
     pub fn attempts(&self) -> u32 {
         self.attempts
+    }
+
+    /// Returns how often the message has failed before this delivery. This is the count that the
+    /// [dead-letter limit](crate::Consumer::dead_letters) applies to.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// Says why this delivery is about to fail. If that failure makes the message a dead letter, its
+    /// [record](crate::Consumer::dead_letter_records) has the reason.
+    ///
+    /// The text is cut at 1 KiB. It is kept only in memory, so a message that is moved after a restart
+    /// has none.
+    pub fn with_reason(mut self, reason: impl fmt::Display) -> Self {
+        self.reason = Some(Arc::new(dead_letter::cut_reason(&reason)));
+        self
     }
 
     /// Removes the message from its consumer's backlog. Acks may come in any order.

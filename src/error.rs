@@ -98,6 +98,17 @@ pub enum Error {
         /// The cause.
         source: io::Error,
     },
+
+    /// The connection to a queue's control socket broke before the answer came. The call may or may not
+    /// have taken effect.
+    #[error("lost the connection to {}: {source}; the outcome is unknown", Shown(path))]
+    #[non_exhaustive]
+    Disconnected {
+        /// The socket.
+        path: PathBuf,
+        /// The cause.
+        source: io::Error,
+    },
 }
 
 impl Error {
@@ -125,6 +136,9 @@ impl Error {
             Self::Io { operation, path, source } => Self::io(operation, path, copy(source)),
             Self::SyncFailed { operation, path, source } => {
                 Self::SyncFailed { operation, path: path.clone(), source: copy(source) }
+            }
+            Self::Disconnected { path, source } => {
+                Self::Disconnected { path: path.clone(), source: copy(source) }
             }
             Self::Locked { path } => Self::Locked { path: path.clone() },
             Self::InvalidOptions { reason } => Self::invalid(reason),
@@ -156,6 +170,7 @@ impl Error {
             Self::Key { .. } => io::ErrorKind::InvalidInput,
             Self::Full => io::ErrorKind::StorageFull,
             Self::Closed => io::ErrorKind::BrokenPipe,
+            Self::Disconnected { .. } => io::ErrorKind::ConnectionAborted,
             // The kind of the cause might invite a retry, which cannot succeed.
             Self::SyncFailed { .. } => io::ErrorKind::Other,
         }

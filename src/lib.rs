@@ -31,8 +31,11 @@ mod sys;
 mod text;
 
 // Users of the parts above.
+#[cfg(feature = "control")]
+pub mod control;
 pub mod go;
 pub mod inspect;
+mod redrive;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
@@ -48,6 +51,7 @@ pub use crate::config::{Durability, WhenFull};
 pub use crate::consumer::{Consumer, Seek, Sought};
 pub use crate::delivery::Delivery;
 pub use crate::error::{Error, Result};
+pub use crate::format::dead_letter::DeadLetter;
 pub use crate::message::Message;
 pub use crate::options::Options;
 pub use crate::queue::Queue;

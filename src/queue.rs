@@ -15,24 +15,27 @@ use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::settings::DEFAULT_CONSUMER;
-use crate::log::put;
+use crate::log::put::{self, Syncing};
 use crate::message::Message;
 use crate::options::Options;
 use crate::stats::{Recovery, Stats};
-use crate::sys::{Caller, block_on, logger};
+use crate::sys::logger;
 
 /// Keeps a queue open. Each `Queue` and `Consumer` holds it. Deliveries, channels and background
 /// jobs do not.
 pub(crate) struct Handle {
     pub engine: Arc<Engine>,
     pub channels: Channels,
+    /// Whether the queue closes when this is dropped.
+    is_owner: bool,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
         let directory = &self.engine.log.directory;
         // After a fork, the files and the lock still belong to the parent.
-        if !directory.runtime().is_forked()
+        if self.is_owner
+            && !directory.runtime().is_forked()
             && let Err(error) = close::close(&self.engine)
         {
             logger::error!("{directory}: closing it failed: {error}");
@@ -58,7 +61,17 @@ pub struct Queue {
 
 impl Queue {
     pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        let handle = Arc::new(Handle { engine, channels: <_>::default() });
+        Self::with_handle(engine, true)
+    }
+
+    /// Returns a handle that does not keep the queue open.
+    #[cfg(feature = "control")]
+    pub(crate) fn weak(&self) -> Self {
+        Self::with_handle(self.engine().clone(), false)
+    }
+
+    fn with_handle(engine: Arc<Engine>, is_owner: bool) -> Self {
+        let handle = Arc::new(Handle { engine, channels: <_>::default(), is_owner });
         Self { default: Consumer::new(&handle, DEFAULT_CONSUMER).ok(), handle }
     }
 
@@ -84,9 +97,8 @@ impl Queue {
         source: Option<(&str, u64)>,
         messages: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<put::Ids> {
-        let (engine, log) = (self.engine(), &self.engine().log);
-        let frame = put::encode(log, source, messages)?;
-        block_on(put::start(engine, frame, log.config.put_timeout(), Caller::Thread)?.finish())
+        let engine = self.engine();
+        put::put(engine, source, messages, engine.log.config.put_timeout(), Syncing::ByOptions)
     }
 
     /// Opens the queue `name` in `dir` with the default [`Options`], and creates either if it does

@@ -27,6 +27,8 @@ pub struct Stats {
     /// Whether unread messages have to wait for an ack: because of
     /// [`max_in_flight`](crate::Options::max_in_flight), or because the metadata cannot grow.
     pub stalled: bool,
+    /// Whether the consumer hands out nothing, because of a [`back_off`](crate::Delivery::back_off).
+    pub paused: bool,
     /// Messages that have been handed out and are not acked: those that are in flight, scheduled, or
     /// ready to be delivered again.
     pub pending: u64,
@@ -91,6 +93,7 @@ impl Stats {
             retrying: self.retrying.max(other.retrying),
             scheduled: self.scheduled.max(other.scheduled),
             stalled: self.stalled || other.stalled,
+            paused: self.paused || other.paused,
             pending: self.pending.max(other.pending),
             oldest: self.oldest.into_iter().chain(other.oldest).min(),
             puts: self.puts.max(other.puts),

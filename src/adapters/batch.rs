@@ -1,5 +1,6 @@
 //! Several messages that are handed out together.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -7,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use crate::consumer::{ConsumerCore, Handed, Limits, Return};
 use crate::delivery::{Claim, Delivery};
 use crate::error::{Error, Result};
+use crate::format::dead_letter;
 use crate::format::position::Id;
 use crate::sys::{Clock, FOREVER};
 
@@ -56,11 +58,18 @@ impl BatchLimits {
 /// batch drops each [`Delivery`].
 #[derive(Debug)]
 #[must_use = "a batch that is not acked is handed out again"]
-pub struct Batch(Vec<Delivery>);
+pub struct Batch(pub(crate) Vec<Delivery>);
 
 impl Batch {
     pub(crate) fn new(consumer: &Arc<ConsumerCore>, handed: Handed) -> Self {
         Self(Delivery::all(consumer, handed))
+    }
+
+    /// Gives every message this [reason](Delivery::with_reason).
+    pub fn with_reason(mut self, reason: impl fmt::Display) -> Self {
+        let reason = Arc::new(dead_letter::cut_reason(&reason));
+        self.0.iter_mut().for_each(|delivery| delivery.reason = Some(reason.clone()));
+        self
     }
 
     /// [Acks](Delivery::ack) every message.
@@ -98,7 +107,7 @@ impl Batch {
         self.give_back(|_| Return::Reject)
     }
 
-    fn give_back(&mut self, why: impl FnOnce(&Clock) -> Return) -> Result<()> {
+    pub(crate) fn give_back(&mut self, why: impl FnOnce(&Clock) -> Return) -> Result<()> {
         self.take_claim().map_or(Ok(()), |claim| claim.give_back(self, why))
     }
 

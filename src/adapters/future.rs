@@ -16,7 +16,7 @@ use crate::consumer::{self, Consumer, ConsumerCore, Handed, Limits};
 use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::log::put;
+use crate::log::put::{self, Syncing};
 use crate::queue::Queue;
 use crate::sys::{self, Caller, FOREVER};
 
@@ -72,7 +72,13 @@ impl Queue {
         let (engine, log) = (self.engine(), &self.engine().log);
         let frame = put::encode(log, source, messages);
         async move {
-            let started = put::start(engine, frame?, log.config.put_timeout(), Caller::Task)?;
+            let started = put::start(
+                engine,
+                frame?,
+                log.config.put_timeout(),
+                Caller::Task,
+                Syncing::ByOptions,
+            )?;
             // Only now, or a later put could overtake this one.
             take_turns().await;
             started.finish().await

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::cache::{Cache, Payload};
 use super::cursor::Cursor;
-use super::dead_letters::DeadLetters;
+use super::dead_letters::{DeadLetters, FailureReason};
 use super::epochs::{Epochs, Older};
 use super::losses::{Losses, Reason};
 use super::reread::Location;
@@ -27,6 +27,7 @@ use crate::sys::{Due, Now};
 
 /// The wall clock may be set while a getter waits for a retry.
 const WALL_CLOCK_POLL: Duration = Duration::from_secs(1);
+const REASON_OF_SUSPECT: &str = "the process ended again and again while it held the message";
 
 /// What a get would find now.
 pub(crate) enum Next {
@@ -53,6 +54,7 @@ pub(crate) struct Taken {
     pub message: Message,
     pub spot: Option<Spot>,
     pub attempts: u32,
+    pub failures: u32,
 }
 
 /// Why a held message comes back.
@@ -66,6 +68,14 @@ pub(crate) enum Return {
     Dropped,
     RetryAt(Due),
     Reject,
+    /// A redrive passes over it, which is no failure.
+    Aside,
+}
+
+/// What the holder of a message knows of it when it comes back.
+pub(crate) struct Remarks {
+    pub location: Option<Location>,
+    pub reason: Option<FailureReason>,
 }
 
 /// For how many records the metadata has room.
@@ -192,7 +202,7 @@ impl Backlog {
     pub fn is_drained(&self) -> bool {
         self.last_due.is_some()
             && (self.cursor.unread() == 0 || self.must_wait_for_ack())
-            && self.states.held() == 0
+            && self.states.held() + self.states.aside() == 0
             && self.states.ready().is_empty()
             && self.states.next_due().is_none_or(|due| Some(due) > self.last_due)
             && !self.dead_letters.as_ref().is_some_and(|it| it.is_moving())
@@ -263,16 +273,28 @@ impl Backlog {
         (self.paused_until, self.has_changed) = (None, true);
     }
 
+    pub fn end_aside(&mut self, ids: &[Id]) {
+        ids.iter().for_each(|&id| self.states.end_aside(id));
+    }
+
+    /// Whether a message below `end` is ready or unread.
+    pub fn has_any_to_take_before(&self, end: Id) -> bool {
+        let unread = self.cursor.first_unread().filter(|_| self.unread() > 0);
+        let first = self.states.ready().first().copied().or(unread.map(|(first, _)| first.id()));
+        first.is_some_and(|first| first < end)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.paused_until.is_some()
     }
 
-    /// Waiting and dead messages count against `max_in_flight` only beyond `max_scheduled`.
+    /// Messages that are neither held nor ready count against `max_in_flight` only beyond
+    /// `max_scheduled`.
     #[inline]
     fn is_at_max_in_flight(&self) -> bool {
         let (config, len) = (&self.log.config, self.states.len());
         len >= config.max_in_flight && {
-            let parked = self.states.waiting() + self.states.dead().len();
+            let parked = self.states.waiting() + self.states.dead().len() + self.states.aside();
             len - parked.min(config.max_scheduled) >= config.max_in_flight
         }
     }
@@ -408,6 +430,7 @@ impl Backlog {
         self.states.give_back(id, None, crashes, |_| State::Dead);
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.suspects.failed(id);
+            dead_letters.reasons.insert(id, Arc::new(REASON_OF_SUSPECT.into()));
         }
         self.note_death();
     }
@@ -432,7 +455,7 @@ impl Backlog {
         &mut self,
         Candidate { record, len, is_unread, is_suspect }: Candidate,
     ) -> Option<Taken> {
-        let Record { id, time, .. } = record;
+        let Record { id, time, failures, .. } = record;
         let (payload, spot) = if is_unread {
             debug_assert!(!self.lacks_room(), "a message is handed out only if its record fits");
             self.states.hold_first(record);
@@ -447,7 +470,7 @@ impl Backlog {
             dead_letters.hold(id, is_suspect);
             self.must_wake_upkeep |= is_suspect;
         }
-        Some(Taken { message: Message { id, time, payload }, spot, attempts: 0 })
+        Some(Taken { message: Message { id, time, payload }, spot, attempts: 0, failures })
     }
 
     /// A message that was taken now reaches its getter.
@@ -512,14 +535,15 @@ impl Backlog {
     }
 
     /// Takes a held message back.
-    pub fn give_back(&mut self, id: Id, location: Option<Location>, why: Return) {
+    pub fn give_back(&mut self, id: Id, Remarks { location, reason }: Remarks, why: Return) {
         let clock = &self.log.clock;
         if let Return::BackOff(delay) = why {
             self.paused_until = self.paused_until.max(Some(clock.uptime().saturating_add(delay)));
         }
-        let is_failure = !matches!(why, Return::Untried | Return::BackOff(_));
+        let is_failure = !matches!(why, Return::Untried | Return::BackOff(_) | Return::Aside);
         let max_failures = self.dead_letters.as_ref().map(|it| it.max_failures);
         let next = |failures| match (why, max_failures) {
+            (Return::Aside, _) => State::Aside,
             (Return::Reject, Some(_)) => State::Dead,
             (_, Some(max_failures)) if is_failure && failures >= max_failures => State::Dead,
             (Return::Dropped, Some(_)) => {
@@ -533,6 +557,9 @@ impl Backlog {
             match is_failure && state.is_some() {
                 true => dead_letters.suspects.failed(id),
                 false => dead_letters.suspects.clear(id),
+            }
+            if let (Some(State::Dead), Some(reason)) = (state, reason) {
+                dead_letters.reasons.insert(id, reason);
             }
         }
         self.has_changed = true;
@@ -553,6 +580,7 @@ impl Backlog {
         }
         if let Some(dead_letters) = &mut self.dead_letters {
             dead_letters.suspects.clear(id);
+            dead_letters.reasons.remove(&id);
         }
         true
     }

@@ -1,7 +1,8 @@
 //! What a consumer with a dead-letter queue keeps track of: when its dead messages are next moved, and
 //! which of them that queue refuses. [`upkeep::mover`](crate::upkeep) moves them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::backlog::Backlog;
@@ -15,8 +16,13 @@ const MOVE_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_BATCH_MESSAGES: usize = 4096;
 
+/// The user's words for why a message has failed. The messages of a batch share them.
+pub(crate) type FailureReason = Arc<Box<str>>;
+
 pub(crate) struct DeadLetters {
     pub max_failures: u32,
+    /// Those of the dead messages.
+    pub reasons: BTreeMap<Id, FailureReason>,
     pub(super) suspects: Suspects,
     next_move: NextMove,
     /// Dead messages that the dead-letter queue can never take.
@@ -81,12 +87,14 @@ impl DeadLetters {
 }
 
 impl Backlog {
-    /// From now on, messages that fail so often are dead. A second call keeps the suspects of the
-    /// first, and tries every dead message again.
+    /// From now on, messages that fail so often are dead. A second call keeps the suspects and the
+    /// reasons of the first, and tries every dead message again.
     pub fn set_dead_letters(&mut self, max_failures: u32, suspects: Suspects) {
-        let suspects = self.dead_letters.take().map_or(suspects, |earlier| earlier.suspects);
+        let earlier = self.dead_letters.take().map(|earlier| (earlier.suspects, earlier.reasons));
+        let (suspects, reasons) = earlier.unwrap_or((suspects, BTreeMap::new()));
         self.dead_letters = Some(Box::new(DeadLetters {
             max_failures,
+            reasons,
             suspects,
             next_move: NextMove::NotBefore(Duration::ZERO),
             refused: BTreeSet::new(),
@@ -121,8 +129,9 @@ impl Backlog {
     pub fn ack_dead_letter(&mut self, epoch: u64, id: Id) {
         if self.epochs.is_valid(epoch, id) && self.states.state(id) == Some(State::Dead) {
             // Until a checkpoint has this ack, a crash must find its note.
-            let dead_letters = self.dead_letters.take();
+            let mut dead_letters = self.dead_letters.take();
             self.ack(id);
+            dead_letters.iter_mut().for_each(|it| _ = it.reasons.remove(&id));
             self.dead_letters = dead_letters;
             self.counters.dead_lettered += 1;
         }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::get::{Action, Found, Getter, Locked, Purpose, Step};
-use super::{Backlog, ConsumerCore, Location, Return, Taken};
+use super::{Backlog, ConsumerCore, Location, Remarks, Return, Taken};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::format::position::Id;
 use crate::sys::{Caller, Countdown, Now, logger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,10 @@ impl Gather<'_, '_> {
         {
             let is_first = self.taken.messages.is_empty();
             let timeout = match locked.next(self.purpose)? {
+                Found::Message(next) if matches!(self.purpose, Purpose::TakeBefore(end) if next.record.id >= end) =>
+                {
+                    break;
+                }
                 Found::Message(next) => {
                     let state = &mut *locked.state;
                     let goes_alone = state.backlog.goes_alone(&next);
@@ -152,7 +157,8 @@ impl Drop for Gather<'_, '_> {
     fn drop(&mut self) {
         if !self.is_complete && !self.taken.messages.is_empty() {
             let locate = |Taken { message, spot, .. }: &Taken| {
-                (message.id, spot.map(|spot| Location::new(spot, message)))
+                let location = spot.map(|spot| Location::new(spot, message));
+                (message.id, Remarks { location, reason: None })
             };
             let messages = Vec::from_iter(self.taken.messages.iter().map(locate));
             // After `close` they come back at the next open.
@@ -172,6 +178,17 @@ pub(crate) fn get(
     handed: &mut Handed<'_>,
 ) -> impl Future<Output = Result<()>> {
     gather(engine, consumer, limits, Purpose::Take, caller, handed)
+}
+
+/// Like [`get`], but it stops at the message with the id `end`, and ignores a pause.
+pub(crate) async fn get_before(
+    engine: &Arc<Engine>,
+    consumer: &Arc<ConsumerCore>,
+    limits: Limits,
+    end: Id,
+    handed: &mut Handed<'_>,
+) -> Result<()> {
+    gather(engine, consumer, limits, Purpose::TakeBefore(end), Caller::Thread, handed).await
 }
 
 #[inline]

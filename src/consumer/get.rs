@@ -9,6 +9,7 @@ use super::backlog::{Candidate, Next};
 use super::{ConsumerCore, ConsumerState, reader};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::format::position::Id;
 use crate::message::Message;
 use crate::sys::{self, Caller, Latch, Now, Waiter};
 
@@ -42,6 +43,8 @@ pub(super) enum Purpose {
     Peek,
     /// A receiver is waiting for the message that a channel has offered.
     Accept,
+    /// A redrive takes the messages below this id, even during a pause.
+    TakeBefore(Id),
 }
 
 pub(super) enum Found {
@@ -65,11 +68,12 @@ impl Locked<'_> {
     #[inline(always)]
     pub fn next(&mut self, purpose: Purpose) -> Result<Found> {
         let state = &mut *self.state;
-        if let (Some(offer), Purpose::Take) = (&state.offer, purpose) {
+        if let (Some(offer), Purpose::Take | Purpose::TakeBefore(_)) = (&state.offer, purpose) {
             state.recall_offer();
             return Ok(Found::After(Action::Follow(offer.ended.clone())));
         }
-        let next = if state.backlog.is_paused() && purpose != Purpose::Accept {
+        let next = if state.backlog.is_paused() && matches!(purpose, Purpose::Take | Purpose::Peek)
+        {
             state.backlog.catch_up();
             Next::Nothing
         } else {

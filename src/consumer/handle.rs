@@ -17,7 +17,7 @@ use crate::message::Message;
 use crate::queue::{Handle, Queue};
 use crate::stats::Stats;
 use crate::sys::{Caller, FOREVER, block_on};
-use crate::upkeep::mover;
+use crate::upkeep::mover::{self, Form, Route};
 
 /// One reader of a queue, from [`Queue::consumer`].
 ///
@@ -247,7 +247,30 @@ impl Consumer {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn dead_letters(&self, queue: &Queue, max_failures: u32) -> Result<()> {
-        mover::set_route(self.engine(), &self.core, queue, max_failures)
+        let route = Route { queue: queue.clone(), form: Form::Payload };
+        mover::set_route(self.engine(), &self.core, route, max_failures)
+    }
+
+    /// Like [`dead_letters`](Self::dead_letters), but it stores a record that says where the message
+    /// came from and why it died. [`DeadLetter::parse`](crate::DeadLetter::parse) reads the record,
+    /// and [`Queue::redrive`] unwraps it. If `queue` has a `max_message_bytes` that admits the payload
+    /// but not its record, it gets the payload alone.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let (jobs, dead) = (diskq::Queue::open(&dir, "jobs")?, diskq::Queue::open(&dir, "dead")?);
+    /// jobs.consumer("default")?.dead_letter_records(&dead, 3)?;
+    /// jobs.put("call the customer's server")?;
+    /// jobs.get()?.with_reason("404 Not Found").reject()?;
+    ///
+    /// let message = dead.get()?;
+    /// let letter = diskq::DeadLetter::parse(&message).expect("a record");
+    /// assert_eq!((letter.queue, letter.reason), ("jobs", Some("404 Not Found")));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn dead_letter_records(&self, queue: &Queue, max_failures: u32) -> Result<()> {
+        let route = Route { queue: queue.clone(), form: Form::Record };
+        mover::set_route(self.engine(), &self.core, route, max_failures)
     }
 }
 

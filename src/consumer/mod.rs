@@ -37,9 +37,9 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-pub(crate) use self::backlog::{Backlog, Return, Taken};
-pub(crate) use self::dead_letters::MoveEnd;
-pub(crate) use self::gather::{Handed, Limits, get};
+pub(crate) use self::backlog::{Backlog, Remarks, Return, Taken};
+pub(crate) use self::dead_letters::{FailureReason, MoveEnd};
+pub(crate) use self::gather::{Handed, Limits, get, get_before};
 pub use self::handle::Consumer;
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
@@ -230,10 +230,10 @@ impl ConsumerCore {
     pub fn take_back(
         &self,
         epoch: u64,
-        messages: impl IntoIterator<Item = (Id, Option<Location>)>,
+        messages: impl IntoIterator<Item = (Id, Remarks)>,
         why: Return,
     ) -> Result<bool> {
-        self.settle(epoch, messages, |backlog, id, location| backlog.give_back(id, location, why))
+        self.settle(epoch, messages, |backlog, id, remarks| backlog.give_back(id, remarks, why))
     }
 
     #[inline]

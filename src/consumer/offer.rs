@@ -33,11 +33,15 @@ pub(crate) async fn offer<'a>(
         Ok(match locked.next(Purpose::Take)? {
             Found::Message(next) => {
                 locked.state.offer = Some(Offer { recall: recall.clone(), ended: Arc::default() });
-                let (backlog, Record { id, time, attempts, .. }) =
+                let (backlog, Record { id, time, attempts, failures, .. }) =
                     (&locked.state.backlog, next.record);
                 let attempts = attempts.saturating_add(1);
-                let copy =
-                    backlog.copy(next).map(|message| Taken { message, spot: None, attempts });
+                let copy = backlog.copy(next).map(|message| Taken {
+                    message,
+                    spot: None,
+                    attempts,
+                    failures,
+                });
                 let valid_for =
                     backlog.time_to_expiry(id, time, locked.now.as_ref()).unwrap_or(FOREVER);
                 Step::Done(Offered { engine, consumer, copy, valid_for })

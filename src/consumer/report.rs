@@ -43,6 +43,7 @@ impl Backlog {
             scheduled: (states.waiting() + states.dead().len()) as u64,
             pending: states.len() as u64,
             stalled: self.is_stalled(),
+            paused: self.is_paused(),
             oldest: self.oldest().map(|(_, time)| time.into()),
             puts: self.cursor.published(),
             acks: counters.acks,

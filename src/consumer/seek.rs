@@ -38,6 +38,10 @@ pub struct Sought {
     pub depth: u64,
     /// Messages at or after the target may already have been removed, so the replay may lack some.
     pub has_gap: bool,
+    /// Acked messages that it has brought back.
+    pub rewound: u64,
+    /// Unacked messages that it has discarded.
+    pub skipped: u64,
 }
 
 pub(super) fn seek(
@@ -59,11 +63,15 @@ pub(super) fn seek(
         Seek::Id(id) => Target { id: Id(id), ..Target::default() },
         Seek::Time(time) => Target { time: time.into(), ..Target::default() },
     };
+    let counts = || consumer.view(|backlog| (backlog.counters.rewound, backlog.counters.skipped));
+    let before = counts();
     let (first, depth) = move_cursor(&mut files, consumer, target, older)?;
+    let after = counts();
+    let (rewound, skipped) = (after.0 - before.0, after.1 - before.1);
     let has_gap = has_gap(log.table().horizon(), to, first);
     logger::info!("{consumer}: a seek to {to:?} leaves {depth} unacked messages");
     files.checkpoint(Goal::Routine)?;
-    log.check().map(|()| Sought { depth, has_gap })
+    log.check().map(|()| Sought { depth, has_gap, rewound, skipped })
 }
 
 /// Returns the first message at the target, and the consumer's new depth.

@@ -8,7 +8,8 @@
 //!                          └────────────────────┘◀─────┘◀─────────────┘
 //! ```
 //!
-//! `remove` ends any state, and `bury` leads from `Ready` or `Waiting` to `Dead`.
+//! `remove` ends any state, and `bury` leads from `Ready` or `Waiting` to `Dead`. A redrive gives back
+//! what it passes over as `Aside`, and `end_aside` makes that `Ready`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +27,8 @@ pub(crate) enum State {
     Waiting(Due),
     /// It waits to be moved to the dead-letter queue.
     Dead,
+    /// A redrive has passed over it, and keeps it out of its way until it ends.
+    Aside,
 }
 
 /// What is known of an unacked message.
@@ -68,6 +71,7 @@ pub(crate) struct States {
     ready: BTreeSet<Id>,
     waiting: BTreeSet<(Due, Id)>,
     dead: BTreeSet<Id>,
+    aside: BTreeSet<Id>,
 }
 
 impl States {
@@ -117,6 +121,10 @@ impl States {
 
     pub fn dead(&self) -> &BTreeSet<Id> {
         &self.dead
+    }
+
+    pub fn aside(&self) -> usize {
+        self.aside.len()
     }
 
     #[inline]
@@ -217,6 +225,13 @@ impl States {
         }
     }
 
+    /// It may have left, or been sought past, since it was set aside.
+    pub fn end_aside(&mut self, id: Id) {
+        if self.aside.contains(&id) {
+            self.set(id, State::Ready);
+        }
+    }
+
     /// The messages that have failed so often, and are not held, are dead.
     pub fn bury(&mut self, max_failures: u32) {
         let must_go = |it: &Returned| it.failures >= max_failures && it.state != State::Held;
@@ -272,11 +287,16 @@ impl States {
             State::Ready => update(&mut self.ready, id, is_added),
             State::Waiting(due) => update(&mut self.waiting, (due, id), is_added),
             State::Dead => update(&mut self.dead, id, is_added),
+            State::Aside => update(&mut self.aside, id, is_added),
         };
         debug_assert!(has_changed, "each returned message is in the set of its state");
         debug_assert!(
             !is_added
-                || self.held.len() + self.ready.len() + self.waiting.len() + self.dead.len()
+                || self.held.len()
+                    + self.ready.len()
+                    + self.waiting.len()
+                    + self.dead.len()
+                    + self.aside.len()
                     == self.returned.len(),
             "each message is in exactly one state"
         );

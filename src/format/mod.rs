@@ -6,6 +6,7 @@
 
 pub(crate) mod builder;
 pub(crate) mod chunk;
+pub(crate) mod dead_letter;
 pub(crate) mod encryption;
 pub(crate) mod envelope;
 pub(crate) mod frame;
@@ -107,6 +108,9 @@ fn write_name(out: &mut Vec<u8>, name: &str) {
 
 fn read_name(bytes: &mut &[u8]) -> Result<String, Rejected> {
     let len = byteorder::ReadBytesExt::read_u8(bytes)?.into();
-    let name = bytes.split_off(..len).ok_or(Rejected::Unsound)?;
-    Ok(str::from_utf8(name).map_err(|_| Rejected::Unsound)?.to_owned())
+    read_text(bytes, len).map(str::to_owned)
+}
+
+fn read_text<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a str, Rejected> {
+    str::from_utf8(bytes.split_off(..len).ok_or(Rejected::Unsound)?).map_err(|_| Rejected::Unsound)
 }

@@ -53,6 +53,16 @@ impl FileName {
     }
 }
 
+/// The control socket. It holds no data, so it is none of the queue's files.
+#[derive(Clone, Copy)]
+pub(crate) struct SocketName;
+
+impl SocketName {
+    pub fn render(self, queue: &str) -> String {
+        format!("{queue}{INFIX}sock")
+    }
+}
+
 fn is_queue_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(['/', '\\', '\0'])
 }

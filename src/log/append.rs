@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Log;
 use super::cap::{Growth, MARKS_STEP_BYTES};
 use super::line::{Put, Shortage, Torn};
+use super::put::Syncing;
 use super::writer::Writer;
 use crate::config::Durability;
 use crate::error::{Error, Result};
@@ -83,15 +84,23 @@ impl Group {
 }
 
 impl Log {
-    /// Writes a frame at once, if it needs no fsync and nothing is in its way. `None` otherwise.
+    /// Writes a frame at once, if it waits for no fsync and nothing is in its way. `None` otherwise.
     #[inline]
     pub(super) fn write_in_place(
         &self,
         writer: &mut Writer,
         frame: &mut EncodedFrame,
+        syncing: Syncing,
     ) -> Result<Option<Range<u64>>> {
         let sequence = writer.written.sequence + u64::from(frame.count().max(1));
-        if self.must_sync(writer, sequence) || writer.is_paused || !writer.line.is_nobody_ahead() {
+        let must_join_line = match syncing {
+            Syncing::ByOptions => {
+                self.must_sync(writer, sequence) || !writer.line.is_nobody_ahead()
+            }
+            // Behind puts that wait only for an fsync, it would wait for that too.
+            Syncing::ByCaller => writer.line.is_held_up(),
+        };
+        if must_join_line || writer.is_paused {
             return Ok(None);
         }
         let mut group = self.empty_group(writer);

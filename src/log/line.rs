@@ -78,6 +78,10 @@ impl Line {
         self.waiting.is_empty() && self.torn.is_none()
     }
 
+    pub fn is_held_up(&self) -> bool {
+        self.torn.is_some() || self.shortage.is_some()
+    }
+
     pub fn has_writes(&self) -> bool {
         self.torn.is_some() || (!self.waiting.is_empty() && self.shortage.is_none())
     }

@@ -42,6 +42,7 @@ use crate::format::metadata::Metadata;
 use crate::format::names::FileName;
 use crate::format::position::SegmentNumber;
 use crate::format::segment::Summary;
+use crate::format::segment_file::Segment;
 use crate::format::settings::Settings;
 use crate::recovery::Recovered;
 use crate::stats::Stats;
@@ -164,6 +165,12 @@ impl Log {
     pub fn sealer(&self, key: Option<KeyId>) -> Result<Option<Sealer<'_>>> {
         let Some(key) = key else { return Ok(None) };
         Ok(Some(Sealer { keys: &self.config.keys, key, nonce: self.directory.random()? }))
+    }
+
+    /// Whether any message is encrypted, or the next one will be.
+    pub fn has_secrets(&self) -> bool {
+        let is_encrypted = |segment: &Segment| segment.layout.key.is_some() && segment.has_frames();
+        self.config.encryption_key.is_some() || self.table().range(..).any(is_encrypted)
     }
 
     /// A sealed segment is open only while it is read: an idle queue then needs no descriptor for

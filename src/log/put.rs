@@ -17,12 +17,12 @@ use super::Log;
 use super::append::{Obstacle, Preparation};
 use super::line::{Answer, Shortage, Torn};
 use super::writer::Writer;
-use crate::config::Config;
+use crate::config::{Config, Durability};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::builder::{Builder, EncodedFrame};
 use crate::format::frame::{self, SourceMark};
-use crate::sys::{self, Caller, Countdown, Critical, FOREVER, Guard, Reply, logger};
+use crate::sys::{self, Caller, Countdown, Critical, FOREVER, Guard, Reply, block_on, logger};
 use crate::upkeep::{Files, Goal};
 
 /// The leader waits no longer than this for the rest of its group, nor longer than an fsync takes.
@@ -30,6 +30,27 @@ const MAX_GROUP_WAIT: Duration = Duration::from_millis(1);
 
 /// The ids that a put gave out; `None` if it repeats an earlier put of its source.
 pub(crate) type Ids = Option<Range<u64>>;
+
+/// Who sees to a put's fsync.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syncing {
+    ByOptions,
+    /// The put may return once it is written, because its caller syncs many puts together.
+    ByCaller,
+}
+
+/// A put on a thread, from its messages to its answer.
+#[inline]
+pub(crate) fn put(
+    engine: &Engine,
+    source: Option<(&str, u64)>,
+    messages: impl IntoIterator<Item: AsRef<[u8]>>,
+    timeout: Duration,
+    syncing: Syncing,
+) -> Result<Ids> {
+    let frame = encode(&engine.log, source, messages)?;
+    block_on(start(engine, frame, timeout, Caller::Thread, syncing)?.finish())
+}
 
 /// Checks and encodes the messages. Nothing is queued yet.
 #[inline]
@@ -97,12 +118,13 @@ pub(crate) fn start(
     mut frame: EncodedFrame,
     timeout: Duration,
     caller: Caller,
+    syncing: Syncing,
 ) -> Result<Started<'_>> {
     let log = &*engine.log;
     log.directory.check_process()?;
     let mut writer = log.writer.lock();
     writer.check_takes_puts()?;
-    match log.write_in_place(&mut writer, &mut frame) {
+    match log.write_in_place(&mut writer, &mut frame, syncing) {
         Ok(Some(ids)) => {
             let readers = std::mem::take(&mut writer.readers);
             drop(writer);
@@ -211,7 +233,11 @@ fn lead(engine: &Engine, own: Option<&Reply<Answer>>) {
 
     let obstacle = log.write_line(&mut writer);
     // An obstacle waits for the next round, so that it holds up no put that is written.
-    let needs_fsync = writer.line.needs_fsync();
+    // Nor may messages stay unreadable, for lack of an fsync, while a put waits for their acks.
+    let hides_messages = log.config.durability == Durability::Synced
+        && writer.written.sequence > writer.synced.sequence;
+    let needs_fsync = writer.line.needs_fsync()
+        || (hides_messages && matches!(obstacle, Some(Obstacle::NoRoom(_))));
     if let (false, Some(Obstacle::NoRoom(shortage))) = (needs_fsync, &obstacle) {
         writer.line.shortage = Some(*shortage);
         log.gauges.lacks_room.store(true, SeqCst);

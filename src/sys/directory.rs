@@ -16,7 +16,7 @@ use super::unreadable::{BadBlocks, Unreadable};
 use super::{Access, Dir, File, Lock, LockMode, Owner, Permissions, Space, Stat, Storage};
 use crate::error::{Error, Result};
 use crate::format::go_names::GoFile;
-use crate::format::names::{self, FileName};
+use crate::format::names::{self, FileName, SocketName};
 use crate::format::position::Timestamp;
 use crate::sys::logger;
 use crate::sys::{Mutex, Rank, Runtime};
@@ -28,6 +28,12 @@ pub(crate) trait Named {
 }
 
 impl Named for FileName {
+    fn file_name(&self, queue: &str) -> String {
+        self.render(queue)
+    }
+}
+
+impl Named for SocketName {
     fn file_name(&self, queue: &str) -> String {
         self.render(queue)
     }

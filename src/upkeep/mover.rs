@@ -12,16 +12,30 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::builder::EncodedFrame;
 use crate::format::chunk::Chunk;
-use crate::format::position::Id;
-use crate::log::put;
+use crate::format::dead_letter::DeadLetter;
+use crate::format::position::{Id, Timestamp};
+use crate::log::put::{self, Syncing};
 use crate::queue::Queue;
 use crate::sys::{Caller, Mutex, Rank, block_on, logger};
 
 /// So many bytes of dead letters share one fsync.
 const MAX_BATCH_BYTES: u64 = 4 << 20;
 
-/// The dead-letter queues, by their consumers' names. This keeps them open.
-pub(crate) struct Routes(Mutex<BTreeMap<String, Queue>>);
+/// What is stored in a dead-letter queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Payload,
+    Record,
+}
+
+pub(crate) struct Route {
+    /// This keeps it open.
+    pub queue: Queue,
+    pub form: Form,
+}
+
+/// By their consumers' names.
+pub(crate) struct Routes(Mutex<BTreeMap<String, Route>>);
 
 impl Default for Routes {
     fn default() -> Self {
@@ -30,35 +44,35 @@ impl Default for Routes {
 }
 
 impl Routes {
-    fn target_of(&self, consumer: &str) -> Option<Arc<Engine>> {
-        Some(self.0.lock().get(consumer)?.engine().clone())
+    fn target_of(&self, consumer: &str) -> Option<(Arc<Engine>, Form)> {
+        self.0.lock().get(consumer).map(|route| (route.queue.engine().clone(), route.form))
     }
 
     fn targets(&self) -> Vec<Arc<Engine>> {
-        self.0.lock().values().map(|queue| queue.engine().clone()).collect()
+        self.0.lock().values().map(|route| route.queue.engine().clone()).collect()
     }
 
     // Dropping what these two return may close a queue.
 
-    pub fn remove(&self, consumer: &str) -> Option<Queue> {
+    pub fn remove(&self, consumer: &str) -> Option<Route> {
         self.0.lock().remove(consumer)
     }
 
-    pub fn take_all(&self) -> BTreeMap<String, Queue> {
+    pub fn take_all(&self) -> BTreeMap<String, Route> {
         std::mem::take(&mut self.0.lock())
     }
 }
 
-/// Sends the dead letters of `consumer` to `queue`.
+/// Sends the dead letters of `consumer` along `route`.
 pub(crate) fn set_route(
     engine: &Arc<Engine>,
     consumer: &ConsumerCore,
-    queue: &Queue,
+    route: Route,
     max_failures: u32,
 ) -> Result<()> {
     /// So that two calls cannot each add half of a cycle.
     static ROUTES: Mutex<()> = Mutex::new(Rank::Files, ());
-    let target = queue.engine();
+    let target = &route.queue.engine().clone();
     engine.log.directory.check_process()?;
     target.log.directory.check_process()?;
     let refuse = |reason| {
@@ -73,10 +87,10 @@ pub(crate) fn set_route(
         return refuse("max_failures must be above zero");
     } else if leads_to(target, engine) {
         return refuse("they would come back to their own queue");
-    } else if is_encrypted(engine) && target.log.config.encryption_key.is_none() {
+    } else if engine.log.has_secrets() && target.log.config.encryption_key.is_none() {
         return refuse("they are encrypted, and that queue is not");
     }
-    let _replaced = engine.routes.0.lock().insert(consumer.name().into(), queue.clone());
+    let _replaced = engine.routes.0.lock().insert(consumer.name().into(), route);
     drop(routes);
 
     let suspects = engine.notes.register(&engine.log, consumer.name());
@@ -97,15 +111,6 @@ fn leads_to(from: &Arc<Engine>, to: &Arc<Engine>) -> bool {
         }
     }
     seen.contains(&Arc::as_ptr(to))
-}
-
-fn is_encrypted(engine: &Engine) -> bool {
-    engine.log.config.encryption_key.is_some()
-        || engine
-            .log
-            .table()
-            .range(..)
-            .any(|segment| segment.layout.key.is_some() && segment.has_frames())
 }
 
 /// The uptime of a consumer's next move.
@@ -139,6 +144,7 @@ pub(crate) fn move_all(engine: &Engine) {
 struct Move<'a> {
     consumer: &'a ConsumerCore,
     target: &'a Engine,
+    form: Form,
     /// Those that `target` can never take.
     refused: Vec<Id>,
     /// The first error that concerns the others too.
@@ -151,11 +157,11 @@ fn move_batch(engine: &Engine, consumer: &ConsumerCore) -> bool {
         let was_failing = backlog.dead_letters.as_ref().is_some_and(|it| it.is_failing());
         (backlog.dead_to_move(), backlog.movable_dead(), backlog.epochs.current(), was_failing)
     });
-    let Some(target) = engine.routes.target_of(consumer.name()) else {
+    let Some((target, form)) = engine.routes.target_of(consumer.name()) else {
         consumer.change(|state| state.backlog.end_move(MoveEnd::TargetClosed, false));
         return false;
     };
-    let mut batch = Move { consumer, target: &target, refused: Vec::new(), error: None };
+    let mut batch = Move { consumer, target: &target, form, refused: Vec::new(), error: None };
     let frames = batch.read(engine, &dead);
     let moved = batch.put_and_sync(frames);
 
@@ -179,8 +185,10 @@ fn move_batch(engine: &Engine, consumer: &ConsumerCore) -> bool {
     }
     consumer.change(|state| {
         // If a second call has named another queue meanwhile, these failures were not its own.
-        let is_current =
-            engine.routes.target_of(consumer.name()).is_some_and(|it| Arc::ptr_eq(&it, &target));
+        let is_current = engine
+            .routes
+            .target_of(consumer.name())
+            .is_some_and(|(it, _)| Arc::ptr_eq(&it, &target));
         let backlog = &mut state.backlog;
         for &id in &moved {
             backlog.ack_dead_letter(epoch, id);
@@ -201,7 +209,7 @@ impl Move<'_> {
     /// Everything is read before anything is put, so that a slow disk here holds up no put there.
     fn read(&mut self, engine: &Engine, dead: &[Record]) -> Vec<(Id, EncodedFrame)> {
         let (mut frames, mut bytes, mut chunk) = (Vec::new(), 0, Chunk::default());
-        for (nth, &Record { id, .. }) in dead.iter().enumerate() {
+        for (nth, &Record { id, failures, .. }) in dead.iter().enumerate() {
             if bytes >= MAX_BATCH_BYTES {
                 break;
             }
@@ -217,7 +225,7 @@ impl Move<'_> {
                 }
             }
             let Some(entry) = chunk.find(id).map(|nth| &chunk.entries[nth]) else { continue };
-            match put::encode(&self.target.log, None, [chunk.payload(entry)]) {
+            match self.encode(id, entry.time, failures, chunk.payload(entry)) {
                 Ok(frame) => {
                     bytes += frame.len();
                     frames.push((id, frame));
@@ -228,10 +236,41 @@ impl Move<'_> {
         frames
     }
 
+    fn encode(
+        &self,
+        id: Id,
+        time: Timestamp,
+        failures: u32,
+        payload: &[u8],
+    ) -> Result<EncodedFrame> {
+        let (consumer, target) = (self.consumer, &self.target.log);
+        if self.form == Form::Record {
+            let reason =
+                consumer.view(|backlog| backlog.dead_letters.as_ref()?.reasons.get(&id).cloned());
+            let record = DeadLetter {
+                queue: consumer.log.directory.queue(),
+                consumer: consumer.name(),
+                id: id.0,
+                enqueued_at: time.into(),
+                failures,
+                reason: reason.as_deref().map(|reason| &**reason),
+                payload,
+            };
+            match put::encode(target, None, [record.encode()]) {
+                // The payload alone may fit, and otherwise it would stay here for ever.
+                Err(Error::MessageSize { .. }) => {}
+                frame => return frame,
+            }
+        }
+        put::encode(target, None, [payload])
+    }
+
     /// All the puts join the line before the first is waited for, so that they share an fsync.
     fn put_and_sync(&mut self, frames: Vec<(Id, EncodedFrame)>) -> Vec<Id> {
         let target = self.target;
-        let start = |(id, frame)| (id, put::start(target, frame, Duration::ZERO, Caller::Thread));
+        let start = |(id, frame)| {
+            (id, put::start(target, frame, Duration::ZERO, Caller::Thread, Syncing::ByOptions))
+        };
         let mut moved = Vec::new();
         for (id, started) in Vec::from_iter(frames.into_iter().map(start)) {
             match started.and_then(|started| block_on(started.finish())) {

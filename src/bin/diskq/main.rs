@@ -10,6 +10,8 @@ mod commands;
 
 mod flow;
 
+mod reach;
+
 mod opener;
 
 mod flags;
@@ -36,9 +38,12 @@ Examples:
   diskq put spool events < lines.txt     Queue each line of a file as a message
   diskq get spool events > lines.txt     Move the backlog to a file
   diskq seek spool events '10m ago'      Replay the last ten minutes
+  diskq redrive spool dead events        Resend the dead letters
   producer | diskq pipe spool events | consumer
 
 stat, dump and verify take no lock and write nothing, so they are safe while a service is running.
+If that service serves its control socket, put, redrive, retry-now, seek, remove, remove-consumer
+and clear work through it.
 Only put, pipe and import-go create a queue. They also store the key of --key-file, so that the
 queue needs it from then on. Each command keeps to the limits that the queue records, unless a
 flag changes them.

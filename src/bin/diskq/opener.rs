@@ -1,23 +1,26 @@
 //! Opens the queue that a command names. Everything that can be checked first is checked first,
 //! because an open may itself change the queue.
 
+use std::time::Duration;
+
 use diskq::inspect::{self, Snapshot};
 use diskq::{Durability, Options, Queue, WhenFull};
 
 use crate::failure::{Failure, Result};
-use crate::flags::{CompactionFlags, Limits, OpenFlags, QueueFlags, WaitFlag};
+use crate::flags::{CompactionFlags, Limits, OpenFlags, QueueFlags, Settings, WaitFlag};
 use crate::target::{Target, is_not_found};
 
 pub const DEFAULT_CONSUMER: &str = "default";
 const DEFAULT_MAX_SCHEDULED: usize = 131_072;
 
 pub struct Opener {
-    target: Target,
+    pub target: Target,
     options: Options,
+    pub settings: Settings,
     /// Those that the flags give.
-    limits: Limits,
+    pub limits: Limits,
     compaction: CompactionFlags,
-    wait: WaitFlag,
+    pub wait: WaitFlag,
     may_create: bool,
     /// Whether acks or expiry can make room under the cap while this process has the lock.
     can_make_room: bool,
@@ -32,7 +35,11 @@ pub struct Opened {
 }
 
 impl Opener {
-    fn new(target: &Target, options: Options, flags: &OpenFlags) -> Result<Self> {
+    fn new(
+        target: &Target,
+        (options, settings): (Options, Settings),
+        flags: &OpenFlags,
+    ) -> Result<Self> {
         if flags.limits.has_only_policy() {
             let recorded = target.snapshot_if_present()?.and_then(|snapshot| snapshot.limits);
             if !recorded.map(Limits::from).is_some_and(Limits::limits_space) {
@@ -43,6 +50,7 @@ impl Opener {
         Ok(Self {
             target: target.clone(),
             options,
+            settings,
             limits: flags.limits,
             compaction: CompactionFlags::default(),
             wait: flags.wait,
@@ -62,7 +70,10 @@ impl Opener {
     pub fn existing(target: &Target, flags: &OpenFlags) -> Result<(Self, Consumers)> {
         let snapshot = target.snapshot(&inspect::Options::new())?;
         // Storing another key could leave a queue that its service can no longer open.
-        let options = flags.apply(Options::new())?.keep_encryption(true).create(false);
+        let (options, mut settings) =
+            flags.apply(Options::new().keep_encryption(true).create(false))?;
+        settings.key = None;
+        let options = (options, settings);
         Ok((Self::new(target, options, flags)?, Consumers::of(&snapshot)))
     }
 
@@ -81,21 +92,29 @@ impl Opener {
     }
 
     pub fn open(&self) -> Result<Opened> {
+        self.explain(self.try_open(self.wait.time()))
+    }
+
+    pub fn try_open(&self, lock_wait: Duration) -> diskq::Result<Opened> {
         let (Target { dir, name }, mut limits) = (&self.target, self.limits);
         // The recorded limits are read under the lock, since its last holder may have changed them.
-        let opened = self.limits.apply(self.options.clone()).open_revised(dir, name, |recorded| {
+        let options = self.limits.apply(self.options.clone()).lock_wait(lock_wait);
+        let queue = options.open_revised(dir, name, |recorded| {
             let recorded = recorded.map(Limits::from).unwrap_or_default();
             limits = self.limits.or(recorded);
             let snapshot = inspect::snapshot(dir, name).map_err(|error| error.to_string())?;
             self.check_change(recorded, limits, &snapshot)?;
             Ok(self.options_for(limits, &snapshot))
-        });
+        })?;
+        Ok(Opened { queue, limits, fails_instead_of_blocking: self.could_block_for_ever(limits) })
+    }
+
+    pub fn explain(&self, opened: diskq::Result<Opened>) -> Result<Opened> {
         if !self.may_create && opened.as_ref().is_err_and(is_not_found) {
             // The owner has deleted the queue while this waited for the lock.
             self.target.check_exists()?;
         }
-        let queue = opened.map_err(|error| self.wait.explain(error))?;
-        Ok(Opened { queue, limits, fails_instead_of_blocking: self.could_block_for_ever(limits) })
+        opened.map_err(|error| self.wait.explain(error))
     }
 
     /// A policy of dropping was chosen for the recorded limits, and not for any others.

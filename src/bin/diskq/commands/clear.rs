@@ -32,10 +32,9 @@ pub struct Clear {
 impl Clear {
     pub fn run(self) -> Result<Outcome> {
         let (mut input, mut output) = (Input::new()?, Output::new()?);
-        // The lock is taken before the question, so that the count cannot change meanwhile.
-        let queue = Opener::existing(&self.target, &self.flags)?.0.open()?.queue;
-        let consumers = queue.consumers().into_iter().flat_map(|name| queue.consumer(&name));
-        let depth = consumers.map(|consumer| consumer.depth()).max().unwrap_or(0);
+        // The lock is taken before the question, so that only a running owner can change the count.
+        let queue = Opener::existing(&self.target, &self.flags)?.0.reach()?;
+        let depth = queue.client.depths()?.into_iter().map(|(_, depth)| depth).max().unwrap_or(0);
         let Target { dir, name } = &self.target;
         if input.is_terminal() && !self.yes && depth > 0 {
             let (messages, dir) = (human::count(depth, "message"), dir.display());
@@ -47,7 +46,7 @@ impl Clear {
                 return Err(Failure::new("not confirmed, so nothing is removed"));
             }
         }
-        let removed = queue.clear()?;
+        let removed = queue.client.clear()?;
         queue.close()?;
         output.line(&format!("{name}: removed {}", human::count(removed, "message")))?;
         Ok(Outcome::Success)

@@ -54,7 +54,7 @@ impl Get {
         let opener = opener.with_compaction(self.compaction);
         let consumer = consumers.choose(self.consumer.as_deref())?;
         let (signals, stopped) = (Signals::catch()?, || Failure::new("stopped by a signal"));
-        let queue = flow::open(opener, &signals)?.ok_or_else(stopped)?.queue;
+        let queue = flow::open(move || opener.open(), &signals)?.ok_or_else(stopped)?.queue;
         let consumer = queue.consumer(&consumer)?;
 
         let outlet = Outlet::new(output, self.format, self.count);

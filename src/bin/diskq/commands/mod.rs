@@ -7,8 +7,10 @@ mod get;
 mod import_go;
 mod pipe;
 mod put;
+mod redrive;
 mod remove;
 mod remove_consumer;
+mod retry_now;
 mod seek;
 mod stat;
 mod verify;
@@ -23,6 +25,8 @@ pub enum Command {
     Stat(stat::Stat),
     Dump(dump::Dump),
     Verify(verify::Verify),
+    Redrive(redrive::Redrive),
+    RetryNow(retry_now::RetryNow),
     Seek(seek::Seek),
     Remove(remove::Remove),
     RemoveConsumer(remove_consumer::RemoveConsumer),
@@ -50,6 +54,8 @@ impl Command {
             Self::Stat(command) => command.run(),
             Self::Dump(command) => command.run(),
             Self::Verify(command) => command.run(),
+            Self::Redrive(command) => command.run(),
+            Self::RetryNow(command) => command.run(),
             Self::Seek(command) => command.run(),
             Self::Remove(command) => command.run(),
             Self::RemoveConsumer(command) => command.run(),

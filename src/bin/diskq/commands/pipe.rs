@@ -5,6 +5,7 @@ use crate::failure::Result;
 use crate::flags::QueueFlags;
 use crate::flow::{self, Confirmer, Intake, Outlet, Signals};
 use crate::opener::{Consumers, Opener};
+use crate::reach::Reached;
 use crate::streams::{Input, Output};
 use crate::target::Target;
 use crate::text::framing::Format;
@@ -47,11 +48,14 @@ impl Pipe {
         let opener = Opener::creating(&self.target, &self.flags)?.flushed().acking(&consumers);
 
         let signals = Signals::catch()?;
-        let Some(opened) = flow::open(opener, &signals)? else { return Ok(Outcome::Success) };
+        let Some(opened) = flow::open(move || opener.open(), &signals)? else {
+            return Ok(Outcome::Success);
+        };
         let consumer = opened.queue.consumer(&consumer)?;
-        let mut intake = Intake::new(input, self.format, &self.flags, &self.target, &opened);
-        intake.draining = opened.fails_instead_of_blocking.then(|| consumer.clone());
-        flow::pipe(&opened.queue, &consumer, (intake, confirmer), outlet, &signals).map_err(
+        let queue = Reached::from(opened);
+        let mut intake = Intake::new(input, self.format, &self.flags, &self.target, &queue);
+        intake.draining = queue.fails_instead_of_blocking.then(|| consumer.clone());
+        flow::pipe(&queue, &consumer, (intake, confirmer), outlet, &signals).map_err(
             |failure| {
                 let left = human::count(consumer.depth(), "message");
                 failure.note(format!("the queue holds {left} for the next run"))

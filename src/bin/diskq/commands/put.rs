@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use diskq::Durability;
+
 use super::Outcome;
 use crate::failure::{Failure, Result};
 use crate::flags::QueueFlags;
@@ -15,7 +17,8 @@ use crate::text::human;
 
 const EXAMPLES: &str = "\
 By default a line counts as queued once it is synced to the disk. Lines that arrive during an fsync
-share the next one, so a large input stays fast.
+share the next one, so a large input stays fast. If a service has the queue open and serves it, the
+lines go through its socket, with its limits and its key.
 
 Examples:
   diskq put spool events < lines.txt
@@ -47,17 +50,23 @@ impl Put {
         let input = Input::new()?;
         let shows_progress = !input.is_terminal() && !self.print_ids;
         let id_output = if self.print_ids { Some(Output::new()?) } else { None };
-        let confirmer = Confirmer { durability: self.flags.durability(), id_output };
         let opener = Opener::creating(&self.target, &self.flags)?.flushed();
 
         let signals = Signals::catch()?;
-        let Some(opened) = flow::open(opener, &signals)? else { return Err(stopped(0)) };
-        let intake = Intake::new(input, self.format, &self.flags, &self.target, &opened);
+        let Some(queue) = flow::open(move || opener.reach(), &signals)? else {
+            return Err(stopped(0));
+        };
+        let intake = Intake::new(input, self.format, &self.flags, &self.target, &queue);
+        let durability = match queue.client.durability() {
+            Durability::Synced => Durability::Synced,
+            _ => self.flags.durability(),
+        };
+        let confirmer = Confirmer { durability, id_output };
         let counts = intake.counts();
         if shows_progress {
             stderr::follow("queued", Unit::Lines, 0, Arc::clone(&counts.confirmed));
         }
-        match flow::put(&opened.queue, intake, confirmer, &signals)? {
+        match flow::put(&queue, intake, confirmer, &signals)? {
             End::Done => Ok(Outcome::Success),
             End::Stopped | End::Hangup => Err(stopped(counts.written())),
         }

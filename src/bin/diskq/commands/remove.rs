@@ -36,12 +36,11 @@ impl Remove {
         let mut output = Output::new()?;
         let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
         let name = consumers.choose(self.consumer.as_deref())?;
-        let queue = opener.open()?.queue;
-        let (consumer, mut unknown) = (queue.consumer(&name)?, Vec::new());
+        let (queue, mut unknown) = (opener.reach()?, Vec::new());
         self.id.sort_unstable();
         self.id.dedup();
         for id in self.id {
-            match consumer.remove(id)? {
+            match queue.client.remove(&name, id)? {
                 true => output.line(&format!("{}: removed message {id}", self.target.name))?,
                 false => unknown.push(id.to_string()),
             }

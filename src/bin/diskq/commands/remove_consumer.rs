@@ -36,9 +36,10 @@ impl RemoveConsumer {
             let message = format!("cannot remove the consumer {name:?}: it is the last one");
             return Err(Failure::new(message).note("`diskq clear` removes its messages"));
         }
-        let queue = opener.open()?.queue;
-        let unacked = human::count(queue.consumer(&name)?.depth(), "unacked message");
-        queue.remove_consumer(&name)?;
+        let queue = opener.reach()?;
+        let depth = queue.client.depths()?.into_iter().find(|(consumer, _)| *consumer == name);
+        let unacked = human::count(depth.map_or(0, |(_, depth)| depth), "unacked message");
+        queue.client.remove_consumer(&name)?;
         queue.close()?;
         output
             .line(&format!("{}: removed consumer {name}, which had {unacked}", self.target.name))?;

@@ -49,13 +49,11 @@ impl Seek {
         let (opener, consumers) = Opener::existing(&self.target, &self.flags)?;
         let name = consumers.choose(self.consumer.as_deref())?;
         self.refuse_unix_time()?;
-        let queue = opener.open()?.queue;
-        let consumer = queue.consumer(&name)?;
+        let queue = opener.reach()?;
         let sought = match self.discard {
-            true => consumer.reset_to(self.to)?,
-            false => consumer.seek(self.to)?,
+            true => queue.client.reset_to(&name, self.to)?,
+            false => queue.client.seek(&name, self.to)?,
         };
-        let stats = consumer.stats();
         queue.close()?;
 
         if sought.has_gap {
@@ -65,7 +63,7 @@ impl Seek {
             );
         }
         let [depth, rewound, skipped] =
-            [sought.depth, stats.rewound, stats.skipped].map(|n| human::count(n, "message"));
+            [sought.depth, sought.rewound, sought.skipped].map(|n| human::count(n, "message"));
         output.line(&format!(
             "{}: consumer {name} now has {depth}; rewound {rewound}, skipped {skipped}",
             self.target.name

@@ -16,7 +16,7 @@ const MAX_FILE_BYTES: usize = 1024;
 /// Those of UTF-8, and of UTF-16 in both byte orders.
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
-type Key = Zeroizing<[u8; KEY_BYTES]>;
+pub type Key = Zeroizing<[u8; KEY_BYTES]>;
 
 #[derive(clap::Args)]
 pub struct KeyFlags {
@@ -33,15 +33,16 @@ impl KeyFlags {
         self.key_file.is_some() || !self.old_key_file.is_empty()
     }
 
-    /// Adds the keys to `options`. New messages are encrypted with `--key-file`.
-    pub fn apply(&self, mut options: diskq::Options) -> Result<diskq::Options> {
+    /// Adds the keys to `options`. New messages are encrypted with `--key-file`, which is returned too.
+    pub(super) fn apply(
+        &self,
+        mut options: diskq::Options,
+    ) -> Result<(diskq::Options, Option<Key>)> {
         for path in &self.old_key_file {
             options = options.decryption_key(*read_key(path)?);
         }
-        Ok(match &self.key_file {
-            Some(path) => options.encryption_key(*read_key(path)?),
-            None => options,
-        })
+        let key = self.key_file.as_deref().map(read_key).transpose()?;
+        Ok((super::set(options, key.as_deref().copied(), diskq::Options::encryption_key), key))
     }
 
     /// The options for reading with these keys, and for one consumer if one is named.

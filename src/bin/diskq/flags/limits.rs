@@ -2,7 +2,7 @@
 
 use diskq::{Options, WhenFull, inspect};
 
-use super::set;
+use super::{first_that_holds, set};
 use crate::text::units;
 
 /// No disk is as large as this.
@@ -52,6 +52,18 @@ impl Limits {
             segment_bytes: self.segment_bytes.or(recorded.segment_bytes),
             max_message_bytes: self.max_message_bytes.or(recorded.max_message_bytes),
         }
+    }
+
+    /// The first flag that gives another value than the recorded one.
+    pub fn first_difference_from(self, recorded: Self) -> Option<&'static str> {
+        let new = self.or(recorded);
+        first_that_holds([
+            ("--max-disk-bytes", new.cap() != recorded.cap()),
+            ("--min-free-bytes", new.floor() != recorded.floor()),
+            ("--when-full", new.when_full() != recorded.when_full()),
+            ("--segment-bytes", new.segment_bytes != recorded.segment_bytes),
+            ("--max-message-bytes", new.max_message_bytes() != recorded.max_message_bytes()),
+        ])
     }
 
     pub fn apply(self, mut options: Options) -> Options {

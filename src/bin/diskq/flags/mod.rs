@@ -4,15 +4,21 @@ mod keys;
 mod limits;
 mod open;
 mod queue;
+mod settings;
 mod wait;
 
 pub use self::keys::KeyFlags;
 pub use self::limits::Limits;
-pub use self::open::{CompactionFlags, OpenFlags};
+pub use self::open::{AccessFlags, CompactionFlags, OpenFlags};
 pub use self::queue::QueueFlags;
+pub use self::settings::Settings;
 pub use self::wait::WaitFlag;
 
 /// Applies a flag only if it was given, so that the library's default or the stored value stays.
 fn set<O, T>(options: O, flag: Option<T>, with: fn(O, T) -> O) -> O {
     flag.into_iter().fold(options, with)
+}
+
+fn first_that_holds<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
+    flags.into_iter().find_map(|(flag, holds)| holds.then_some(flag))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use diskq::{Compression, Options};
 
-use super::{KeyFlags, Limits, WaitFlag, set};
+use super::{KeyFlags, Limits, Settings, WaitFlag, first_that_holds, set};
 use crate::failure::Result;
 use crate::text::units;
 
@@ -28,10 +28,30 @@ pub struct OpenFlags {
 
 impl OpenFlags {
     /// Reads the key files.
-    pub fn apply(&self, mut options: Options) -> Result<Options> {
-        options = options.lock_wait(self.wait.time());
+    pub fn apply(&self, mut options: Options) -> Result<(Options, Settings)> {
         options = set(options, self.skip_unreadable_after, Options::skip_unreadable_after);
-        self.keys.apply(set(options, self.file_mode, Options::file_mode))
+        let (options, key) = self.keys.apply(set(options, self.file_mode, Options::file_mode))?;
+        let unseen = first_that_holds([
+            ("--skip-unreadable-after", self.skip_unreadable_after.is_some()),
+            ("--file-mode", self.file_mode.is_some()),
+        ]);
+        Ok((options, Settings { unseen, key, ..Settings::default() }))
+    }
+}
+
+/// For a command that opens two queues, where a setting would be ambiguous.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Opening the queues")]
+pub struct AccessFlags {
+    #[command(flatten)]
+    wait: WaitFlag,
+    #[command(flatten)]
+    keys: KeyFlags,
+}
+
+impl From<AccessFlags> for OpenFlags {
+    fn from(AccessFlags { wait, keys }: AccessFlags) -> Self {
+        Self { wait, keys, skip_unreadable_after: None, file_mode: None, limits: Limits::default() }
     }
 }
 
@@ -57,6 +77,14 @@ enum CompressionFlag {
 }
 
 impl CompactionFlags {
+    pub(super) fn first_given(self) -> Option<&'static str> {
+        first_that_holds([
+            ("--compaction", self.compaction),
+            ("--no-compaction", self.no_compaction),
+            ("--compression", self.compression.is_some()),
+        ])
+    }
+
     /// Without a flag that says otherwise, it compresses if `should_compress`.
     pub fn apply(self, options: Options, should_compress: bool) -> Options {
         options.compaction(!self.no_compaction).compression(match self.compression {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use diskq::{Durability, Options};
 
-use super::{CompactionFlags, OpenFlags, set};
+use super::{CompactionFlags, OpenFlags, Settings, first_that_holds, set};
 use crate::failure::Result;
 use crate::text::units;
 
@@ -62,7 +62,7 @@ impl QueueFlags {
     }
 
     /// Reads the key files. It leaves out the limits and compaction, which depend on the queue.
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self) -> Result<(Options, Settings)> {
         let mut options =
             Options::new().min_message_bytes(self.min_message_bytes).durability(self.durability());
         if self.stop_encrypting {
@@ -74,7 +74,21 @@ impl QueueFlags {
         options = set(options, self.max_age, Options::max_age);
         options = set(options, self.consumers(), Options::consumers);
         options = set(options, self.retain_acked, Options::retain_acked);
-        self.open.apply(options)
+        let (options, Settings { unseen, key, .. }) = self.open.apply(options)?;
+        let own_unseen = first_that_holds([
+            ("--sync-interval", self.sync_interval.is_some()),
+            ("--sync-every", self.sync_every.is_some()),
+            ("--max-in-flight", self.max_in_flight.is_some()),
+            ("--max-age", self.max_age.is_some()),
+        ]);
+        let settings = Settings {
+            unseen: own_unseen.or(self.compaction.first_given()).or(unseen),
+            key,
+            stops_encrypting: self.stop_encrypting,
+            consumers: self.consumers.clone(),
+            retain_acked: self.retain_acked,
+        };
+        Ok((options, settings))
     }
 
     /// The names from `--consumers`, if it was given.

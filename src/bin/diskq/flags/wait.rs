@@ -42,7 +42,7 @@ impl WaitFlag {
         // nsqd locks its directory, and a queue's owner locks a file.
         let holder = match path.is_dir() {
             true => "nsqd, or another import or export, is using that directory",
-            false => "stat, dump and verify still work; other commands need the owner to stop",
+            false => "stat, dump and verify still work",
         };
         Failure::from(error).note(holder).note(match self.wait {
             Some(time) => format!("gave up after waiting {}", humantime::format_duration(time)),

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use diskq::{Durability, Error, Queue};
+use diskq::Durability;
 
 use super::counts::LineCounts;
+use super::sink::Sink;
 use super::worker::{End, Stop};
 use crate::failure::{Failure, Result};
 use crate::streams::Output;
@@ -29,7 +30,7 @@ impl Confirmer {
     /// Takes the ids of each put from `puts`. It confirms all of them before it stops.
     pub(super) fn run(
         mut self,
-        queue: &Queue,
+        mut sink: Sink,
         puts: &Receiver<Range<u64>>,
         counts: &LineCounts,
         stop: &Stop,
@@ -44,7 +45,7 @@ impl Confirmer {
             group.extend(puts.try_iter().take(MAX_WAITING_PUTS));
             let lines = group.iter().map(|ids| ids.end - ids.start).sum();
             if self.durability == Durability::Synced {
-                sync(queue)?;
+                sink.sync()?;
                 counts.synced.fetch_add(lines, SeqCst);
             }
             counts.confirmed.fetch_add(lines, SeqCst);
@@ -52,14 +53,6 @@ impl Confirmer {
                 print_ids(group, output)?;
             }
         }
-    }
-}
-
-fn sync(queue: &Queue) -> diskq::Result<()> {
-    match queue.sync() {
-        // Closing syncs too, and a second call waits for the result of the first.
-        Err(Error::Closed) => queue.close(),
-        synced => synced,
     }
 }
 

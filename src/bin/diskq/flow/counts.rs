@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use diskq::Stats;
-
 use crate::failure::Failure;
 
 #[derive(Default)]
 pub struct LineCounts {
     /// Lines of which a byte or more has been read.
     pub(super) begun: AtomicU64,
-    /// Lines whose put has returned, or has failed in a way that may have queued them.
+    /// Lines whose put has returned, is on its way to another process, or has failed in a way that may
+    /// have queued them.
     pub(super) tried: AtomicU64,
     /// Lines whose put has succeeded.
     pub(super) written: AtomicU64,
@@ -40,10 +39,9 @@ impl LineCounts {
             .note("the queue was full, or the line had no end yet")
     }
 
-    /// Tells the user where to resume the input after a failure. `stats` are those of the closed
-    /// queue.
-    pub(super) fn resume_hint(&self, stats: &Stats) -> String {
-        let is_all_synced = !stats.sync_failed && stats.unsynced_bytes == 0;
+    /// Tells the user where to resume the input after a failure. `is_all_synced` says that the queue
+    /// is known to have synced every line that is written.
+    pub(super) fn resume_hint(&self, is_all_synced: bool) -> String {
         let certain = if is_all_synced { self.written() } else { self.synced.load(SeqCst) };
         let known = match certain {
             0 => "no line is known to be queued".to_owned(),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use diskq::Queue;
-
 use super::confirmer::{Confirmer, MAX_WAITING_PUTS};
 use super::counts::LineCounts;
+use super::sink::Sink;
 use super::worker::{End, Worker};
 use super::{IO_GRACE, Intake, Signals};
-use crate::failure::{Failure, Result, both};
+use crate::failure::{Result, both};
+use crate::reach::Reached;
 
 /// How long to wait for lines that were read to be queued, or for an incomplete line to end.
 const UNWRITTEN_LINES_GRACE: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ pub struct Inflow {
 
 impl Inflow {
     pub fn start(
-        queue: &Queue,
+        queue: &Reached,
         intake: Intake,
         confirmer: Confirmer,
         signals: &Signals,
@@ -30,11 +30,12 @@ impl Inflow {
         let (sender, puts) = crossbeam_channel::bounded(MAX_WAITING_PUTS);
         let counts = intake.counts();
         let confirmer = {
-            let (queue, counts) = (queue.clone(), Arc::clone(&counts));
-            Worker::start(move |stop| confirmer.run(&queue, &puts, &counts, stop))?
+            // It connects first, so that an owner which answers its sync is the one that got the puts.
+            let (sink, counts) = (Sink::new(queue)?, Arc::clone(&counts));
+            Worker::start(move |stop| confirmer.run(sink, &puts, &counts, stop))?
         };
-        let (queue, signals) = (queue.clone(), signals.clone());
-        let intake = Worker::start(move |stop| intake.run(&queue, sender, stop, &signals))?;
+        let (sink, signals) = (Sink::new(queue)?, signals.clone());
+        let intake = Worker::start(move |stop| intake.run(sink, sender, stop, &signals))?;
         Ok(Self { intake, confirmer, counts })
     }
 
@@ -61,9 +62,9 @@ impl Inflow {
     }
 
     /// Closes the queue, which ends a put that still waits, and lets the last ids be printed.
-    pub fn close(self, queue: &Queue, signals: &Signals) -> Result<End> {
+    pub fn close(self, queue: &Reached, signals: &Signals) -> Result<End> {
         let Self { mut intake, mut confirmer, counts } = self;
-        let closed = queue.close().map_err(Failure::from);
+        let closed = queue.close();
         if counts.has_unwritten_lines() {
             intake.wait(IO_GRACE);
         }
@@ -76,6 +77,9 @@ impl Inflow {
             (Ok(End::Done), Ok(End::Stopped)) => Ok(End::Stopped),
             (intake, confirmer) => both(intake, confirmer),
         };
-        both(end, closed).map_err(|failure| failure.note(counts.resume_hint(&queue.stats())))
+        let stats = queue.own.as_ref().map(diskq::Queue::stats);
+        let is_all_synced =
+            stats.is_some_and(|stats| !stats.sync_failed && stats.unsynced_bytes == 0);
+        both(end, closed).map_err(|failure| failure.note(counts.resume_hint(is_all_synced)))
     }
 }

@@ -1,5 +1,6 @@
 //! Copies standard input to the queue. In every format, a line is the bytes between two delimiters.
 
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use diskq::{Consumer, Error, Queue};
 
 use super::counts::LineCounts;
 use super::signals::Signals;
+use super::sink::Sink;
 use super::worker::{End, Stop};
 use crate::failure::{Failure, Result};
 use crate::flags::QueueFlags;
-use crate::opener::Opened;
+use crate::reach::Reached;
 use crate::streams::Input;
 use crate::target::Target;
 use crate::text::framing::{self, Format};
@@ -47,11 +49,13 @@ pub struct Intake {
     /// The part of the current line that has been read.
     line: Vec<u8>,
     batch: Batch,
+    /// The number of lines in each batch that is on its way.
+    unanswered: VecDeque<u64>,
 }
 
-/// Where the lines go.
-struct Sink<'a> {
-    queue: &'a Queue,
+/// Where the lines go, and then their ids.
+struct Onward {
+    sink: Sink,
     puts: Sender<Range<u64>>,
 }
 
@@ -68,9 +72,9 @@ impl Intake {
         format: Format,
         flags: &QueueFlags,
         target: &Target,
-        opened: &Opened,
+        reached: &Reached,
     ) -> Self {
-        let Opened { limits, fails_instead_of_blocking, .. } = *opened;
+        let Reached { limits, fails_instead_of_blocking, .. } = *reached;
         let (longest, limiting_flag) = limits.longest_message();
         let waits_at_floor = fails_instead_of_blocking && limits.floor() > 0;
         Self {
@@ -84,6 +88,7 @@ impl Intake {
             counts: Arc::default(),
             line: Vec::new(),
             batch: Batch::default(),
+            unanswered: VecDeque::new(),
         }
     }
 
@@ -94,20 +99,21 @@ impl Intake {
     /// Sends the ids of each put to `puts`, for the confirmer.
     pub(super) fn run(
         mut self,
-        queue: &Queue,
+        sink: Sink,
         puts: Sender<Range<u64>>,
         stop: &Stop,
         signals: &Signals,
     ) -> Result<End> {
-        let end = self.read_all(&Sink { queue, puts }, stop, signals)?;
-        if end == End::Done {
+        let mut onward = Onward { sink, puts };
+        let end = self.read_all(&mut onward, stop, signals)?;
+        if let (End::Done, Sink::Own { queue, .. }) = (&end, onward.sink) {
             queue.finish();
         }
         Ok(end)
     }
 
     /// What has arrived is queued before the next read, so no line waits for another.
-    fn read_all(&mut self, sink: &Sink, stop: &Stop, signals: &Signals) -> Result<End> {
+    fn read_all(&mut self, onward: &mut Onward, stop: &Stop, signals: &Signals) -> Result<End> {
         let mut buffer = vec![0; READ_BYTES];
         loop {
             let wanted = match (stop.is_requested(), self.line.is_empty()) {
@@ -121,11 +127,11 @@ impl Intake {
                 // Ctrl-C ends the producer too, perhaps in the middle of a line.
                 [] if signals.are_received() => Err(Halt::Stopped),
                 [] if self.line.is_empty() => Ok(()),
-                [] => self.end_line(sink),
-                _ => self.take(chunk, sink),
+                [] => self.end_line(onward),
+                _ => self.take(chunk, onward),
             };
             // The lines before a bad one are queued too.
-            match self.flush(sink).and(taken) {
+            match self.flush(onward).and_then(|()| self.await_answers(0, onward)).and(taken) {
                 Ok(()) if chunk.is_empty() => return Ok(End::Done),
                 Ok(()) => {}
                 Err(Halt::Stopped) => return Ok(End::Stopped),
@@ -134,7 +140,7 @@ impl Intake {
         }
     }
 
-    fn take(&mut self, chunk: &[u8], sink: &Sink) -> Result<(), Halt> {
+    fn take(&mut self, chunk: &[u8], onward: &mut Onward) -> Result<(), Halt> {
         let is_start = self.counts.begun.load(SeqCst) == 0;
         if is_start && self.format != Format::Hex && framing::is_utf16(chunk) {
             log::warn!(
@@ -154,13 +160,13 @@ impl Intake {
                 return Err(self.too_long());
             }
             if whole.is_some() {
-                self.end_line(sink)?;
+                self.end_line(onward)?;
             }
         }
         Ok(())
     }
 
-    fn end_line(&mut self, sink: &Sink) -> Result<(), Halt> {
+    fn end_line(&mut self, onward: &mut Onward) -> Result<(), Halt> {
         let mut message = std::mem::take(&mut self.line);
         self.format.decode(&mut message).map_err(|reason| self.refuse(&reason))?;
         let (min, max) = self.message_bytes.clone().into_inner();
@@ -173,7 +179,7 @@ impl Intake {
         if spans.len() == MAX_BATCH_MESSAGES
             || bytes.len() + spans.len() * OVERHEAD_BYTES + message.len() > self.max_batch_bytes
         {
-            self.flush(sink)?;
+            self.flush(onward)?;
         }
         let Batch { bytes, spans } = &mut self.batch;
         spans.push(bytes.len()..bytes.len() + message.len());
@@ -188,23 +194,47 @@ impl Intake {
         Ok(())
     }
 
-    /// Puts the batch. It is empty afterwards, even if the put fails.
-    fn flush(&mut self, sink: &Sink) -> Result<(), Halt> {
+    /// Sends the batch. It is empty afterwards, even if a put fails.
+    fn flush(&mut self, onward: &mut Onward) -> Result<(), Halt> {
         let Batch { bytes, spans } = std::mem::take(&mut self.batch);
         if spans.is_empty() {
             return Ok(());
         }
-        let put = self.put(sink.queue, spans.iter().map(|span| &bytes[span.clone()]));
-        if matches!(put, Ok(_) | Err(Error::SyncFailed { .. })) {
-            self.counts.tried.fetch_add(spans.len() as u64, SeqCst);
+        let messages = spans.iter().map(|span| &bytes[span.clone()]);
+        self.unanswered.push_back(spans.len() as u64);
+        match &mut onward.sink {
+            Sink::Own { queue, results } => results.push_back(self.put(queue, messages)),
+            Sink::Served(pipeline) => {
+                self.counts.tried.store(self.lines_sent(), SeqCst);
+                pipeline.send(messages);
+            }
         }
-        let ids = put.map_err(|error| match error {
-            Error::Closed => Halt::Stopped,
-            error => self.refuse(&error.to_string()),
-        })?;
-        self.counts.written.fetch_add(spans.len() as u64, SeqCst);
-        // The confirmer has gone only if it has failed, and it reports why.
-        sink.puts.send(ids).map_err(|_| Halt::Stopped)
+        self.await_answers(onward.sink.window(), onward)
+    }
+
+    fn await_answers(&mut self, may_remain: usize, onward: &mut Onward) -> Result<(), Halt> {
+        while self.unanswered.len() > may_remain {
+            let put = onward.sink.receive();
+            let may_be_queued =
+                matches!(put, Ok(_) | Err(Error::SyncFailed { .. } | Error::Disconnected { .. }));
+            let tried = if may_be_queued { self.lines_sent() } else { self.counts.written() };
+            self.counts.tried.store(tried, SeqCst);
+            let ids = put.map_err(|error| {
+                self.unanswered.clear();
+                match (error, &onward.sink) {
+                    (Error::Closed, Sink::Own { .. }) => Halt::Stopped,
+                    (error, _) => self.refuse(&error.to_string()),
+                }
+            })?;
+            self.counts.written.fetch_add(self.unanswered.pop_front().unwrap_or(0), SeqCst);
+            // The confirmer has gone only if it has failed, and it reports why.
+            onward.puts.send(ids.unwrap_or_default()).map_err(|_| Halt::Stopped)?;
+        }
+        Ok(())
+    }
+
+    fn lines_sent(&self) -> u64 {
+        self.counts.written() + self.unanswered.iter().sum::<u64>()
     }
 
     fn put<'a>(
@@ -243,9 +273,9 @@ impl Intake {
         self.refuse(&format!("it is longer than {flag}, {limit}"))
     }
 
-    /// Fails at the first line that is neither queued nor in the batch.
+    /// Fails at the first line that is neither sent nor in the batch.
     fn refuse(&self, reason: &str) -> Halt {
-        let number = self.counts.written() + self.batch.spans.len() as u64 + 1;
+        let number = self.lines_sent() + self.batch.spans.len() as u64 + 1;
         Halt::Failed(Failure::new(format!("line {number}: {reason}")))
     }
 }

@@ -10,6 +10,7 @@ mod inflow;
 mod intake;
 mod outlet;
 mod signals;
+mod sink;
 mod worker;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,7 +27,7 @@ pub use self::signals::Signals;
 pub use self::worker::End;
 use self::worker::Worker;
 use crate::failure::{Failure, Result, both};
-use crate::opener::{Opened, Opener};
+use crate::reach::Reached;
 
 /// How long a read or write in progress gets to return, before it is assumed to be blocked.
 const IO_GRACE: Duration = Duration::from_millis(300);
@@ -39,10 +40,13 @@ const OPEN_GRACE: Duration = Duration::from_secs(1);
 
 /// Opens the queue. Returns `None` if a signal arrives while it waits for the lock or for an
 /// unreadable block. It is safe for the process to exit in the middle of an open.
-pub fn open(opener: Opener, signals: &Signals) -> Result<Option<Opened>> {
+pub fn open<T: Send + 'static>(
+    open: impl FnOnce() -> Result<T> + Send + 'static,
+    signals: &Signals,
+) -> Result<Option<T>> {
     let (sender, receiver) = mpsc::channel();
     let mut worker = Worker::start(move |_| {
-        _ = sender.send(opener.open()?);
+        _ = sender.send(open()?);
         Ok(End::Done)
     })?;
     signals.wait(|tick| worker.wait(tick));
@@ -51,7 +55,12 @@ pub fn open(opener: Opener, signals: &Signals) -> Result<Option<Opened>> {
 }
 
 /// Queues all input.
-pub fn put(queue: &Queue, intake: Intake, confirmer: Confirmer, signals: &Signals) -> Result<End> {
+pub fn put(
+    queue: &Reached,
+    intake: Intake,
+    confirmer: Confirmer,
+    signals: &Signals,
+) -> Result<End> {
     let mut inflow = Inflow::start(queue, intake, confirmer, signals)?;
     signals.wait(|tick| inflow.wait(tick));
     inflow.stop();
@@ -72,7 +81,7 @@ pub fn get(queue: &Queue, consumer: &Consumer, outlet: Outlet, signals: &Signals
 
 /// Puts and gets at the same time, until all input is written out or either side fails.
 pub fn pipe(
-    queue: &Queue,
+    queue: &Reached,
     consumer: &Consumer,
     (intake, confirmer): (Intake, Confirmer),
     outlet: Outlet,
@@ -88,7 +97,7 @@ pub fn pipe(
     });
     // The outlet keeps running meanwhile, because its acks make room in a full queue.
     inflow.stop();
-    queue.finish();
+    queue.own.iter().for_each(Queue::finish);
     outlet.stop(match (is_to_file, signals.are_received()) {
         (true, _) => FSYNC_GRACE,
         (false, true) => IO_GRACE,

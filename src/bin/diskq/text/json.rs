@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use diskq::Message;
 use diskq::inspect::History;
-use serde_json::Value;
+use diskq::{DeadLetter, Message};
+use serde_json::{Value, json};
 
 use super::{escape, framing, human, pieces};
 
@@ -22,11 +22,22 @@ pub fn render(value: &Value) -> String {
 }
 
 /// Writes a message as one line, a piece at a time. The keys are sorted, as in every other object.
+/// Of a dead-letter record, it shows the fields and the payload inside.
 pub fn write_message(message: &Message, history: &History, out: &mut impl Write) -> io::Result<()> {
     let (id, time) = (message.id(), Value::from(human::time(message.enqueued_at())));
     let History { attempts, failures, .. } = history;
     let due = Value::from(history.due.map(human::time));
-    write!(out, r#"{{"attempts":{attempts},"due":{due},"failures":{failures},"#)?;
+    write!(out, r#"{{"attempts":{attempts},"#)?;
+    let letter = DeadLetter::parse(message);
+    if let Some(DeadLetter { queue, consumer, id, enqueued_at, failures, reason, .. }) = letter {
+        let time = human::time(enqueued_at);
+        let fields = json!({
+            "consumer": consumer, "failures": failures, "id": id, "queue": queue, "reason": reason, "time": time,
+        });
+        write!(out, r#""dead_letter":{},"#, render(&fields))?;
+    }
+    write!(out, r#""due":{due},"failures":{failures},"#)?;
+    let message = letter.map_or(&message[..], |letter| letter.payload);
     if str::from_utf8(message).is_ok() {
         write!(out, r#""id":{id},"text":""#)?;
         for piece in pieces::split(message) {
