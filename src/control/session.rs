@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, Write};
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -12,29 +11,27 @@ use crate::config::Durability;
 use crate::consumer::Sought;
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
-use crate::log::put::{self, Ids, Syncing};
+use crate::log::put::{self, Ids, IsAbandoned, Syncing};
 use crate::queue::Queue;
 use crate::redrive::{Outgoing, Source};
-use crate::sys::logger;
+use crate::sys::{Caller, logger};
 
 const MIN_REQUEST_BYTES: usize = 4 << 20;
 /// For what a request holds besides one message.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
-/// A put that waits for room looks this often whether its client is still there.
-const WAIT_SLICE: Duration = Duration::from_millis(250);
 
 type Filter = Box<dyn FnMut(&Delivery) -> bool + Send>;
 
 pub(super) struct Session {
     queue: Queue,
-    is_abandoned: Box<dyn Fn() -> bool + Send>,
+    is_abandoned: Box<IsAbandoned>,
     has_unsynced_writes: bool,
     has_write_failed: bool,
     redrive: Option<Outgoing<Filter>>,
 }
 
 impl Session {
-    pub fn new(queue: &Queue, is_abandoned: impl Fn() -> bool + Send + 'static) -> Self {
+    pub fn new(queue: &Queue, is_abandoned: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self {
             queue: queue.clone(),
             is_abandoned: Box::new(is_abandoned),
@@ -126,16 +123,10 @@ impl Session {
         messages: &Messages,
         syncing: Syncing,
     ) -> Result<Ids> {
-        let (engine, start) = (self.queue.engine(), Instant::now());
-        let mut remaining = engine.log.config.put_timeout();
-        loop {
-            match put::put(engine, source, messages.iter(), remaining.min(WAIT_SLICE), syncing) {
-                Err(Error::Full) if remaining > WAIT_SLICE && !(self.is_abandoned)() => {
-                    remaining = engine.log.config.put_timeout().saturating_sub(start.elapsed());
-                }
-                result => return result,
-            }
-        }
+        let (engine, log) = (self.queue.engine(), &self.queue.engine().log);
+        let frame = put::encode(log, source, messages.iter())?;
+        let started = put::start(engine, frame, log.config.put_timeout(), Caller::Thread, syncing)?;
+        started.finish_unless(&*self.is_abandoned)
     }
 
     fn write(&mut self, messages: &Messages) -> Result<Range<u64>> {

@@ -27,6 +27,11 @@ use crate::upkeep::{Files, Goal};
 
 /// The leader waits no longer than this for the rest of its group, nor longer than an fsync takes.
 const MAX_GROUP_WAIT: Duration = Duration::from_millis(1);
+/// How often a put that waits for room looks whether it is still wanted.
+const ABANDON_POLL: Duration = Duration::from_millis(250);
+
+/// Says whether nobody waits for a put's answer any more.
+pub(crate) type IsAbandoned = dyn Fn() -> bool + Send + Sync;
 
 /// The ids that a put gave out; `None` if it repeats an earlier put of its source.
 pub(crate) type Ids = Option<Range<u64>>;
@@ -172,20 +177,37 @@ impl Started<'_> {
     pub async fn finish(self) -> Result<Ids> {
         match self {
             Self::Done(ids) => Ok(ids),
-            Self::InLine(in_line) => in_line.answer().await,
+            Self::InLine(in_line) => in_line.answer(None).await,
+        }
+    }
+
+    /// Like [`finish`](Self::finish), on a thread. An abandoned put stops waiting for room.
+    #[cfg(feature = "control")]
+    pub fn finish_unless(self, is_abandoned: &IsAbandoned) -> Result<Ids> {
+        match self {
+            Self::Done(ids) => Ok(ids),
+            Self::InLine(in_line) => block_on(in_line.answer(Some(is_abandoned))),
         }
     }
 }
 
 impl InLine<'_> {
-    async fn answer(mut self) -> Result<Ids> {
-        let runtime = self.engine.log.directory.runtime();
+    async fn answer(mut self, is_abandoned: Option<&IsAbandoned>) -> Result<Ids> {
+        let log = &self.engine.log;
+        let runtime = log.directory.runtime();
         loop {
             if self.reply.caller == Caller::Thread {
                 self.reply.set_listening(true);
                 if !self.reply.is_ready() {
                     lead(self.engine, Some(&self.reply));
                     self.reply.set_listening(true);
+                }
+            }
+            while let (Some(is_abandoned), Some(ticket)) = (is_abandoned, self.ticket)
+                && !self.reply.wait_ready(runtime, ABANDON_POLL)
+            {
+                if log.lacks_room() && is_abandoned() {
+                    log.fail_put(ticket, &Error::Full);
                 }
             }
             if let Answer::Done(result) = self.reply.receive(runtime).await {

@@ -119,6 +119,16 @@ impl<T> Reply<T> {
         self.state.lock().0.take()
     }
 
+    /// Blocks this thread until there is an answer, or for at most `timeout`. `false` if there is none.
+    pub fn wait_ready(&self, runtime: &Runtime, timeout: Duration) -> bool {
+        let unparker = runtime.host().unparker();
+        let _replaced = self.state.lock().1.replace(unparker);
+        if !self.is_ready() {
+            runtime.host().park(timeout);
+        }
+        self.is_ready()
+    }
+
     pub async fn receive(&self, runtime: &Runtime) -> T {
         let poll = |waker: &Waker| {
             let mut state = self.state.lock();
