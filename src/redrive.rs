@@ -164,7 +164,9 @@ impl<F: FnMut(&Delivery) -> bool> Outgoing<F> {
                 self.stop(&format!("it has passed over max_scheduled, {limit}, other messages"))
             );
         }
-        let messages = (self.limit - self.moved).min(BATCH.messages as u64) as usize;
+        // The target or a client may hold the batch up, and the other getters must then go on.
+        let share = (core.log.config.max_in_flight / 2).clamp(1, BATCH.messages);
+        let messages = (self.limit - self.moved).min(share as u64) as usize;
         let (limits, mut handed) = (Limits { messages, ..BATCH }, Handed::default());
         match block_on(consumer::get_before(engine, core, limits, self.end, &mut handed)) {
             // After `finish` this is the end of the messages, which is looked at below.
