@@ -1,10 +1,13 @@
 //! A redrive between two clients. This process carries the messages from one queue to the other.
 
+use std::path::PathBuf;
+
 use super::link::Link;
 use super::protocol::{Messages, Request};
 use super::{Client, Pipeline};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::redrive::{self, Source, Target};
+use crate::sys::Directory;
 
 /// Which messages [`Client::redrive`] moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ impl Client {
         let has_secrets =
             link.call(Request::BeginRedrive { consumer: consumer.to_owned(), ids, limit })?;
         let (from, to) = (self.directory(), target.directory());
-        let is_same = from.path() == to.path() && from.queue() == to.queue();
+        let is_same = from.queue() == to.queue() && real_path(from)? == real_path(to)?;
         redrive::check_route(
             from,
             to,
@@ -53,6 +56,12 @@ impl Client {
         // A disconnect would do the same, but perhaps only after this call has returned.
         result.and(source.link.call(Request::EndRedrive))
     }
+}
+
+/// Two spellings of a path may lead to one directory.
+fn real_path(directory: &Directory) -> Result<PathBuf> {
+    let path = directory.path();
+    path.canonicalize().map_err(|cause| Error::io("find the directory", path, cause))
 }
 
 struct Remote<F> {
