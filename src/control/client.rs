@@ -16,6 +16,9 @@ use crate::error::Result;
 use crate::queue::Queue;
 use crate::sys::{Directory, Os};
 
+/// After a burst of calls, a client must not keep all of the server's connections to itself.
+const MAX_IDLE: usize = 32;
+
 /// Makes calls on a queue that another process [serves](super::serve).
 ///
 /// A put has the limits, the key and the durability of the queue's owner, and fails as it would there.
@@ -71,7 +74,10 @@ impl Client {
     fn with_link<T>(&self, call: impl FnOnce(&mut Link) -> Result<T>) -> Result<T> {
         let mut link = self.link()?;
         let result = call(&mut link);
-        self.0.idle.lock().push((std::process::id(), link));
+        let mut idle = self.0.idle.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push((std::process::id(), link));
+        }
         result
     }
 
