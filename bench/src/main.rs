@@ -78,6 +78,10 @@ struct Args {
     case: Option<String>,
     #[arg(long, hide = true)]
     walrus_row: Option<String>,
+    #[arg(long, hide = true)]
+    putter: Option<usize>,
+    #[arg(long, hide = true, requires = "putter")]
+    sqlite: bool,
 }
 
 impl Args {
@@ -109,6 +113,9 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let env = Env { dir: args.dir.clone(), is_quick: args.quick, log_text: args.log_text.clone() };
+    if let Some(number) = args.putter {
+        return sections::run_putter(&env, number, args.sqlite);
+    }
     if let Some(name) = &args.case {
         return sections::run_case(name, &env);
     }

@@ -5,6 +5,7 @@
 
 mod compaction;
 mod consumers;
+mod control;
 mod costs;
 mod dead_letters;
 mod encryption;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+pub use self::control::run_putter;
 use crate::report::{self, Target};
 use crate::{child, machine};
 
@@ -32,6 +34,7 @@ pub const SECTIONS: &[Section] = &[
     dead_letters::SECTION,
     compaction::SECTION,
     encryption::SECTION,
+    control::SECTION,
 ];
 
 const TMPFS: &str = "/dev/shm";
