@@ -19,7 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const NAME_SLOWEST_EVERY: Duration = Duration::from_secs(10);
 /// Some file systems free a removed file's blocks in the background. Until they have, it looks as if
 /// more had to be dropped. So the space is measured so often, and so far apart, before that is believed.
-const SETTLE_LOOKS: u32 = 20;
+const SETTLE_LOOKS: u32 = 200;
 const SETTLE_PAUSE: Duration = Duration::from_millis(5);
 
 enum Room {
