@@ -310,7 +310,7 @@ impl Log {
         drop(table);
         // If the disk is full, the write says so.
         if let Some(bytes) = allocation
-            && let Err(error) = active.file.limit_allocation(bytes)
+            && let Err(error) = active.file.allocate_exactly(bytes)
         {
             logger::debug!("{}: {error}", self.directory);
         }

@@ -71,9 +71,9 @@ impl Floor {
 }
 
 impl Cap {
-    /// The part of a segment to allocate before it takes this `growth`. A file system that allocates
-    /// ahead by itself may double the file at one write. So where sixteen queues that did so would pass
-    /// the floor, the space is asked for in steps.
+    /// The part of a segment to allocate before it takes this `growth`. The space that a file system
+    /// reports may be off by the segment's length. So where sixteen such errors would pass the floor, the
+    /// space is asked for in steps.
     #[inline]
     pub(super) fn exact_allocation(
         &self,

@@ -152,9 +152,9 @@ impl File {
         self.call("truncate", |raw| raw.set_len(len))
     }
 
-    /// As [`RawFile::limit_allocation`].
-    pub fn limit_allocation(&self, bytes: Range<u64>) -> Result<()> {
-        self.call("allocate space for", |raw| raw.limit_allocation(bytes.clone()))
+    /// As [`RawFile::allocate_exactly`].
+    pub fn allocate_exactly(&self, bytes: Range<u64>) -> Result<()> {
+        self.call("allocate space for", |raw| raw.allocate_exactly(bytes.clone()))
     }
 
     pub fn sync(&self) -> Result<()> {

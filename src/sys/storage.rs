@@ -61,9 +61,10 @@ pub(crate) trait RawFile: Send + Sync {
     fn read_blocks_singly(&self, _offset: u64) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
-    /// Asks that appends within `bytes` take no more space than that. XFS would otherwise set aside up
-    /// to the file's length again. The length does not change.
-    fn limit_allocation(&self, _bytes: Range<u64>) -> io::Result<()> {
+    /// Has the available space fall now, and by just so much, for appends within `bytes`. XFS would
+    /// otherwise set aside up to the file's length again, and btrfs would count them only once they are
+    /// written back. The length does not change.
+    fn allocate_exactly(&self, _bytes: Range<u64>) -> io::Result<()> {
         Ok(())
     }
     fn id(&self) -> io::Result<FileId> {

@@ -249,10 +249,10 @@ impl RawFile for fs::File {
         Ok(fadvise(self, start, len, Advice::DontNeed)?)
     }
 
-    /// XFS does not speculate on a write into blocks that the file already has.
     #[cfg(target_os = "linux")]
-    fn limit_allocation(&self, bytes: std::ops::Range<u64>) -> io::Result<()> {
-        if rustix::fs::fstatfs(self)?.f_type as u32 != XFS {
+    fn allocate_exactly(&self, bytes: std::ops::Range<u64>) -> io::Result<()> {
+        const BTRFS: u32 = 0x9123_683E;
+        if ![XFS, BTRFS].contains(&(rustix::fs::fstatfs(self)?.f_type as u32)) {
             return Ok(());
         }
         let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
