@@ -1,8 +1,9 @@
 //! diskq through `read_chan_buffered`, with the default options.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use diskq::crossbeam_channel::Receiver;
-use diskq::{Delivery, Options, Queue};
+use diskq::{BufferedChannel, Options, Queue};
 
 use crate::contestants::{Handle, Setup, read_back_diskq};
 use crate::messages::Check;
@@ -14,7 +15,7 @@ pub struct Buffered {
     setup: Setup,
     queue: Queue,
     /// It opens at the first get, so that nothing is in flight while the backlog is put.
-    channel: Option<Receiver<diskq::Result<Delivery>>>,
+    channel: Option<Arc<BufferedChannel>>,
 }
 
 impl Buffered {
@@ -33,7 +34,9 @@ impl Handle for Buffered {
     fn get(&mut self, check: &mut Check) -> Result<()> {
         let channel = match &mut self.channel {
             Some(channel) => channel,
-            none => none.insert(self.queue.consumer("default")?.read_chan_buffered(CAPACITY)),
+            none => {
+                none.insert(self.queue.consumer("default")?.read_chan_buffered(CAPACITY).into())
+            }
         };
         let message = channel.recv()??;
         check.message(&message)?;

@@ -80,8 +80,8 @@ fn stuck(env: &Env) -> Result<Vec<Target>> {
     let compactions = queue.stats().compactions;
     queue.close()?;
 
-    // A restart ends the wait of the stuck lines.
     let queue = options.open(&env.dir, NAME)?;
+    queue.consumer("default")?.retry_now()?;
     for number in (0..lines).step_by(STUCK_EVERY as usize) {
         let message = queue.try_get()?.with_context(|| format!("stuck line {number} is lost"))?;
         text.check(number, &message)?;

@@ -1,19 +1,15 @@
 //! What encryption costs.
 
-use std::path::Path;
-use std::time::Instant;
-
 use anyhow::Result;
-use diskq::{Options, Queue};
+use diskq::Queue;
 
-use super::load::{self, NAME, SIZE};
+use super::load::{self, SIZE, time_puts};
 use super::log_text::LogText;
 use super::{Case, Env, Section, compaction, paired};
 use crate::contestants::flushed;
 use crate::machine;
-use crate::messages::{Check, Source};
+use crate::messages::Source;
 use crate::report::{Summary, Target};
-use crate::work::rate;
 
 pub const SECTION: Section = Section {
     method: |env| {
@@ -67,20 +63,4 @@ fn batch_rate(env: &Env) -> Result<Vec<Target>> {
         measured: format!("{median:.0} MB/s ({min:.0} to {max:.0})"),
         is_met: median >= MIN_MEGABYTES_A_SECOND,
     }])
-}
-
-/// Returns the messages a second, once they have come back from the reopened queue.
-fn time_puts(
-    dir: &Path,
-    options: &Options,
-    messages: u64,
-    put: impl FnOnce(&Queue) -> Result<()>,
-) -> Result<f64> {
-    let queue = options.open(dir, NAME)?;
-    let start = Instant::now();
-    put(&queue)?;
-    let rate = rate(messages, start);
-    queue.close()?;
-    load::read_back(&options.open(dir, NAME)?, Check::full(SIZE, 1), messages)?;
-    Ok(rate)
 }

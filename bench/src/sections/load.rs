@@ -1,14 +1,16 @@
 //! The puts and gets that several cases share.
 
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use diskq::{Consumer, Delivery, Error, Queue};
+use diskq::{Consumer, Delivery, Error, Options, Queue};
 
 use crate::contestants::drain;
 use crate::messages::{Check, Source};
 use crate::threads::joined;
+use crate::work::rate;
 
 pub const NAME: &str = "bench";
 /// The size of a message, unless a case needs another.
@@ -25,6 +27,22 @@ pub fn put_batches(queue: &Queue, size: usize, batch: usize, batches: u64) -> Re
     let mut source = Source::new(0, size, batch);
     Ok((0..batches)
         .try_for_each(|_| queue.put_batch(source.next().chunks_exact(size)).map(drop))?)
+}
+
+/// Returns the messages a second, once they have come back from the reopened queue.
+pub fn time_puts(
+    dir: &Path,
+    options: &Options,
+    messages: u64,
+    put: impl FnOnce(&Queue) -> Result<()>,
+) -> Result<f64> {
+    let queue = options.open(dir, NAME)?;
+    let start = Instant::now();
+    put(&queue)?;
+    let rate = rate(messages, start);
+    queue.close()?;
+    read_back(&options.open(dir, NAME)?, Check::full(SIZE, 1), messages)?;
+    Ok(rate)
 }
 
 /// Gets a message that must be ready, and checks it.

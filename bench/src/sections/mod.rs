@@ -12,6 +12,7 @@ mod load;
 mod log_text;
 mod paired;
 mod scheduled;
+mod space;
 mod stalls;
 mod trickle;
 
@@ -31,6 +32,7 @@ pub const SECTIONS: &[Section] = &[
     scheduled::SECTION,
     dead_letters::SECTION,
     compaction::SECTION,
+    space::SECTION,
     encryption::SECTION,
 ];
 
