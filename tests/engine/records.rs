@@ -180,14 +180,16 @@ fn a_batch_ends_where_the_records_do() {
 }
 
 #[test]
-fn a_finished_queue_that_is_stalled_by_late_retries_keeps_its_unread_messages() {
+fn finish_does_not_wait_for_the_late_retries_that_stall_a_consumer() {
     let (disk, queue) = started(&plain(), 1000);
     disk.set_free_bytes(Some(0));
     for delivery in take_all(&default(&queue)) {
         delivery.retry_after(HOUR);
     }
     queue.finish();
-    assert!(queue.get_timeout(MINUTE).unwrap().is_none() && queue.stats().stalled);
+    assert_fails!(queue.get_timeout(MINUTE), Closed);
+    assert!(queue.stats().stalled);
+    let queue = reopened(&disk, queue, &plain());
     default(&queue).retry_now().unwrap();
-    assert_eq!(ack_all(std::iter::from_fn(|| queue.get().ok())), range(0..1000));
+    assert_eq!(drain(&queue), range(0..1000));
 }

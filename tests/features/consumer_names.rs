@@ -1,7 +1,6 @@
 //! How consumers are added, stored and removed.
 
 use crate::common::*;
-use crate::flushed::flushed;
 
 fn named<const N: usize>(names: [&str; N]) -> Options {
     small_segments().consumers(names)
