@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{Entry, Fate, Key, Model, Moment};
 use crate::sim::race::{CONSUMERS, Event, SYNC_INTERVAL};
-use crate::{Result, Seek, Sought};
+use crate::{Error, Result, Seek, Sought};
 
 impl Model {
     /// Notes that the puts, acks and attempts whose moments are `covered` survive a power cut.
@@ -28,9 +28,14 @@ impl Model {
     /// Every thread is idle, and no timer has been late.
     pub fn note_idle(&mut self) {
         let now = self.threads.now();
-        if !self.session.close.has_begun {
+        if !self.session.close.has_begun && !self.session.has_io_failed {
             self.make_durable(|moment| moment.uptime + SYNC_INTERVAL <= now);
         }
+    }
+
+    /// The queue has long been left alone on a sound disk.
+    pub fn note_quiet(&mut self) {
+        self.make_durable(|_| true);
     }
 
     /// Returns the value of a call that has ended, unless it has met a closed queue.
@@ -53,6 +58,7 @@ impl Model {
     pub fn begin_finish(&mut self) {
         self.record(format_args!("finishes"));
         self.session.finish.has_begun = true;
+        self.session.may_finish_since.get_or_insert(self.threads.now());
     }
 
     pub fn end_finish(&mut self) {
@@ -67,9 +73,15 @@ impl Model {
 
     pub fn end_close(&mut self, result: Result<()>) {
         let now = self.record(format_args!("close returns {result:?}"));
-        result.unwrap_or_else(|error| panic!("P8: close fails with: {error}"));
         self.session.close.ended.get_or_insert(now);
-        self.make_durable(|_| true);
+        match result {
+            Ok(()) => {
+                self.session.is_closed_cleanly = true;
+                self.make_durable(|_| true);
+            }
+            Err(Error::Closed) => panic!("P8: close finds the queue closed"),
+            Err(error) => self.check_error(&error, None),
+        }
     }
 
     pub fn begin_clear(&mut self) -> Moment {
@@ -151,6 +163,7 @@ impl Model {
         let Some((sought, now)) = self.end_call("seek", Some(consumer), result) else { return };
         // Without a gap, nothing behind the target had been removed when the seek took effect.
         let is_complete = !sought.has_gap && to != Seek::Oldest;
+        let has_seen_all = self.consumers[consumer].channel_dropped < began;
         for key in self.keys() {
             let is_at_target = self.is_at_target(key, to, began);
             let is_kept_for = |it| self.is_steady(it, began) && self.must_be_there(it, key, began);
@@ -163,7 +176,7 @@ impl Model {
                 (entry.gone, entry.durably_gone) = (Some(now), Some(now));
             } else if is_at_target == Some(true) && entry.delivered < began {
                 entry.doubted.take_if(|doubted| is_stored && *doubted <= began);
-                (entry.ready, entry.are_attempts_exact) = (Some(now), true);
+                (entry.ready, entry.are_attempts_exact) = (Some(now), has_seen_all);
             }
         }
         let model = &mut self.consumers[consumer];
@@ -178,6 +191,11 @@ impl Model {
     }
 
     pub fn end_remove(&mut self, consumer: usize, id: u64, began: Moment, result: Result<bool>) {
+        if matches!(result, Err(Error::InvalidOptions { .. })) && self.may_lack_records(began) {
+            self.record(format_args!("remove finds no room for its record"));
+            self.consumers[consumer].is_being_changed = false;
+            return;
+        }
         let Some((was_there, now)) = self.end_call("remove", Some(consumer), result) else {
             return;
         };
