@@ -50,16 +50,7 @@ impl Scanner {
 
     /// Like [`next`](Self::next), but the frame must start before `offset`.
     pub fn next_before(&mut self, file: &File, offset: u64) -> Result<Option<Frame>> {
-        while self.next.offset < offset {
-            if !self.read_to(file, self.next.offset + frame::HEADER_BYTES as u64)? {
-                return Ok(None);
-            }
-            let Some(header) = self.header() else {
-                let rest = &self.unseen()[1..];
-                let distance = rest.iter().position(|&byte| byte == frame::MAGIC[0]);
-                self.next.offset += 1 + distance.unwrap_or(rest.len()) as u64;
-                continue;
-            };
+        while let Some(header) = self.next_header_before(file, offset)? {
             // The file may have been truncated inside this frame. A long one is then not read.
             let is_long = header.end.offset - header.start.offset > self.window_bytes;
             if (is_long && header.end.offset > file.len()?)
@@ -75,6 +66,22 @@ impl Scanner {
             }
             // The body is torn or corrupted, but the header says where it ends.
             self.next.offset = header.end.offset;
+        }
+        Ok(None)
+    }
+
+    /// Moves to the next valid header that starts before `offset`, and does not read its body.
+    #[inline]
+    pub fn next_header_before(&mut self, file: &File, offset: u64) -> Result<Option<Header>> {
+        while self.next.offset < offset
+            && self.read_to(file, self.next.offset + frame::HEADER_BYTES as u64)?
+        {
+            if let Some(header) = self.header() {
+                return Ok(Some(header));
+            }
+            let rest = &self.unseen()[1..];
+            let distance = rest.iter().position(|&byte| byte == frame::MAGIC[0]);
+            self.next.offset += 1 + distance.unwrap_or(rest.len()) as u64;
         }
         Ok(None)
     }

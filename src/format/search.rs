@@ -19,25 +19,41 @@ pub(crate) fn partition_point(
     span: Range<Place>,
     is_before: impl Fn(&Frame) -> bool,
 ) -> Result<Place> {
-    // No frame that starts from `high` on is before.
-    let (mut low, mut high) = (span.start, span.end.offset);
-    while low.offset < high {
-        let middle = Place { offset: low.offset + (high - low.offset) / 2, ..low };
-        let mut scanner = Scanner::new(segment, middle..span.end).with_window(NARROW_WINDOW_BYTES);
-        match scanner.next_before(file, high)? {
-            Some(frame) if is_before(&frame) => low = frame.header.end,
-            _ => high = middle.offset,
-        }
-    }
-    Ok(low)
+    bisect(segment, span, |scanner, high| {
+        Ok(scanner.next_before(file, high)?.filter(&is_before).map(|frame| frame.header.end))
+    })
 }
 
-/// Where to scan from for the message with this index, or for the first one after it.
+/// Where to scan from for the message with this index, or for the first one after it. The headers
+/// tell that, so the bodies of the batches on the way are not read.
 pub(crate) fn by_index(
     file: &File,
     segment: SegmentNumber,
     span: Range<Place>,
     index: u32,
 ) -> Result<Place> {
-    partition_point(file, segment, span, |frame| frame.header.end.index <= index)
+    bisect(segment, span, |scanner, high| {
+        let end = scanner.next_header_before(file, high)?.map(|header| header.end);
+        Ok(end.filter(|end| end.index <= index))
+    })
+}
+
+/// `probe` looks at a scanner's first frame before an offset. It returns that frame's end if the one
+/// that is sought comes later.
+fn bisect(
+    segment: SegmentNumber,
+    span: Range<Place>,
+    probe: impl Fn(&mut Scanner, u64) -> Result<Option<Place>>,
+) -> Result<Place> {
+    // No frame that starts from `high` on is before.
+    let (mut low, mut high) = (span.start, span.end.offset);
+    while low.offset < high {
+        let middle = Place { offset: low.offset + (high - low.offset) / 2, ..low };
+        let mut scanner = Scanner::new(segment, middle..span.end).with_window(NARROW_WINDOW_BYTES);
+        match probe(&mut scanner, high)? {
+            Some(end) => low = end,
+            None => high = middle.offset,
+        }
+    }
+    Ok(low)
 }
