@@ -19,7 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const NAME_SLOWEST_EVERY: Duration = Duration::from_secs(10);
 /// Some file systems free a removed file's blocks in the background. Until they have, it looks as if
 /// more had to be dropped. So the space is measured so often, and so far apart, before that is believed.
-const SETTLE_LOOKS: u32 = 20;
+const SETTLE_LOOKS: u32 = 200;
 const SETTLE_PAUSE: Duration = Duration::from_millis(5);
 
 enum Room {
@@ -46,6 +46,7 @@ pub(crate) fn get_below_cap(engine: &Engine) -> Result<()> {
             Room::None => break,
         }
     }
+    engine.files().settle_oversized();
     Ok(())
 }
 
@@ -97,6 +98,11 @@ impl Files<'_> {
             return Ok(Room::None);
         }
         let plan = self.preview(goal(true));
+        if (!plan.is_empty() || plan.drop_start_of.is_some())
+            && let Some(compaction) = self.shrink_oversized(plan.drop_start_of.map(|it| it.0))?
+        {
+            return Ok(Room::Coming(compaction));
+        }
         match plan.drop_start_of {
             _ if !plan.is_empty() => self.checkpoint(goal(true)).map(|()| Room::Freed),
             Some((segment, excess)) => self.drop_from_oversized(segment, excess),
