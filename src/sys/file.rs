@@ -152,6 +152,11 @@ impl File {
         self.call("truncate", |raw| raw.set_len(len))
     }
 
+    /// As [`RawFile::allocate_exactly`].
+    pub fn allocate_exactly(&self, bytes: Range<u64>) -> Result<()> {
+        self.call("allocate space for", |raw| raw.allocate_exactly(bytes.clone()))
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.call("sync", |raw| raw.sync())
     }
