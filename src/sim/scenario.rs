@@ -70,6 +70,7 @@ pub struct DeadLetters {
     pub max_failures: u8,
     /// With the smallest cap that queue fills up, and can never take a large message.
     pub is_capped: bool,
+    pub stores_records: bool,
 }
 
 /// The keys that a story can use.
@@ -265,6 +266,13 @@ pub enum Step {
     },
     Reject(u8),
     RetryNow,
+    /// A batch that is written first and synced afterwards, as in a pipeline.
+    PutPipelined {
+        messages: u8,
+        size: u8,
+    },
+    /// Moves the current consumer's messages whose numbers, modulo 8, pick a set bit.
+    Redrive(u8),
     /// Picks the consumer for the gets, seeks and removals that follow.
     Switch(u8),
     Seek(Target),

@@ -16,6 +16,7 @@ mod mapped;
 mod properties;
 mod reading;
 mod recovery;
+mod redrive;
 mod regressions;
 mod spare;
 mod stalls;

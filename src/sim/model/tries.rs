@@ -63,7 +63,9 @@ struct Wait {
 }
 
 impl Tries {
-    pub fn hand_out(&mut self, attempts: u32, moment: &Moment) {
+    pub fn hand_out(&mut self, attempts: u32, failures: u32, moment: &Moment) {
+        let possible = self.failures.least..=self.failures.most + self.crashes;
+        assert!(possible.contains(&failures), "{failures} failures of {self:?}");
         assert!(!self.is_waiting(moment), "a message is handed out while it waits: {self:?}");
         assert!(!self.is_dead(moment), "a dead message is handed out: {self:?}");
         let Count { synced, least, most } = self.attempts;
@@ -71,6 +73,12 @@ impl Tries {
         self.attempts = Count { synced, least: attempts, most: most.max(attempts) };
         (self.is_held, self.may_be_pending, self.was_out_in_this_life) = (true, true, true);
         self.end_wait();
+    }
+
+    /// A redrive that stops gives the rest of its batch back unseen.
+    pub fn may_have_been_released(&mut self) {
+        self.attempts.most += 1;
+        (self.may_be_pending, self.was_out_in_this_life) = (true, true);
     }
 
     pub fn give_back(&mut self, why: Return, moment: &Moment) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::checks::Request;
 use super::{Run, SOURCES};
 use crate::Error;
+use crate::log::put::{self, Syncing};
 use crate::sim::delivery::DeliveryState;
 use crate::sim::layout;
 use crate::sim::marks::Source;
@@ -13,18 +14,31 @@ use crate::sim::scenario::{AtCap, Step, large_len_of, len_of, tenths};
 use crate::sim::watchdog::without_waiting;
 use crate::sys::Job;
 
+/// The call that a put goes through.
+#[derive(Clone, Copy)]
+enum Way {
+    Plain,
+    /// With a source and a mark.
+    From(usize, u64),
+    Pipelined,
+}
+
 impl Run {
     pub(super) fn call(&mut self, step: Step) {
         let queue = self.queue();
         match step {
-            Step::Put { size } => self.put(None, &[len_of(size)]),
-            Step::PutLarge { size } => self.put(None, &[large_len_of(size)]),
-            Step::PutBatch { messages, size } => self.put(None, &lens(messages, size)),
+            Step::Put { size } => self.put(Way::Plain, &[len_of(size)]),
+            Step::PutLarge { size } => self.put(Way::Plain, &[large_len_of(size)]),
+            Step::PutBatch { messages, size } => self.put(Way::Plain, &lens(messages, size)),
+            Step::PutPipelined { messages, size } => {
+                self.put(Way::Pipelined, &lens(messages, size))
+            }
+            Step::Redrive(bits) => self.redrive(bits),
             Step::PutFrom { source, is_replay, messages, size } => {
                 let source = usize::from(source) % SOURCES.len();
                 let Source { lowest, highest, .. } = self.sources[source];
                 let mark = if is_replay && lowest > 0 { lowest } else { highest + 1 };
-                self.put(Some((source, mark)), &lens(messages, size));
+                self.put(Way::From(source, mark), &lens(messages, size));
             }
             Step::ForgetSource(source) => {
                 let source = usize::from(source) % SOURCES.len();
@@ -124,7 +138,8 @@ impl Run {
         job
     }
 
-    fn put(&mut self, source: Option<(usize, u64)>, lens: &[usize]) {
+    fn put(&mut self, way: Way, lens: &[usize]) {
+        let source = if let Way::From(source, mark) = way { Some((source, mark)) } else { None };
         let queue = self.queue();
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
         let is_encrypted = self.life().encrypts;
@@ -145,9 +160,15 @@ impl Run {
         let rescue = is_short_of_space.then(|| self.end_puts_after_crash());
         let batch = self.model.begin_put(lens, Put { time, uptime, is_compressible, is_encrypted });
         let payloads = self.model.entries[batch.clone()].iter().map(|entry| &entry.payload);
-        let result = without_waiting(|| match source {
-            Some((source, mark)) => queue.put_from(SOURCES[source], mark, payloads),
-            None => queue.put_batch(payloads).map(Some),
+        let result = without_waiting(|| match way {
+            Way::Plain => queue.put_batch(payloads).map(Some),
+            Way::From(source, mark) => queue.put_from(SOURCES[source], mark, payloads),
+            Way::Pipelined => {
+                let (engine, log) = (queue.engine(), &queue.engine().log);
+                let ids =
+                    put::put(engine, None, payloads, log.config.put_timeout(), Syncing::ByCaller)?;
+                log.sync().map(|()| ids)
+            }
         });
         drop(rescue);
         // If it fails to remove a file, it waits for the checkpoint that tries again.

@@ -11,10 +11,10 @@ use crate::sim::fault::Crash;
 use crate::sim::layout;
 use crate::sim::model::Name;
 use crate::sim::scenario::inspect_options;
-use crate::{Message, Queue, Result};
+use crate::{DeadLetter, Message, Queue, Result};
 
-/// More than a frame adds to its one payload.
-const FRAME_BYTES: u64 = 128;
+/// More than a frame and a record add to their one payload.
+const FRAME_BYTES: u64 = 256;
 const HEADER_BYTES: u64 = layout::MAX_HEADER_BYTES;
 
 /// Nobody gets from it, so it holds every letter that was synced.
@@ -88,7 +88,11 @@ impl Run {
             (opened.as_ref().ok().cloned(), 0);
         if let Some(queue) = self.outcome(Request::Other, opened) {
             self.dead_letter_queue.read();
-            let routed = self.reader(name).consumer.dead_letters(&queue, max_failures);
+            let consumer = &self.reader(name).consumer;
+            let routed = match setup.stores_records {
+                true => consumer.dead_letter_records(&queue, max_failures),
+                false => consumer.dead_letters(&queue, max_failures),
+            };
             let may_have_suspects = notes > Some(0);
             let route = Route { name, max_failures, is_capped: setup.is_capped, may_have_suspects };
             self.life().route = routed.is_ok().then_some(route);
@@ -113,7 +117,14 @@ impl Run {
                 if !queue.seen.insert(letter.id()) {
                     continue;
                 }
-                let serial = self.model.find(&letter).expect("P4: a dead letter was never put");
+                let record = DeadLetter::parse(&letter);
+                let payload = record.map_or(&letter[..], |record| record.payload);
+                let serial = self.model.find(payload).expect("P4: a dead letter was never put");
+                if let Some(DeadLetter { id, enqueued_at, reason, .. }) = record {
+                    self.model.identify(id, enqueued_at, payload);
+                    let number = reason.and_then(|reason| reason.parse().ok());
+                    assert!(number.is_none_or(|it: usize| it == serial), "a reason is another's");
+                }
                 let state = &self.model.entries[serial].states[name];
                 let is_dead = state.now != Fate::Never && state.tries.may_be_dead(&moment);
                 assert!(is_dead, "message {serial} is a dead letter too soon: {state:?}");

@@ -48,7 +48,7 @@ impl Run {
             let tries = &mut backlog.state(serial).tries;
             assert!(tries.may_be_pending || !is_at_limit, "{serial} is past max_in_flight");
             assert!(count == 1 || !tries.is_on_last_try(&moment), "a last try is in a batch");
-            tries.hand_out(delivery.attempts(), &moment);
+            tries.hand_out(delivery.attempts(), delivery.failures(), &moment);
             self.life().held.push(Held { name, serial, delivery, is_stale: false });
             last = Some(serial);
         }
@@ -111,7 +111,7 @@ impl Run {
         self.model.of(name).first_due(&moment).filter(|_| !self.may_be_held_up(name))
     }
 
-    fn may_be_held_up(&mut self, name: Name) -> bool {
+    pub(super) fn may_be_held_up(&mut self, name: Name) -> bool {
         let uptime = self.uptime();
         self.reader(name).pause.end > uptime
             || self.may_wait_for_suspect(name)
@@ -149,7 +149,7 @@ impl Run {
         let held = &mut self.life().held;
         let Some(nth) = nth.checked_rem(held.len()) else { return };
         let Held { name, serial, delivery, is_stale } = held.remove(nth);
-        let moment = self.moment(name);
+        let (moment, delivery) = (self.moment(name), delivery.with_reason(serial));
         match why {
             None => delivery.ack().unwrap(),
             Some(Return::RetryAfter(delay)) => delivery.retry_after(delay),

@@ -11,6 +11,7 @@ mod gets;
 mod lasting;
 mod open;
 mod quiet;
+mod redrive;
 mod secrecy;
 
 use std::collections::BTreeMap;
