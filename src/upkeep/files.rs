@@ -89,7 +89,11 @@ impl<'a> Files<'a> {
         let log = &self.engine.log;
         // Text that was cleared during the read must not stay on the disk.
         let table = log.table();
-        let is_discarded = table.get(segment).is_none_or(|segment| table.is_below_floor(segment));
+        let is_discarded = match table.get(segment) {
+            Some(segment) => table.is_below_floor(segment),
+            // It may also have gone because the corruption was all that was left of it.
+            None => table.floor() > segment.id(0),
+        };
         drop(table);
         if is_discarded || log.check_open().is_err() {
             return Ok(());

@@ -37,3 +37,34 @@ fn puts_that_are_skipped_after_a_log_file_is_truncated_are_counted() {
     assert_eq!(queue.stats().skipped_puts, 0);
     assert_drains(&queue, [100, 200, 300]);
 }
+
+#[test]
+fn corrupted_bytes_are_copied_although_their_segment_is_removed_first() {
+    /// Makes a checkpoint between the report of the corruption and its copy.
+    struct SyncsAtErrors(Queue);
+
+    impl log::Log for SyncsAtErrors {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+
+        fn log(&self, _: &log::Record) {
+            self.0.sync().unwrap();
+        }
+
+        fn flush(&self) {}
+    }
+
+    alone(|| {
+        let dir = tempfile::tempdir().unwrap();
+        let queue = ten_per_segment().open(&dir, "q").unwrap();
+        log::set_logger(Box::leak(Box::new(SyncsAtErrors(queue.clone())))).unwrap();
+        log::set_max_level(log::LevelFilter::Error);
+        put(&queue, 0..15);
+        let segment = dir.path().join("q.diskq.000000.dat");
+        edit(&segment, |bytes| *bytes.last_mut().unwrap() ^= 1);
+        assert_eq!(drain(&queue), Vec::from_iter((0..9).chain(10..15)));
+        assert!(!segment.exists());
+        assert_eq!(len(&segment.with_extension("dat.bad")), FRAME_BYTES as u64);
+    });
+}
