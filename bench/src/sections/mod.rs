@@ -13,6 +13,7 @@ mod load;
 mod log_text;
 mod paired;
 mod scheduled;
+mod space;
 mod stalls;
 mod trickle;
 
@@ -33,6 +34,7 @@ pub const SECTIONS: &[Section] = &[
     scheduled::SECTION,
     dead_letters::SECTION,
     compaction::SECTION,
+    space::SECTION,
     encryption::SECTION,
     control::SECTION,
 ];
