@@ -73,7 +73,8 @@ impl Opener {
     }
 }
 
-const HOW_TO_SERVE: &str = "to let this command through, the owner calls diskq::control::serve, which needs the Cargo feature \"control\"";
+const HOW_TO_SERVE: &str = "to let this command through, the owner calls diskq::control::serve, \
+                            which needs the Cargo feature \"control\"";
 
 /// An owner that is closing breaks the connection before its first answer.
 fn is_unserved(error: &Error) -> bool {

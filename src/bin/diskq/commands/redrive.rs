@@ -73,8 +73,13 @@ impl Redrive {
             missing.remove(&id);
         });
         let report = format!("{from}: moved {} to {to}", human::count(moved, "message"));
+        let mut result = result.map_err(Failure::from);
+        if result.is_err() && moved > 0 && source.own.is_none() {
+            // No close records these acks, and until they are recorded `dump` shows the messages.
+            result = both(result, source.client.sync().map_err(Failure::from));
+        }
         let closed = both(target.close(), source.close());
-        both(result.map_err(Failure::from), closed).map_err(|failure| failure.note(&report))?;
+        both(result, closed).map_err(|failure| failure.note(&report))?;
         output.line(&report)?;
         if missing.is_empty() {
             return Ok(Outcome::Success);

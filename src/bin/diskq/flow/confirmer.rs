@@ -38,8 +38,8 @@ impl Confirmer {
         loop {
             let mut group = match puts.recv_timeout(TICK) {
                 Ok(ids) => vec![ids],
-                Err(RecvTimeoutError::Disconnected) => return Ok(End::Done),
-                Err(_) if stop.is_requested() && puts.is_empty() => return Ok(End::Done),
+                Err(RecvTimeoutError::Disconnected) => break,
+                Err(_) if stop.is_requested() && puts.is_empty() => break,
                 Err(_) => continue,
             };
             group.extend(puts.try_iter().take(MAX_WAITING_PUTS));
@@ -53,6 +53,16 @@ impl Confirmer {
                 print_ids(group, output)?;
             }
         }
+        // The user is about to be told where to resume, and no close will sync a served queue.
+        let confirmed = counts.confirmed.load(SeqCst);
+        if matches!(sink, Sink::Served(_))
+            && counts.has_unwritten_lines()
+            && confirmed > counts.synced.load(SeqCst)
+        {
+            sink.sync()?;
+            counts.synced.store(confirmed, SeqCst);
+        }
+        Ok(End::Done)
     }
 }
 

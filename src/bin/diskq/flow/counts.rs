@@ -35,7 +35,10 @@ impl LineCounts {
             (first, last) if first >= last => format!("line {first}"),
             (first, last) => format!("lines {first} to {last}"),
         };
-        Failure::new(format!("stopped with {lines} read but not queued"))
+        // Another process may still carry out a put that it has been sent.
+        let is_unknown = self.tried.load(SeqCst) > self.written();
+        let state = if is_unknown { "not known to be queued" } else { "not queued" };
+        Failure::new(format!("stopped with {lines} read but {state}"))
             .note("the queue was full, or the line had no end yet")
     }
 

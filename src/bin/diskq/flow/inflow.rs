@@ -30,7 +30,7 @@ impl Inflow {
         let (sender, puts) = crossbeam_channel::bounded(MAX_WAITING_PUTS);
         let counts = intake.counts();
         let confirmer = {
-            // It connects first, so that an owner which answers its sync is the one that got the puts.
+            // It connects first, so an owner that answers its sync is the one that got the puts.
             let (sink, counts) = (Sink::new(queue)?, Arc::clone(&counts));
             Worker::start(move |stop| confirmer.run(sink, &puts, &counts, stop))?
         };

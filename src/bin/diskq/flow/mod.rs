@@ -97,7 +97,9 @@ pub fn pipe(
     });
     // The outlet keeps running meanwhile, because its acks make room in a full queue.
     inflow.stop();
-    queue.own.iter().for_each(Queue::finish);
+    if let Some(own) = &queue.own {
+        own.finish();
+    }
     outlet.stop(match (is_to_file, signals.are_received()) {
         (true, _) => FSYNC_GRACE,
         (false, true) => IO_GRACE,

@@ -32,7 +32,12 @@ pub fn write_message(message: &Message, history: &History, out: &mut impl Write)
     if let Some(DeadLetter { queue, consumer, id, enqueued_at, failures, reason, .. }) = letter {
         let time = human::time(enqueued_at);
         let fields = json!({
-            "consumer": consumer, "failures": failures, "id": id, "queue": queue, "reason": reason, "time": time,
+            "consumer": consumer,
+            "failures": failures,
+            "id": id,
+            "queue": queue,
+            "reason": reason,
+            "time": time,
         });
         write!(out, r#""dead_letter":{},"#, render(&fields))?;
     }
