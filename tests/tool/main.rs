@@ -6,6 +6,7 @@
 mod arrival;
 mod compression;
 mod consumers;
+mod dead_letters;
 mod dump;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 mod fsync;
@@ -19,13 +20,21 @@ mod lock;
 mod memory;
 mod mistakes;
 #[cfg(unix)]
+mod owner;
+#[cfg(unix)]
 mod permissions;
 mod pipe;
 mod put;
+#[cfg(unix)]
+mod redrive;
 mod reports;
 mod retries;
 mod sandbox;
 mod seek;
+#[cfg(unix)]
+mod served;
+#[cfg(unix)]
+mod served_put;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]

@@ -58,7 +58,7 @@ fn every_help_has_examples_and_states_each_default() {
     let sandbox = Sandbox::new();
     assert_has(&sandbox.run("--help").text(), &["Examples:", "Exit status"]);
     let others = ["put", "pipe", "seek", "remove", "remove-consumer", "import-go", "export-go"];
-    for command in NEVER_CREATING.into_iter().chain(others) {
+    for command in NEVER_CREATING.into_iter().chain(others).chain(["redrive", "retry-now"]) {
         let summary = sandbox.run(&format!("{command} -h")).text();
         let options = summary.split_once("Examples:").unwrap().0.split("  --").skip(1);
         for option in options {

@@ -39,7 +39,7 @@ fn on_terminal(
     (status, String::from_utf8(shown).unwrap().replace("\r\n", "\n"))
 }
 
-fn shown(sandbox: &Sandbox, args: &str) -> String {
+pub fn shown(sandbox: &Sandbox, args: &str) -> String {
     on_terminal(sandbox.command(args), "", |_| ()).1
 }
 
