@@ -249,11 +249,12 @@ impl Cap {
         messages: u64,
     ) -> Result<()> {
         self.floor.as_ref().map_or(Ok(()), |floor| floor.check_can_ever_fit(len))?;
+        let Some(limit) = self.limit else { return Ok(()) };
         let reserve = self.metadata_reserve(messages) + self.compaction_reserve();
         // The newest segment's header stays until its successor exists.
         let files =
             self.min_metadata_len() + 2 * self.header_bytes + self.bytes_of(Account::InFlight);
-        let room = self.limit.unwrap_or(u64::MAX).saturating_sub(reserve + files + other_bytes);
+        let room = limit.saturating_sub(reserve + files + other_bytes);
         if len <= room {
             return Ok(());
         }
