@@ -206,7 +206,7 @@ fn a_compacted_frame_is_no_larger_than_4_kib_or_than_its_put() {
 
             let frames = segments(&disk).iter().flat_map(|it| frames(it)).collect::<Vec<_>>();
             let longest = frames.iter().filter(|frame| frame.1).map(|frame| frame.0).max();
-            // A message that is too long to share a frame gets the index of a packed one.
+            // A message that is too long to share a frame is still stored with a table of ids.
             let limit = (put_bytes + 24).max(4 * KIB);
             assert!(longest.is_some_and(|it| it <= limit), "{longest:?} for a put of {put_bytes}");
             assert_drains(&queue, stuck);
