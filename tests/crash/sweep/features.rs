@@ -102,7 +102,8 @@ fn a_put_at_the_cap_compacts_by_acks_that_no_checkpoint_holds() {
     let batches = [PutBatch { messages: 7, size: 60 }; 9];
     let prelude = [&batches[..], &[Sync], &[Get, Consume(20)].repeat(3)].concat();
     let (before, after) = sweep(setup, &prelude, &[PUT]);
-    assert_eq!((before.compactions, after.compactions), (0, 1));
+    // The upkeep goes on to the second segment before the put's thread runs again.
+    assert_eq!((before.compactions, after.compactions), (0, 2));
 }
 
 #[cfg(feature = "compression")]
