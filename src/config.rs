@@ -166,6 +166,8 @@ impl Config {
             when_full,
             segment_bytes: self.segment_bytes,
             max_message_bytes: self.max_message_bytes as u64,
+            compaction: self.compaction,
+            compression: self.compresses,
         }
     }
 

@@ -69,10 +69,17 @@ pub struct Limits {
     pub segment_bytes: u64,
     /// The [longest message](crate::Options::max_message_bytes) that a put accepts.
     pub max_message_bytes: u64,
+    /// Whether [compaction](crate::Options::compaction) is on, which keeps a part of the cap free.
+    pub compaction: bool,
+    /// Whether full segments are compressed, so that more fits under the cap.
+    pub compression: bool,
 }
 
 impl Limits {
     pub(super) const BYTES: usize = 41;
+    // These share a byte with the policy.
+    const NO_COMPACTION: u8 = 1 << 6;
+    const COMPRESSION: u8 = 1 << 7;
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let (policy, timeout) = match self.when_full {
@@ -89,22 +96,31 @@ impl Limits {
             whole_millis(timeout),
         ];
         out.extend(numbers.map(u64::to_le_bytes).as_flattened());
-        out.push(policy);
+        let compaction = if self.compaction { 0 } else { Self::NO_COMPACTION };
+        out.push(policy | compaction | if self.compression { Self::COMPRESSION } else { 0 });
     }
 
     pub(super) fn decode(bytes: &mut &[u8]) -> Result<Self, Rejected> {
         let mut numbers = [0; 5];
         bytes.read_u64_into::<LE>(&mut numbers)?;
         let [cap, min_free_bytes, segment_bytes, max_message_bytes, timeout] = numbers;
-        let when_full = match bytes.read_u8()? {
+        let byte = bytes.read_u8()?;
+        let when_full = match byte & !(Self::NO_COMPACTION | Self::COMPRESSION) {
             0 => WhenFull::Block,
             1 => WhenFull::BlockFor(Duration::from_millis(timeout)),
             2 => WhenFull::Reject,
             3 => WhenFull::DropOldest,
             _ => return Err(Rejected::Unsound),
         };
-        let max_disk_bytes = (cap > 0).then_some(cap);
-        Ok(Self { max_disk_bytes, min_free_bytes, when_full, segment_bytes, max_message_bytes })
+        Ok(Self {
+            max_disk_bytes: (cap > 0).then_some(cap),
+            min_free_bytes,
+            when_full,
+            segment_bytes,
+            max_message_bytes,
+            compaction: byte & Self::NO_COMPACTION == 0,
+            compression: byte & Self::COMPRESSION != 0,
+        })
     }
 }
 

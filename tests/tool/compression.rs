@@ -56,7 +56,7 @@ fn with_stuck_messages() -> Sandbox {
 
 #[test]
 fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
-    for flags in ["", " --compaction", " --no-compaction --compaction"] {
+    for flags in [" --compaction", " --no-compaction --compaction"] {
         let sandbox = with_stuck_messages();
         let (stuck, args) = (sandbox.text(), "put spool q --max-disk-bytes 200KiB");
         sandbox.feed(&format!("{args}{flags}"), numbered(1000..2000)).text();
@@ -66,7 +66,8 @@ fn compaction_frees_the_space_that_a_few_stuck_messages_hold() {
 
 #[test]
 fn without_compaction_a_few_stuck_messages_fill_the_cap() {
-    for flags in ["--no-compaction", "--compaction --no-compaction"] {
+    // The queue records that its owner has turned compaction off.
+    for flags in ["", "--no-compaction", "--compaction --no-compaction"] {
         let args = format!("put spool q --max-disk-bytes 200KiB {flags}");
         with_stuck_messages().feed(&args, numbered(1000..2000)).says(2, &["at its disk cap"]);
     }
@@ -80,4 +81,20 @@ fn a_compressed_queue_is_compressed_further_before_anything_is_dropped() {
     sandbox.feed(args, first).text();
     sandbox.feed("put spool q", second).text();
     assert!(sandbox.text() == lines);
+}
+
+#[test]
+fn a_queue_that_is_filled_without_compaction_loses_nothing_to_the_next_command() {
+    let sandbox = Sandbox::new();
+    let args = "put spool q --max-disk-bytes 256KiB --when-full drop-oldest --no-compaction";
+    sandbox.feed(args, log_lines(7000)).text();
+    // With compaction, an eighth of the cap would have to be free.
+    let mut most_kept = 0;
+    for _ in 0..20 {
+        sandbox.feed("put spool q", log_lines(30)).text();
+        most_kept = most_kept.max(sandbox.snapshot().disk_bytes);
+    }
+    assert!(most_kept > (256 << 10) * 7 / 8, "{most_kept}");
+    let limits = sandbox.snapshot().limits.unwrap();
+    assert!(!limits.compaction && !limits.compression);
 }

@@ -19,7 +19,7 @@ pub struct Opener {
     pub settings: Settings,
     /// Those that the flags give.
     pub limits: Limits,
-    compaction: CompactionFlags,
+    pub compaction: CompactionFlags,
     pub wait: WaitFlag,
     may_create: bool,
     /// Whether acks or expiry can make room under the cap while this process has the lock.
@@ -143,8 +143,7 @@ impl Opener {
             .apply(self.options.clone())
             .max_scheduled(scheduled.max(DEFAULT_MAX_SCHEDULED))
             .never_block(self.could_block_for_ever(limits));
-        // An owner that compresses would do so before it dropped anything.
-        self.compaction.apply(options, limits.drops() && snapshot.compressed_bytes > 0)
+        self.compaction.apply(options, snapshot.limits)
     }
 
     fn could_block_for_ever(&self, limits: Limits) -> bool {

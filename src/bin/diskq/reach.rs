@@ -63,6 +63,7 @@ impl Opener {
         let snapshot = self.target.snapshot(&inspect::Options::new())?;
         let limits = snapshot.limits.map(Limits::from).unwrap_or_default();
         let flag = self.limits.first_difference_from(limits);
+        let flag = flag.or(self.compaction.first_difference_from(snapshot.limits));
         match flag.or(self.settings.first_difference_from(&snapshot, &client)) {
             None => Ok(Reached { client, own: None, limits, fails_instead_of_blocking: false }),
             Some(flag) => Err(Failure::new(format!(

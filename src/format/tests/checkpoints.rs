@@ -35,6 +35,8 @@ fn random_metadata(seed: u64) -> Metadata {
     let rng = &mut Rng::with_seed(seed);
     let block_for = WhenFull::BlockFor(Duration::from_millis(rng.u64(..)));
     let limits = Limits {
+        compaction: true,
+        compression: false,
         max_disk_bytes: rng.bool().then(|| rng.u64(1..)),
         min_free_bytes: rng.u64(..),
         when_full: [WhenFull::Block, block_for, WhenFull::Reject, WhenFull::DropOldest]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use diskq::{Compression, Options};
+use diskq::{Compression, Options, inspect};
 
 use super::{KeyFlags, Limits, Settings, WaitFlag, first_that_holds, set};
 use crate::failure::Result;
@@ -58,14 +58,13 @@ impl From<AccessFlags> for OpenFlags {
 #[derive(Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Saving space")]
 pub struct CompactionFlags {
-    /// Rewrite segments that hold mostly acked messages. Default: on
+    /// Rewrite segments that hold mostly acked messages. Default: as recorded, or on
     #[arg(long, overrides_with = "no_compaction")]
     compaction: bool,
     /// Do not compact, so that a cap holds an eighth more. Default: off
     #[arg(long, overrides_with = "compaction")]
     no_compaction: bool,
-    /// Compress full segments, which turns compaction on. Default: none, or zstd if a compressed
-    /// queue drops its oldest messages
+    /// Compress full segments, which turns compaction on. Default: as recorded, or none
     #[arg(long, value_enum, value_name = "METHOD")]
     compression: Option<CompressionFlag>,
 }
@@ -77,21 +76,34 @@ enum CompressionFlag {
 }
 
 impl CompactionFlags {
-    pub(super) fn first_given(self) -> Option<&'static str> {
-        first_that_holds([
-            ("--compaction", self.compaction),
-            ("--no-compaction", self.no_compaction),
-            ("--compression", self.compression.is_some()),
-        ])
+    /// Whether to compact, and whether to compress. Where no flag says, the recorded value applies.
+    fn or(self, recorded: Option<inspect::Limits>) -> (bool, bool) {
+        let compacts =
+            self.compaction || (!self.no_compaction && recorded.is_none_or(|it| it.compaction));
+        let compresses = match self.compression {
+            Some(flag) => matches!(flag, CompressionFlag::Zstd),
+            None => !self.no_compaction && recorded.is_some_and(|it| it.compression),
+        };
+        (compacts, compresses)
     }
 
-    /// Without a flag that says otherwise, it compresses if `should_compress`.
-    pub fn apply(self, options: Options, should_compress: bool) -> Options {
-        options.compaction(!self.no_compaction).compression(match self.compression {
-            Some(CompressionFlag::Zstd) => Compression::Zstd,
-            None if should_compress && !self.no_compaction => Compression::Zstd,
-            Some(CompressionFlag::None) | None => Compression::None,
+    pub fn apply(self, options: Options, recorded: Option<inspect::Limits>) -> Options {
+        let (compacts, compresses) = self.or(recorded);
+        options.compaction(compacts).compression(if compresses {
+            Compression::Zstd
+        } else {
+            Compression::None
         })
+    }
+
+    /// The first flag that gives another value than the recorded one.
+    pub fn first_difference_from(self, recorded: Option<inspect::Limits>) -> Option<&'static str> {
+        let (new, old) = (self.or(recorded), Self::default().or(recorded));
+        first_that_holds([
+            ("--no-compaction", self.no_compaction && new != old),
+            ("--compaction", new.0 != old.0),
+            ("--compression", new.1 != old.1),
+        ])
     }
 }
 

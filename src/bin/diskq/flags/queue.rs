@@ -82,7 +82,7 @@ impl QueueFlags {
             ("--max-age", self.max_age.is_some()),
         ]);
         let settings = Settings {
-            unseen: own_unseen.or(self.compaction.first_given()).or(unseen),
+            unseen: own_unseen.or(unseen),
             key,
             stops_encrypting: self.stop_encrypting,
             consumers: self.consumers.clone(),
