@@ -83,7 +83,7 @@ fn record_close(files: &mut Files) -> Result<()> {
     log.discard_spare();
     let trimmed = log.trim_and_sync();
     files.set_clean(trimmed.is_ok());
-    let recorded = files.checkpoint(Goal::Routine);
+    let recorded = files.checkpoint(Goal::Requested);
     let is_found = match whereabouts {
         Whereabouts::InPlace => Ok(()),
         _ => Err(log.directory.moved_error()),

@@ -568,9 +568,18 @@ impl Backlog {
         }
     }
 
-    /// Takes a message's record away. `false` if it had left already.
+    /// Takes a message's record away, and stops suspecting it. `false` if it had left already.
     #[inline]
     pub(super) fn forget(&mut self, id: Id) -> bool {
+        let was_pending = self.remove_record(id);
+        if let (true, Some(dead_letters)) = (was_pending, &mut self.dead_letters) {
+            dead_letters.suspects.clear(id);
+        }
+        was_pending
+    }
+
+    #[inline]
+    pub(super) fn remove_record(&mut self, id: Id) -> bool {
         if self.states.remove(id).is_none() {
             return false;
         }
@@ -579,7 +588,6 @@ impl Backlog {
             self.released.insert(id.segment());
         }
         if let Some(dead_letters) = &mut self.dead_letters {
-            dead_letters.suspects.clear(id);
             dead_letters.reasons.remove(&id);
         }
         true

@@ -128,11 +128,9 @@ impl Backlog {
     /// removed, or sought past, since then.
     pub fn ack_dead_letter(&mut self, epoch: u64, id: Id) {
         if self.epochs.is_valid(epoch, id) && self.states.state(id) == Some(State::Dead) {
-            // Until a checkpoint has this ack, a crash must find its note.
-            let mut dead_letters = self.dead_letters.take();
-            self.ack(id);
-            dead_letters.iter_mut().for_each(|it| _ = it.reasons.remove(&id));
-            self.dead_letters = dead_letters;
+            // It stays in the in-flight file, in case of a crash before a checkpoint has this ack.
+            self.remove_record(id);
+            self.counters.acks += 1;
             self.counters.dead_lettered += 1;
         }
         if let Some(dead_letters) = &mut self.dead_letters {

@@ -150,7 +150,8 @@ impl ConsumerCore {
         self.state.lock()
     }
 
-    /// Looks at the backlog with everything that the log has published.
+    /// Looks at the backlog with everything that the log has published. It wakes nobody, so `view` may
+    /// change only the bookkeeping that no getter waits for.
     pub fn view<R>(&self, view: impl FnOnce(&mut Backlog) -> R) -> R {
         let backlog = &mut self.lock().backlog;
         backlog.catch_up();

@@ -70,7 +70,7 @@ pub(super) fn seek(
     let (rewound, skipped) = (after.0 - before.0, after.1 - before.1);
     let has_gap = has_gap(log.table().horizon(), to, first);
     logger::info!("{consumer}: a seek to {to:?} leaves {depth} unacked messages");
-    files.checkpoint(Goal::Routine)?;
+    files.checkpoint(Goal::Requested)?;
     log.check().map(|()| Sought { depth, has_gap, rewound, skipped })
 }
 
@@ -163,7 +163,7 @@ pub(super) fn remove(engine: &Engine, consumer: &ConsumerCore, id: Id) -> Result
             if was_unacked {
                 logger::info!("{consumer}: message {} is removed", id.0);
             }
-            files.checkpoint(Goal::Routine)?;
+            files.checkpoint(Goal::Requested)?;
             return log.check().map(|()| was_unacked);
         }
         let compaction = files.grow_room(consumer, RECORDS_TO_REMOVE)?;

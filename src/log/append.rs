@@ -407,7 +407,7 @@ impl Log {
     }
 
     /// Whether so much has been written since the last call that a checkpoint should not wait.
-    pub fn has_written_much(&self) -> bool {
+    pub fn take_has_written_much(&self) -> bool {
         let Writer { written, bytes_at_last_look, .. } = &mut *self.writer.lock();
         let before = std::mem::replace(bytes_at_last_look, written.bytes);
         before / EARLY_CHECKPOINT_BYTES < written.bytes / EARLY_CHECKPOINT_BYTES

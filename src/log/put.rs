@@ -131,7 +131,9 @@ pub(crate) fn start(
             readers.wake();
             Ok(Started::Done(Some(ids)))
         }
-        failed => Ok(Started::InLine(join(engine, writer, (frame, failed.err()), timeout, caller))),
+        not_written => {
+            Ok(Started::InLine(join(engine, writer, (frame, not_written.err()), timeout, caller)))
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl Engine {
         let too_early = self.checkpoints_begun.load(SeqCst);
         let mut files = self.files();
         let is_shared = files.state.checkpoints.completed > too_early;
-        let recorded = if is_shared { Ok(()) } else { files.checkpoint(Goal::Routine) };
+        let recorded = if is_shared { Ok(()) } else { files.checkpoint(Goal::Requested) };
         // Acks are recorded even after a failed fsync, but that failure is the answer.
         log.check().and(recorded)
     }
@@ -84,7 +84,7 @@ impl Files<'_> {
             engine.log.upkeep.note_change();
         }
         // Room that the upkeep has made is passed on there.
-        if engine.log.lacks_room() && matches!(goal, Goal::Background | Goal::Routine) {
+        if engine.log.lacks_room() && matches!(goal, Goal::Background | Goal::Requested) {
             engine.log.upkeep.wake();
         }
         outcome.map(drop)
@@ -97,7 +97,7 @@ impl Files<'_> {
         let whereabouts = log.check_identity()?;
         // A failure stays in the log, for puts, `sync` and `close` to return. Acks are still
         // recorded, but no message is dropped for a put that cannot happen.
-        if matches!(goal, Goal::Background | Goal::Routine) {
+        if matches!(goal, Goal::Background | Goal::Requested) {
             self.state.retention.retry_quarantine();
         } else if whereabouts == Whereabouts::Moved {
             return Err(log.directory.moved_error());
@@ -207,7 +207,7 @@ impl Files<'_> {
 
     pub fn unset_clean_flag(&mut self) -> Result<()> {
         self.set_clean(false);
-        self.checkpoint(Goal::Routine)
+        self.checkpoint(Goal::Requested)
     }
 
     /// If this fails, it is tried again before the next metadata is stored.

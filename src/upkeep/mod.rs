@@ -73,8 +73,11 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
     let has_urgent_acks = engine
         .each_backlog(|backlog| backlog.dead_letters.as_ref().is_some_and(|it| it.needs_checkpoint))
         .any(|needs_checkpoint| needs_checkpoint);
-    let has_written_much = log.has_written_much();
-    if log.upkeep.is_checkpoint_due() || has_urgent_acks || has_written_much || files.has_aged_out()
+    let has_written_much = log.take_has_written_much();
+    if log.upkeep.is_checkpoint_due()
+        || has_urgent_acks
+        || has_written_much
+        || files.take_has_aged_out()
     {
         files.checkpoint_in_background();
     }

@@ -200,7 +200,7 @@ impl Files<'_> {
         let (log, next_prompt_shrink) =
             (&self.engine.log, self.state.checkpoints.next_prompt_shrink);
         match goal {
-            Goal::Routine if log.clock.uptime() >= next_prompt_shrink => Margin::ForRecords,
+            Goal::Requested if log.clock.uptime() >= next_prompt_shrink => Margin::ForRecords,
             Goal::Room { .. } if log.table().cap.is_metadata_over_its_reserve() => Margin::None,
             Goal::Open { .. } if log.table().cap.overrun(Growth::default()) > 0 => Margin::None,
             Goal::DiskFull => Margin::None,

@@ -35,7 +35,7 @@ pub(crate) enum Goal {
     /// No caller waits for it, so it takes care not to hold up puts.
     Background,
     /// A caller has asked for it.
-    Routine,
+    Requested,
     /// Bring a backlog that was stored under other options below the cap.
     Open { may_drop: bool },
     /// Make room under the cap.
@@ -148,7 +148,7 @@ impl Files<'_> {
         let cleared = newest.map_or(0, |newest| self.discard_through(newest, Reason::Cleared));
         self.state.retention.discarded_in = newest;
         logger::info!("{}: {cleared} unacked messages cleared", log.directory);
-        self.checkpoint(Goal::Routine).map(|()| cleared)
+        self.checkpoint(Goal::Requested).map(|()| cleared)
     }
 
     /// Whether a checkpoint for `goal` would remove a file.
@@ -193,6 +193,8 @@ impl Files<'_> {
         self.engine.each_backlog(|backlog| backlog.needs(segment)).any(|needs| needs)
     }
 
+    /// It first brings the acked segments up to date. If it spares the active segment only because puts
+    /// are still coming, it asks for another checkpoint.
     fn decide(&mut self, goal: Goal, written: Summary, synced: Summary) -> Plan {
         let log = &self.engine.log;
         self.find_acked(written.segment);
@@ -203,7 +205,7 @@ impl Files<'_> {
 
         let (state, now, table) = (&self.state.retention, log.clock.now(), log.table());
         let (excess, may_drop) = match goal {
-            Goal::Background | Goal::Routine => (0, false),
+            Goal::Background | Goal::Requested => (0, false),
             Goal::Open { may_drop } => (table.cap.overrun(Growth::default()), may_drop),
             Goal::Room { growth, may_drop } => {
                 (table.cap.excess(growth), may_drop && !table.cap.is_dropping_in_vain(growth))
@@ -234,7 +236,7 @@ impl Files<'_> {
         };
         let is_retained = |segment: &Segment| !state.time_retained(&table, segment, &now).is_zero();
 
-        let is_retry = matches!(goal, Goal::Background | Goal::Routine | Goal::Open { .. });
+        let is_retry = matches!(goal, Goal::Background | Goal::Requested | Goal::Open { .. });
         let sealed =
             state.acked.range(..synced.segment).filter(|s| is_retry || !state.failed.contains(s));
         let sealed = sealed.filter_map(|&number| table.get(number)).filter(is_removable);
@@ -242,7 +244,9 @@ impl Files<'_> {
         let active = table.get(written.segment).filter(is_removable);
         let active = active.filter(|active| is_active_drained && active.summary == written);
         let is_large = active.is_some_and(|active| active.file_bytes > KEEP_ACTIVE_BYTES);
-        let is_busy = goal == Goal::Background && now.wall.since(written.last_time) < BUSY_WITHIN;
+        // After the clock was set back, the last put may seem to lie far ahead.
+        let gap = now.wall.since(written.last_time).max(written.last_time.since(now.wall));
+        let is_busy = goal == Goal::Background && gap < BUSY_WITHIN;
         if is_large && is_busy {
             log.upkeep.note_change();
         }
@@ -298,8 +302,8 @@ impl Files<'_> {
         state.acked.split_off(&from);
     }
 
-    /// Whether files wait to be removed because of their age.
-    pub(super) fn has_aged_out(&mut self) -> bool {
+    /// Whether files have come to wait for their removal, because of their age, since the last call.
+    pub(super) fn take_has_aged_out(&mut self) -> bool {
         let has_expired = std::mem::take(&mut self.state.retention.expiry.has_freed_files);
         has_expired || (self.state.retention.retains_acked() && self.can_remove(Goal::Background))
     }

@@ -33,7 +33,7 @@ impl Engine {
         self.log.check_open()?;
         self.log.sync()?;
         self.log.forget_source(source);
-        files.checkpoint(Goal::Routine)
+        files.checkpoint(Goal::Requested)
     }
 
     pub fn remove_consumer(&self, name: &str) -> Result<()> {
@@ -54,7 +54,7 @@ impl Engine {
         logger::info!("{consumer} is removed, with {depth} unacked messages");
 
         let settings = Settings { consumers: self.consumer_names(), ..self.log.settings() };
-        let stored = files.store_settings(settings, Goal::Routine);
+        let stored = files.store_settings(settings, Goal::Requested);
         drop(files);
         // This may close a dead-letter queue, so no lock is held.
         self.routes.remove(name);

@@ -167,3 +167,14 @@ fn after_an_idle_hour_the_oldest_message_has_the_time_of_its_own_put() {
     queue.put("later").unwrap();
     assert_eq!(queue.stats().oldest, Some(queue.get().unwrap().enqueued_at()));
 }
+
+#[test]
+fn a_drained_segment_is_given_back_after_the_clock_was_set_back() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&flushed()).unwrap();
+    queue.put(vec![7; 1 << 20]).unwrap();
+    disk.set_clock(disk.clock() - HOUR);
+    queue.get().unwrap().ack().unwrap();
+    crate::idle(&disk, 5);
+    assert!(disk.bytes() < 64 << 10 && disk.is_quiet(), "{} bytes", disk.bytes());
+}
