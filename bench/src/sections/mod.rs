@@ -5,6 +5,7 @@
 
 mod compaction;
 mod consumers;
+mod control;
 mod costs;
 mod dead_letters;
 mod encryption;
@@ -12,6 +13,7 @@ mod load;
 mod log_text;
 mod paired;
 mod scheduled;
+mod space;
 mod stalls;
 mod trickle;
 
@@ -20,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+pub use self::control::run_putter;
 use crate::report::{self, Target};
 use crate::{child, machine};
 
@@ -31,7 +34,9 @@ pub const SECTIONS: &[Section] = &[
     scheduled::SECTION,
     dead_letters::SECTION,
     compaction::SECTION,
+    space::SECTION,
     encryption::SECTION,
+    control::SECTION,
 ];
 
 const TMPFS: &str = "/dev/shm";

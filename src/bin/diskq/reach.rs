@@ -63,6 +63,7 @@ impl Opener {
         let snapshot = self.target.snapshot(&inspect::Options::new())?;
         let limits = snapshot.limits.map(Limits::from).unwrap_or_default();
         let flag = self.limits.first_difference_from(limits);
+        let flag = flag.or(self.compaction.first_difference_from(snapshot.limits));
         match flag.or(self.settings.first_difference_from(&snapshot, &client)) {
             None => Ok(Reached { client, own: None, limits, fails_instead_of_blocking: false }),
             Some(flag) => Err(Failure::new(format!(
@@ -73,7 +74,8 @@ impl Opener {
     }
 }
 
-const HOW_TO_SERVE: &str = "to let this command through, the owner calls diskq::control::serve, which needs the Cargo feature \"control\"";
+const HOW_TO_SERVE: &str = "to let this command through, the owner calls diskq::control::serve, \
+                            which needs the Cargo feature \"control\"";
 
 /// An owner that is closing breaks the connection before its first answer.
 fn is_unserved(error: &Error) -> bool {
