@@ -236,7 +236,8 @@ fn flags_that_would_change_the_owners_settings_are_refused_and_those_that_agree_
 
     let agreeing = "--max-disk-bytes 64KiB --min-free-bytes none --when-full reject \
                     --segment-bytes 1MiB --max-message-bytes 1000 --consumers two,one \
-                    --retain-acked 1h --stop-encrypting --min-message-bytes 1 --wait 1s";
+                    --retain-acked 1h --stop-encrypting --min-message-bytes 1 --wait 1s \
+                    --compaction --compression none";
     sandbox.feed(&format!("put spool q {agreeing}"), "a\n").text();
     assert_eq!(sandbox.text(), "a\n");
 }
