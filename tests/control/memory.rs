@@ -24,6 +24,8 @@ mod clients {
     use super::*;
     use crate::socket::raw::{self, Raw};
 
+    const DEPTHS: &[u8] = b"\x04";
+
     #[test]
     fn a_claimed_length_takes_no_memory() {
         alone(|| {
@@ -48,7 +50,7 @@ mod clients {
             let _server = serve(&queue).unwrap();
             let (before, mut deaf) = (Usage::now(), Raw::connect(&spool));
             deaf.0.set_write_timeout(Some(10 * MOMENT)).unwrap();
-            let requests = raw::frame(raw::DEPTHS).repeat(1000);
+            let requests = raw::frame(DEPTHS).repeat(1000);
             assert!((0..2000).any(|_| deaf.0.write_all(&requests).is_err()), "all was read");
             assert!(Raw::connect(&spool).call(&raw::put(&message(0))));
             assert_eq!(drain(&queue), [0]);

@@ -41,7 +41,7 @@ fn no_conversation_harms_the_queue() {
     use crate::checks::conversation;
 
     const BEGIN_REDRIVE: &[u8] = b"\x0a\x07default\x00\x03";
-    const REQUESTS: [&[u8]; 17] = [
+    const REQUESTS: [&[u8]; 19] = [
         b"\x00\x00\x07\x03\0\0\0put",
         b"\x00\x01\x01s\x05\x0a\x01\0\0\0a\x01\0\0\0b",
         b"\x01\x09\x05\0\0\0write",
@@ -53,6 +53,8 @@ fn no_conversation_harms_the_queue() {
         b"\x06\x07default\x02\x02\x01",
         b"\x07\x07default\x01",
         b"\x08\x05other",
+        b"\x08\x07default",
+        b"\x85\x00",
         b"\x09\x07default",
         BEGIN_REDRIVE,
         b"\x0a\x07default\x01\x01\0\0\0\0\0\0\0\x02\x7f",

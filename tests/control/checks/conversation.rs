@@ -4,7 +4,7 @@ use diskq::sim::Disk;
 use diskq::{Options, Queue, control};
 
 const PREAMBLE: &[u8] = b"diskqctl\x01";
-/// The first byte of `Clear`, `Seek`, `Remove`, `RemoveConsumer` and `Ack`.
+/// The tags of `Clear`, `Seek`, `Remove`, `RemoveConsumer` and `Ack`. A tag is a varint, which may be padded.
 const MAY_DISCARD: [u8; 5] = [5, 6, 7, 8, 12];
 const BACKLOG: [&[u8]; 4] = [b"first", b"second", b"third", b"fourth"];
 
@@ -35,7 +35,7 @@ pub fn check(requests: &[Vec<u8>], rest: &[u8]) -> usize {
     assert_eq!(unacked(&disk.open(&options).unwrap()), running);
 
     let payloads = Vec::from_iter(running[..depth as usize].iter().map(|(_, bytes)| &bytes[..]));
-    if !answered.iter().any(|request| MAY_DISCARD.contains(&request[0])) {
+    if !answered.iter().any(|request| MAY_DISCARD.contains(&(request[0] & 0x7f))) {
         assert!(payloads.starts_with(&BACKLOG), "a message is lost");
     }
     for payload in payloads.iter().filter(|payload| !BACKLOG.contains(payload)) {

@@ -6,7 +6,6 @@ use std::os::unix::net::UnixStream;
 use crate::support::*;
 
 pub const PREAMBLE: &[u8] = b"diskqctl\x01";
-pub const DEPTHS: &[u8] = b"\x04";
 /// For at most 127 messages.
 pub const BEGIN_REDRIVE: &[u8] = b"\x0a\x07default\x00\x7f";
 pub const TAKE: &[u8] = b"\x0b";
