@@ -34,7 +34,8 @@ pub enum WhenFull {
     /// Wait until acks make room. Waiting puts are served in the order of their arrival.
     #[default]
     Block,
-    /// Wait for acks for at most this long, and then fail with [`Error::Full`].
+    /// Wait for acks for at most this long, and then fail with [`Error::Full`]. A compaction that is
+    /// running by then is waited for too, since it may make the room.
     BlockFor(Duration),
     /// Fail with [`Error::Full`].
     Reject,

@@ -393,8 +393,8 @@ impl Queue {
 
     /// Begins a graceful drain. Puts fail with [`Closed`](Error::Closed) from now on, and a
     /// consumer's gets do so once it has acked every message. They wait for the retries that are due
-    /// within a minute of this call, and for no other [scheduled](Stats::scheduled) message. The effect
-    /// lasts until the queue is opened again.
+    /// within a minute of this call, and for no other [scheduled](Stats::scheduled) message. Nor do
+    /// they wait for unread messages that those [hold up](Stats::stalled). The effect lasts until the queue is opened again.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

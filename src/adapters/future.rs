@@ -23,7 +23,8 @@ use crate::sys::{self, Caller, FOREVER};
 /// The async calls, which need the Cargo feature `async`. They work on any executor.
 ///
 /// None of them blocks the executor's thread while it waits for room, a message, an fsync or a
-/// read. A `Flushed` put may write to the page cache on that thread. Each call can be cancelled at any
+/// read. A `Flushed` put may write to the page cache on that thread, and any put may wait there for
+/// another's such write, which hangs if the file system is frozen. Each call can be cancelled at any
 /// await: a get then consumes nothing, and a put is queued whole or not at all.
 ///
 /// A put takes its place among the puts at its first poll, and from then on needs no poll to be stored.
