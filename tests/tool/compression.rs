@@ -69,7 +69,9 @@ fn without_compaction_a_few_stuck_messages_fill_the_cap() {
     // The queue records that its owner has turned compaction off.
     for flags in ["", "--no-compaction", "--compaction --no-compaction"] {
         let args = format!("put spool q --max-disk-bytes 200KiB {flags}");
-        with_stuck_messages().feed(&args, numbered(1000..2000)).says(2, &["at its disk cap"]);
+        with_stuck_messages()
+            .feed(args.trim_end(), numbered(1000..2000))
+            .says(2, &["at its disk cap"]);
     }
 }
 
@@ -87,11 +89,11 @@ fn a_compressed_queue_is_compressed_further_before_anything_is_dropped() {
 fn a_queue_that_is_filled_without_compaction_loses_nothing_to_the_next_command() {
     let sandbox = Sandbox::new();
     let args = "put spool q --max-disk-bytes 256KiB --when-full drop-oldest --no-compaction";
-    sandbox.feed(args, log_lines(7000)).text();
+    sandbox.feed(args, log_lines(7000)).says(0, &[]);
     // With compaction, an eighth of the cap would have to be free.
     let mut most_kept = 0;
     for _ in 0..20 {
-        sandbox.feed("put spool q", log_lines(30)).text();
+        sandbox.feed("put spool q", log_lines(30)).says(0, &[]);
         most_kept = most_kept.max(sandbox.snapshot().disk_bytes);
     }
     assert!(most_kept > (256 << 10) * 7 / 8, "{most_kept}");

@@ -50,8 +50,17 @@ fn dump_shows_the_fields_of_a_record_and_the_payload_inside() {
 fn a_hex_dump_keeps_a_record_whole() {
     let (sandbox, copy) = (Sandbox::new(), Sandbox::new());
     bury(&sandbox, &[(b"job", Some("timeout"))]);
-    copy.feed("put spool q --format hex", sandbox.run("dump spool q --format hex").text()).text();
+    copy.feed("put spool q --format hex", sandbox.run("dump spool q --format hex").text())
+        .says(0, &["dead-letter record", "--payloads"]);
     assert_eq!(copy.dump_json("")[0]["dead_letter"], sandbox.dump_json("")[0]["dead_letter"]);
+}
+
+#[test]
+fn dump_can_print_the_payloads_alone() {
+    let sandbox = Sandbox::new();
+    bury(&sandbox, &[(b"job", Some("two\nlines"))]);
+    sandbox.feed("put spool q", "plain\n").text();
+    assert_eq!(sandbox.run("dump spool q --payloads").text(), "job\nplain\n");
 }
 
 #[test]

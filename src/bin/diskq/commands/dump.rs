@@ -2,6 +2,7 @@
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use diskq::DeadLetter;
 use diskq::inspect::{Messages, Snapshot};
 use indicatif::ProgressBar;
 
@@ -21,6 +22,7 @@ an error. A message that the queue's owner acks meanwhile may be left out, and d
 Examples:
   diskq dump spool events -n 5
   diskq dump spool events --format json | jq -c 'select(.attempts > 1)'
+  diskq dump spool jobs.dead --payloads
   diskq dump spool events --id 1042 --format hex > poison.hex
   diskq dump spool events --format hex | diskq put other-spool events --format hex";
 
@@ -42,6 +44,9 @@ pub struct Dump {
     /// Print only the message with this id. Default: all messages
     #[arg(long, conflicts_with = "count")]
     id: Option<u64>,
+    /// Of a dead-letter record, print only the payload. Default: the whole record, except in JSON
+    #[arg(long)]
+    payloads: bool,
     #[command(flatten)]
     keys: KeyFlags,
 }
@@ -132,12 +137,14 @@ impl Dump {
                     Err(error) => return Ok(Err(error)),
                 };
                 if let Some(encoder) = &encoder {
-                    if !printed.has_split && encoder.would_split(&message) {
+                    let letter = self.payloads.then(|| DeadLetter::parse(&message)).flatten();
+                    let bytes = letter.map_or(&message[..], |letter| letter.payload);
+                    if !printed.has_split && encoder.would_split(bytes) {
                         let split = encoder.describe_split(message.id());
                         log::warn!("{split}; --format hex makes a faithful copy");
                         printed.has_split = true;
                     }
-                    encoder.encode(&message, out)?;
+                    encoder.encode(bytes, out)?;
                 } else {
                     json::write_message(&message, &snapshot.history(message.id()), out)?;
                 }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use diskq::{Consumer, Error, Queue};
+use diskq::{Consumer, DeadLetter, Error, Queue};
 
 use super::counts::LineCounts;
 use super::signals::Signals;
@@ -174,6 +174,15 @@ impl Intake {
             return Err(self.too_long());
         } else if message.len() < min {
             return Err(self.refuse(&format!("it is shorter than --min-message-bytes, {min}")));
+        }
+        if self.batch.spans.is_empty()
+            && self.lines_sent() == 0
+            && DeadLetter::parse(&message).is_some()
+        {
+            log::warn!(
+                "the input begins with a dead-letter record, which is queued as it is; \
+                 `diskq dump --payloads` and `diskq redrive` unwrap records"
+            );
         }
         let Batch { bytes, spans } = &self.batch;
         if spans.len() == MAX_BATCH_MESSAGES
