@@ -65,7 +65,7 @@ impl Queue {
     }
 
     /// Returns a handle that does not keep the queue open.
-    #[cfg(feature = "control")]
+    #[cfg(all(feature = "control", unix))]
     pub(crate) fn weak(&self) -> Self {
         Self::with_handle(self.engine().clone(), false)
     }
