@@ -59,7 +59,7 @@ impl Story {
 
     /// It shares its disk with a neighbour, or its cap changes.
     fn crowded(random: &mut Gen) -> Self {
-        let extras = Extras { has_floor: draw::<u8>(random) % 4 > 0, ..draw(random) };
+        let extras = Extras { has_floor: !draw::<u8>(random).is_multiple_of(4), ..draw(random) };
         let setup = Setup { extras: Some(extras), ..draw(random) };
         let change = if extras.has_floor { Step::Neighbour(0) } else { Step::Reopen(None) };
         let kinds = [PUT, Step::PutLarge { size: 0 }, Step::Get, Step::Consume(0), change];
