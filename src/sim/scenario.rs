@@ -58,7 +58,7 @@ pub struct Extras {
     pub mapped_appends: bool,
     /// In tenths of a second. A second owner waits this long, and then fails.
     pub lock_wait: u8,
-    /// Keeps [`FLOOR_BYTES`] free on the disk.
+    /// Keeps 1 MiB free on the disk.
     pub has_floor: bool,
 }
 
