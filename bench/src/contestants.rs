@@ -64,6 +64,8 @@ impl Setup {
 pub enum Contestant {
     Diskq,
     DiskqAsync,
+    /// Has a tokio task for each of the row's threads.
+    DiskqTasks,
     DiskqChannel,
     DiskqBuffered,
     DiskqMapped,
@@ -76,6 +78,7 @@ pub enum Contestant {
     Okaywal,
     Bare,
     Fjall,
+    RaftEngine,
     Walrus,
     Sqlite,
 }
@@ -85,6 +88,8 @@ impl Contestant {
         match self {
             Self::Diskq => "diskq",
             Self::DiskqAsync => "diskq, async",
+            Self::DiskqTasks => "diskq, tokio tasks",
+            Self::RaftEngine => "raft-engine",
             Self::DiskqChannel => "diskq, read_chan",
             Self::DiskqBuffered => "diskq, read_chan_buffered",
             Self::DiskqMapped => "diskq, mapped_appends",
@@ -105,6 +110,7 @@ impl Contestant {
             self,
             Self::Diskq
                 | Self::DiskqAsync
+                | Self::DiskqTasks
                 | Self::DiskqChannel
                 | Self::DiskqBuffered
                 | Self::DiskqMapped
@@ -113,7 +119,8 @@ impl Contestant {
     }
 
     pub fn is_built(self) -> bool {
-        cfg!(feature = "peers") || !matches!(self, Self::Fjall | Self::Walrus | Self::Sqlite)
+        cfg!(feature = "peers")
+            || !matches!(self, Self::Fjall | Self::RaftEngine | Self::Walrus | Self::Sqlite)
     }
 
     pub fn open(self, setup: &Setup) -> Result<Box<dyn Handle>> {
@@ -122,6 +129,7 @@ impl Contestant {
             Self::Diskq | Self::DiskqAsync | Self::DiskqChannel | Self::DiskqAlone => {
                 Box::new(Diskq::open(setup, self)?)
             }
+            Self::DiskqTasks => bail!("it has no handle for a thread"),
             Self::DiskqBuffered => Box::new(Buffered::open(setup)?),
             Self::DiskqMapped => Box::new(Mapped::open(setup)?),
             Self::Yaque | Self::YaqueTimed => {
@@ -134,11 +142,15 @@ impl Contestant {
             #[cfg(feature = "peers")]
             Self::Fjall => Box::new(crate::peers::Fjall::open(setup)?),
             #[cfg(feature = "peers")]
+            Self::RaftEngine => Box::new(crate::peers::RaftEngine::open(setup)?),
+            #[cfg(feature = "peers")]
             Self::Walrus => Box::new(crate::peers::Walrus::open(setup)?),
             #[cfg(feature = "peers")]
             Self::Sqlite => Box::new(crate::peers::Sqlite::open(setup)?),
             #[cfg(not(feature = "peers"))]
-            Self::Fjall | Self::Walrus | Self::Sqlite => bail!("it needs the feature `peers`"),
+            Self::Fjall | Self::RaftEngine | Self::Walrus | Self::Sqlite => {
+                bail!("it needs the feature `peers`")
+            }
         })
     }
 }

@@ -16,6 +16,7 @@ mod peers;
 mod report;
 mod rows;
 mod sections;
+mod tasks;
 mod threads;
 mod work;
 

@@ -55,8 +55,8 @@ const fn synced(threads: usize) -> Row {
         // queue-file, fjall, walrus-rust and SQLite sync under a lock, one thread at a time, so
         // more threads would show nothing new.
         contestants: match threads {
-            1 => &[Diskq, Okaywal, Bare, QueueFile, Fjall, Walrus, Sqlite],
-            _ => &[Diskq, Okaywal, Bare],
+            1 => &[Diskq, Okaywal, RaftEngine, Bare, QueueFile, Fjall, Walrus, Sqlite],
+            _ => &[Diskq, Okaywal, RaftEngine, Bare],
         },
         ..PUT
     }
@@ -79,7 +79,27 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "synced-64",
         title: "put, Synced, 64 threads",
-        targets: &[(1.4, Okaywal)],
+        targets: &[(2.0, Okaywal)],
+        ..synced(64)
+    },
+    Row {
+        name: "synced-256",
+        title: "put, Synced, 256 threads",
+        targets: &[(2.8, Okaywal)],
+        ..synced(256)
+    },
+    Row {
+        name: "tasks-01",
+        title: "put_async, Synced, 1 task beside 1 thread",
+        contestants: &[DiskqTasks, Okaywal],
+        targets: &[(0.65, Okaywal)],
+        ..synced(1)
+    },
+    Row {
+        name: "tasks-64",
+        title: "put_async, Synced, 64 tasks beside 64 threads",
+        contestants: &[DiskqTasks, Okaywal],
+        targets: &[(3.0, Okaywal)],
         ..synced(64)
     },
     Row {
@@ -87,7 +107,7 @@ pub const ROWS: &[Row] = &[
         title: "put_batch of 100, Synced, 256 B",
         work: Work::Put { threads: 1, batch: 100 },
         limit: limit(500, 256),
-        contestants: &[Diskq, Bare],
+        contestants: &[Diskq, RaftEngine, Bare, QueueFile, Fjall, Sqlite],
         ..synced(1)
     },
     Row { limit: LONG, targets: &[(0.85, Yaque)], ..PUT },
@@ -96,14 +116,15 @@ pub const ROWS: &[Row] = &[
         title: "put, Flushed, mapped_appends, 256 B",
         limit: LONG,
         contestants: &[DiskqMapped, Diskq, Bare, Yaque],
-        targets: &[(2.5, Yaque)],
+        targets: &[(3.0, Yaque)],
         ..PUT
     },
     Row {
         name: "batch",
-        title: "put_batch of 100, Flushed, 256 B",
+        title: "put_batch of 100, Flushed, within one segment",
         work: Work::Put { threads: 1, batch: 100 },
-        limit: LONG,
+        // Beyond that diskq waits for the disk, while yaque and queue-file only fill the page cache.
+        limit: limit(1100, 56),
         targets: &[(1.3, Yaque)],
         ..PUT
     },
@@ -111,7 +132,7 @@ pub const ROWS: &[Row] = &[
         name: "get-256",
         title: "get and ack from a backlog, 256 B",
         limit: limit(800, 256),
-        targets: &[(1.5, YaqueTimed)],
+        targets: &[(2.0, YaqueTimed)],
         ..GET
     },
     Row {
@@ -119,7 +140,7 @@ pub const ROWS: &[Row] = &[
         title: "read_chan_buffered and ack, 256 B",
         limit: limit(800, 256),
         contestants: &[DiskqBuffered, Diskq],
-        targets: &[(0.4, Diskq)],
+        targets: &[(0.5, Diskq)],
         ..GET
     },
     Row {
@@ -143,7 +164,13 @@ pub const ROWS: &[Row] = &[
     },
     Row { name: "put-16b", title: "put, Flushed, 16 B", size: 16, ..PUT },
     Row { name: "put-4k", title: "put, Flushed, 4 KiB", size: 4 << 10, ..PUT },
-    Row { name: "get-16b", title: "get and ack, 16 B", size: 16, ..GET },
+    Row {
+        name: "get-16b",
+        title: "get and ack, 16 B",
+        size: 16,
+        targets: &[(1.2, YaqueTimed)],
+        ..GET
+    },
     Row { name: "get-4k", title: "get and ack, 4 KiB", size: 4 << 10, ..GET },
     Row {
         name: "put-async",

@@ -50,6 +50,9 @@ impl Work {
         let limit = Limit { bytes: limit.bytes / share, ..limit };
         let run = Run { contestant, setup, limit };
         let rate = match self {
+            Self::Put { threads, .. } if contestant == Contestant::DiskqTasks => {
+                crate::tasks::put(setup, threads, limit.time)?
+            }
             Self::Put { threads, batch } => run.put(threads, batch)?,
             Self::PutThenSync => run.put_then_sync()?,
             Self::Get => run.get()?,

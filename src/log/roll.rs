@@ -18,7 +18,7 @@ use crate::format::position::SegmentNumber;
 use crate::format::segment::{Header, Summary};
 use crate::format::segment_file::{Layout, Segment};
 use crate::format::settings::Settings;
-use crate::sys::is_media_error;
+use crate::sys::{is_media_error, logger};
 
 /// Smaller segments fill too quickly for the next one to be created in the background.
 const MIN_SEGMENT_BYTES_FOR_SPARE: u64 = 1 << 20;
@@ -188,11 +188,19 @@ impl Log {
             .then_some(roll_bytes / 8)
     }
 
-    /// Creates the next segment while puts go on, if it is time and the cap has room for its header.
-    /// It tries once for each segment.
-    pub fn prepare_spare(&self) -> Result<()> {
+    /// Creates the next segment while puts go on, if the cap has room for its header, and the active one
+    /// is long enough or `is_ending`. It tries once for each segment. If it fails, the put that needs the
+    /// segment tries again, and returns the error.
+    pub fn prepare_spare(&self, is_ending: bool) {
+        if let Err(error) = self.try_prepare_spare(is_ending) {
+            logger::debug!("{}: the next segment is not prepared: {error}", self.directory);
+        }
+    }
+
+    fn try_prepare_spare(&self, is_ending: bool) -> Result<()> {
         let mut writer = self.writer.lock();
-        let is_time = self.spare_offset().is_some_and(|it| writer.written.summary.end.offset > it);
+        let end = writer.written.summary.end.offset;
+        let is_time = self.spare_offset().is_some_and(|offset| is_ending || end > offset);
         let has_puts = writer.written.bytes > 0 && writer.check_takes_puts().is_ok();
         if !is_time || !has_puts || std::mem::replace(&mut writer.has_tried_spare, true) {
             return Ok(());

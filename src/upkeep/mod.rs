@@ -42,7 +42,6 @@ pub(crate) use self::retention::Goal;
 pub(crate) use self::room::get_below_cap;
 pub(crate) use self::wakeup::Wakeup;
 use crate::engine::Engine;
-use crate::sys::logger;
 
 /// Does what is due, and returns how soon something else will be, even without a call on the queue.
 pub(crate) fn run(engine: &Engine) -> Option<Duration> {
@@ -61,10 +60,7 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
 
     let mut files = engine.files();
     log.check_open().ok()?;
-    // The put that needs the segment tries again, and returns the error.
-    if let Err(error) = log.prepare_spare() {
-        logger::debug!("{}: the next segment is not prepared: {error}", log.directory);
-    }
+    log.prepare_spare(false);
     let next_expiry = files.expire();
     let next_look_for_room = files.make_room();
 

@@ -74,3 +74,18 @@ fn an_open_after_a_crash_writes_a_header_only_for_a_segment_that_none_describes(
         assert_eq!((queue.depth(), &segments(&disk)[..]), (11, expected));
     }
 }
+
+#[test]
+fn no_put_syncs_anything_after_a_burst_has_been_drained_and_given_back() {
+    let disk = Disk::new(1);
+    let queue = disk.open(&flushed()).unwrap();
+    queue.put("The first put unsets the clean flag.").unwrap();
+    for burst in 0..5 {
+        let syncs = disk.during_fsync(move || panic!("a put of burst {burst} waits for an fsync"));
+        put(&queue, 3);
+        drop(syncs);
+        drain(&queue);
+        crate::idle(&disk, 3);
+        assert!(disk.bytes() < 64 << 10, "{} bytes stay", disk.bytes());
+    }
+}

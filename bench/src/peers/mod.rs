@@ -4,9 +4,11 @@
 //! row, each syncs it.
 
 mod fjall;
+mod raft_engine;
 mod sqlite;
 mod walrus;
 
 pub use self::fjall::Fjall;
+pub use self::raft_engine::RaftEngine;
 pub use self::sqlite::Sqlite;
 pub use self::walrus::Walrus;

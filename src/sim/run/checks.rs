@@ -74,6 +74,8 @@ impl Run {
         let (moment, reader) = (self.moment(name), self.reader(name));
         let stats = reader.consumer.stats();
         let last = std::mem::replace(&mut reader.last, stats.clone());
+        // First, because a drop in the same call has spared what was moved before it.
+        self.take_dead_letters(name, stats.dead_lettered - last.dead_lettered);
         let discarded = stats.dropped + stats.cleared - last.dropped - last.cleared;
         match request {
             Request::Remove(serial) if is_current && discarded == 1 => {
@@ -91,7 +93,6 @@ impl Run {
         if has_read {
             self.count_damaged(name, false);
         }
-        self.take_dead_letters(name, stats.dead_lettered - last.dead_lettered);
     }
 
     /// Only a read finds damage, so `check` allows no other call to raise the count.
