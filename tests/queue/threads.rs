@@ -121,12 +121,15 @@ fn putters_and_getters_with_clear_sync_and_close_at_random_lose_nothing() {
 
         let queue = spool.open();
         assert_eq!(queue.depth(), stats.depth, "seed {seed}");
+        // The wait for a retry outlasts a restart.
+        queue.consumer("default").unwrap().retry_now().unwrap();
         let out = [acked, drain_with_ids(&queue).0].concat();
         let (ids, distinct) = (BTreeSet::from_iter(ids), BTreeSet::from_iter(out.clone()));
         assert_eq!(distinct.len(), out.len(), "seed {seed}: a message is acked twice");
         assert!(distinct.is_subset(&ids), "seed {seed}: a failed put is delivered");
         // A message that is cleared in flight is both acked and counted as cleared.
-        assert!((ids.len() - out.len()) as u64 <= cleared, "seed {seed}: a message is lost");
+        let lost = ((ids.len() - out.len()) as u64).saturating_sub(cleared);
+        assert_eq!(lost, 0, "seed {seed}: {stats:?}, and then {:?}", queue.stats());
         assert_drains(&queue, []);
         spool.assert_quiet();
     }

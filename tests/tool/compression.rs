@@ -89,11 +89,13 @@ fn a_compressed_queue_is_compressed_further_before_anything_is_dropped() {
 fn a_queue_that_is_filled_without_compaction_loses_nothing_to_the_next_command() {
     let sandbox = Sandbox::new();
     let args = "put spool q --max-disk-bytes 256KiB --when-full drop-oldest --no-compaction";
-    sandbox.feed(args, log_lines(7000)).says(0, &[]);
+    // The records of short messages would take the room that compaction does not.
+    let line = "x".repeat(2000) + "\n";
+    sandbox.feed(args, line.repeat(200)).says(0, &[]);
     // With compaction, an eighth of the cap would have to be free.
     let mut most_kept = 0;
     for _ in 0..20 {
-        sandbox.feed("put spool q", log_lines(30)).says(0, &[]);
+        sandbox.feed("put spool q", &line).says(0, &[]);
         most_kept = most_kept.max(sandbox.snapshot().disk_bytes);
     }
     assert!(most_kept > (256 << 10) * 7 / 8, "{most_kept}");

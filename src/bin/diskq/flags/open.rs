@@ -61,7 +61,7 @@ pub struct CompactionFlags {
     /// Rewrite segments that hold mostly acked messages. Default: as recorded, or on
     #[arg(long, overrides_with = "no_compaction")]
     compaction: bool,
-    /// Do not compact, so that a cap holds an eighth more. Default: off
+    /// Do not compact, so that a cap holds up to an eighth more. Default: off
     #[arg(long, overrides_with = "compaction")]
     no_compaction: bool,
     /// Compress full segments, which turns compaction on. Default: as recorded, or none
