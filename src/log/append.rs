@@ -311,9 +311,13 @@ impl Log {
         }
         let growth = |len| Growth { bytes: len - old, messages: group.messages() };
         // Other queues may be writing zeros into the same room above the floor.
-        let is_near_floor = table.cap.below_floor(Growth::bytes(16 * (wanted - old))) > 0;
-        let lens = [if is_near_floor { end } else { wanted }, end];
-        let len = lens.into_iter().find(|&len| table.cap.excess(growth(len)) == 0)?;
+        let has_room_for_zeros = wanted > end
+            && table.cap.below_floor(Growth::bytes(16 * (wanted - old))) == 0
+            && table.cap.excess(growth(wanted)) == 0;
+        let len = match has_room_for_zeros {
+            true => wanted,
+            false => (table.cap.excess(growth(end)) == 0).then_some(end)?,
+        };
         table.set_file_bytes(group.start.segment, len);
         let allocation = table.cap.exact_allocation(old..len, self.roll_bytes());
         drop(table);

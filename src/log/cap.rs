@@ -121,6 +121,7 @@ impl Cap {
         self.set(Account::Segments, bytes);
     }
 
+    #[inline]
     pub fn used(&self) -> u64 {
         self.accounts.into_iter().fold(0, u64::saturating_add)
     }
@@ -135,6 +136,7 @@ impl Cap {
     }
 
     /// How far the file system would be below the floor after `growth`.
+    #[inline]
     pub fn below_floor(&self, growth: Growth) -> u64 {
         self.floor
             .as_ref()
@@ -142,11 +144,13 @@ impl Cap {
     }
 
     /// How many bytes have to go before a put may add `growth`.
+    #[inline]
     pub fn excess(&self, growth: Growth) -> u64 {
         self.over_reserve(growth).max(self.below_floor(growth))
     }
 
     /// By how much the files would be over the cap after `growth`, counting the reserve.
+    #[inline]
     fn over_reserve(&self, growth: Growth) -> u64 {
         if self.limit.is_none() {
             return 0;

@@ -47,6 +47,7 @@ impl Floor {
     }
 
     /// How far below the floor the file system would be if the queue's files took so many bytes.
+    #[inline]
     pub(super) fn shortfall(&self, bytes: u64) -> u64 {
         bytes.saturating_add(self.min_free_bytes).saturating_sub(self.budget)
     }
@@ -59,14 +60,21 @@ impl Floor {
     }
 
     /// Fails if a frame of `len` bytes would not fit even on an empty disk.
+    #[inline]
     pub(super) fn check_can_ever_fit(&self, len: u64) -> Result<()> {
-        let Self { min_free_bytes, total_bytes, .. } = self;
-        if len <= total_bytes - min_free_bytes {
-            return Ok(());
+        if len <= self.total_bytes - self.min_free_bytes {
+            Ok(())
+        } else {
+            Err(self.too_large(len))
         }
+    }
+
+    #[cold]
+    fn too_large(&self, len: u64) -> Error {
+        let Self { min_free_bytes, total_bytes, .. } = self;
         let limits =
             format!("the file system has {total_bytes}, and min_free_bytes is {min_free_bytes}");
-        Err(Error::MessageSize { reason: format!("a frame of {len} bytes: {limits}") })
+        Error::MessageSize { reason: format!("a frame of {len} bytes: {limits}") }
     }
 }
 

@@ -112,31 +112,48 @@ impl Intake {
         Ok(end)
     }
 
-    /// What has arrived is queued before the next read, so no line waits for another.
+    /// What has arrived is queued before any read that may wait, so no line waits for another.
     fn read_all(&mut self, onward: &mut Onward, stop: &Stop, signals: &Signals) -> Result<End> {
         let mut buffer = vec![0; READ_BYTES];
-        loop {
-            let wanted = match (stop.is_requested(), self.line.is_empty()) {
-                (false, _) => READ_BYTES,
-                // Finish this line, and leave the input at the start of the next.
-                (true, false) => 1,
-                (true, true) => return Ok(End::Stopped),
-            };
-            let chunk = self.input.read(&mut buffer[..wanted])?;
-            let taken = match chunk {
-                // Ctrl-C ends the producer too, perhaps in the middle of a line.
-                [] if signals.are_received() => Err(Halt::Stopped),
-                [] if self.line.is_empty() => Ok(()),
-                [] => self.end_line(onward),
-                _ => self.take(chunk, onward),
-            };
-            // The lines before a bad one are queued too.
-            match self.flush(onward).and_then(|()| self.await_answers(0, onward)).and(taken) {
-                Ok(()) if chunk.is_empty() => return Ok(End::Done),
-                Ok(()) => {}
-                Err(Halt::Stopped) => return Ok(End::Stopped),
-                Err(Halt::Failed(failure)) => return Err(failure),
+        let halt = loop {
+            if let Err(halt) = self.read_some(&mut buffer, onward, stop, signals) {
+                break halt;
             }
+        };
+        // The lines before a bad one are queued too.
+        match self.flush(onward).and_then(|()| self.await_answers(0, onward)).err().unwrap_or(halt)
+        {
+            Halt::Done => Ok(End::Done),
+            Halt::Stopped => Ok(End::Stopped),
+            Halt::Failed(failure) => Err(failure),
+        }
+    }
+
+    fn read_some(
+        &mut self,
+        buffer: &mut [u8],
+        onward: &mut Onward,
+        stop: &Stop,
+        signals: &Signals,
+    ) -> Result<(), Halt> {
+        let wanted = match (stop.is_requested(), self.line.is_empty()) {
+            (false, _) => READ_BYTES,
+            // Finish this line, and leave the input at the start of the next.
+            (true, false) => 1,
+            (true, true) => return Err(Halt::Stopped),
+        };
+        match self.input.read(&mut buffer[..wanted]).map_err(Halt::Failed)? {
+            // Ctrl-C ends the producer too, perhaps in the middle of a line.
+            [] if signals.are_received() => return Err(Halt::Stopped),
+            [] if self.line.is_empty() => return Err(Halt::Done),
+            [] => return self.end_line(onward).and(Err(Halt::Done)),
+            chunk => self.take(chunk, onward)?,
+        }
+        self.flush(onward)?;
+        if self.unanswered.is_empty() || self.input.is_ready() {
+            Ok(())
+        } else {
+            self.await_answers(0, onward)
         }
     }
 
@@ -149,7 +166,7 @@ impl Intake {
         }
         let delimiter = self.format.delimiter();
         let pieces = chunk.split_inclusive(|&byte| byte == delimiter);
-        self.counts.begun.store(self.counts.written() + pieces.clone().count() as u64, SeqCst);
+        self.counts.begun.store(self.lines_sent() + pieces.clone().count() as u64, SeqCst);
         for piece in pieces {
             let whole = piece.strip_suffix(&[delimiter]);
             if self.line.try_reserve(piece.len()).is_err() {
@@ -303,6 +320,7 @@ fn available_space(dir: &Path) -> std::io::Result<u64> {
 
 /// Why no more lines are queued.
 enum Halt {
+    Done,
     Stopped,
     Failed(Failure),
 }

@@ -25,6 +25,11 @@ impl Input {
         self.0.is_terminal()
     }
 
+    /// Whether the next read is known not to wait.
+    pub fn is_ready(&self) -> bool {
+        system::is_readable(&self.0)
+    }
+
     /// Waits for some bytes. The result is empty only at the end of the input.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         let len = retrying(|| self.0.read(buffer)).map_err(cannot_read)?;

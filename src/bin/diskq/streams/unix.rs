@@ -33,3 +33,9 @@ pub fn is_reader_gone(pipe: &File) -> io::Result<bool> {
     retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))?;
     Ok(polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP))
 }
+
+pub fn is_readable(input: &File) -> bool {
+    let mut polled = [PollFd::new(input, PollFlags::IN)];
+    poll(&mut polled, Some(&Timespec::default())).is_ok()
+        && polled[0].revents().contains(PollFlags::IN)
+}

@@ -26,3 +26,8 @@ pub fn unread_bytes(_: &File) -> io::Result<u64> {
 pub fn is_reader_gone(_: &File) -> io::Result<bool> {
     Ok(false)
 }
+
+/// Only puts through a socket would gain from knowing, and Windows has none.
+pub fn is_readable(_: &File) -> bool {
+    false
+}
