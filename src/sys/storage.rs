@@ -106,6 +106,7 @@ pub(crate) struct Dir<'a> {
 /// What an open queue knows its directory by, since the path may come to name another one.
 pub(crate) struct Owner {
     pub dir_id: FileId,
+    #[cfg_attr(windows, allow(dead_code, reason = "only Unix checks the lock at each call"))]
     pub lock_name: String,
     pub lock_id: FileId,
 }

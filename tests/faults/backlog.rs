@@ -55,8 +55,12 @@ fn segments_that_are_deleted_by_hand_spare_the_rest_from_being_dropped() {
 /// Looks only at the files, because a call on the queue might do the expiry itself.
 #[track_caller]
 fn assert_expires_untouched(spool: &Spool, queue: &Queue, count: u64) {
-    let segment_bytes = || spool.segments().iter().map(|path| len(path)).sum::<u64>();
-    wait_until("the messages are off the disk", || segment_bytes() < frame_at(1) as u64);
+    let is_only_header = |path: &std::path::PathBuf| len(path) <= SEGMENT_HEADER_BYTES as u64;
+    // The second is the one that is ready for the next put.
+    wait_until("the messages are off the disk", || {
+        let segments = spool.segments();
+        segments.len() <= 2 && segments.iter().all(is_only_header)
+    });
     assert_eq!((queue.stats().expired, queue.depth()), (count, 0));
 }
 
