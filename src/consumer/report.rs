@@ -18,7 +18,8 @@ impl Backlog {
         let end = write.end_position();
         let first_unread = self.cursor.first_unread().filter(|(first, _)| first.id() < end.id());
         let (read, read_time) = first_unread.unwrap_or((end, write.last_time));
-        let pending = Vec::from_iter(self.states.stored().take_while(|it| it.id < read.id()));
+        let mut pending = Vec::with_capacity(self.states.len());
+        pending.extend(self.states.stored().take_while(|it| it.id < read.id()));
         let oldest = self.oldest().filter(|_| !pending.is_empty());
         let pending_time = oldest.map(|(_, time)| time).unwrap_or_default();
         let removed = self.removed.range(..end.id()).copied().collect();

@@ -43,15 +43,17 @@ impl DeadLetter<'_> {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut body = Vec::from(self.id.to_le_bytes());
-        body.extend(Timestamp::from(self.enqueued_at).millis().to_le_bytes());
-        body.extend(self.failures.to_le_bytes());
-        write_name(&mut body, self.queue);
-        write_name(&mut body, self.consumer);
-        body.extend(self.reason.map_or(NO_REASON, |reason| reason.len() as u16).to_le_bytes());
-        body.extend(self.reason.unwrap_or_default().as_bytes());
-        body.extend(self.payload);
-        envelope::wrap(MAGIC, &body)
+        let mut bytes = vec![0; envelope::PREFIX_BYTES];
+        bytes.extend(self.id.to_le_bytes());
+        bytes.extend(Timestamp::from(self.enqueued_at).millis().to_le_bytes());
+        bytes.extend(self.failures.to_le_bytes());
+        write_name(&mut bytes, self.queue);
+        write_name(&mut bytes, self.consumer);
+        bytes.extend(self.reason.map_or(NO_REASON, |reason| reason.len() as u16).to_le_bytes());
+        bytes.extend(self.reason.unwrap_or_default().as_bytes());
+        bytes.extend(self.payload);
+        envelope::seal(MAGIC, &mut bytes);
+        bytes
     }
 }
 

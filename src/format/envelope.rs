@@ -21,13 +21,19 @@ pub(crate) const PREFIX_BYTES: usize = 20;
 const CHECKSUM_AT: usize = 16;
 
 pub(crate) fn wrap(magic: &Magic, body: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(PREFIX_BYTES + body.len());
-    bytes.extend(magic);
-    bytes.extend((Version::Three as u32).to_le_bytes());
-    bytes.extend((body.len() as u32).to_le_bytes());
-    bytes.extend(checksum(&bytes, body).to_le_bytes());
-    bytes.extend(body);
+    let mut bytes = [&[0; PREFIX_BYTES], body].concat();
+    seal(magic, &mut bytes);
     bytes
+}
+
+/// Fills in the prefix, for which `bytes` have room before their body.
+pub(crate) fn seal(magic: &Magic, bytes: &mut [u8]) {
+    let (prefix, body) = bytes.split_at_mut(PREFIX_BYTES);
+    prefix[..8].copy_from_slice(magic);
+    LE::write_u32(&mut prefix[8..], Version::Three as u32);
+    LE::write_u32(&mut prefix[12..], body.len() as u32);
+    let checksum = checksum(&prefix[..CHECKSUM_AT], body);
+    LE::write_u32(&mut prefix[CHECKSUM_AT..], checksum);
 }
 
 /// The length that the envelope at the start of `bytes` claims, prefix included.

@@ -76,28 +76,29 @@ impl Metadata {
     /// those of the last checkpoint.
     pub fn encode(&self, generation: u64, head_bytes: usize, previous: &[u8]) -> Vec<u8> {
         debug_assert_eq!(self.settings.consumers.len(), self.consumers.len());
-        let mut body = Vec::new();
-        body.extend([generation, self.time.millis()].map(u64::to_le_bytes).as_flattened());
-        body.extend(self.uid.to_le_bytes());
-        body.extend(if self.clean { CLEAN } else { 0 }.to_le_bytes());
-        self.write.encode(&mut body);
-        self.sealed.unwrap_or_default().encode(&mut body);
+        let mut bytes = vec![0; envelope::PREFIX_BYTES];
+        bytes.extend([generation, self.time.millis()].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(self.uid.to_le_bytes());
+        bytes.extend(if self.clean { CLEAN } else { 0 }.to_le_bytes());
+        self.write.encode(&mut bytes);
+        self.sealed.unwrap_or_default().encode(&mut bytes);
         let boundaries = [self.floor.0, self.horizon.id.0, self.horizon.time.millis()];
-        body.extend(boundaries.map(u64::to_le_bytes).as_flattened());
-        self.limits.unwrap_or(Config::default().limits()).encode(&mut body);
-        self.settings.encode(&mut body);
+        bytes.extend(boundaries.map(u64::to_le_bytes).as_flattened());
+        self.limits.unwrap_or(Config::default().limits()).encode(&mut bytes);
+        self.settings.encode(&mut bytes);
         for progress in &self.consumers {
-            progress.encode(&mut body);
+            progress.encode(&mut bytes);
         }
-        body.extend((self.marks.len() as u16).to_le_bytes());
+        bytes.extend((self.marks.len() as u16).to_le_bytes());
         for mark in &self.marks {
-            mark.encode(&mut body);
+            mark.encode(&mut bytes);
         }
-        let padding = head_bytes.saturating_sub(envelope::PREFIX_BYTES + body.len() + 4);
-        body.extend((padding as u32).to_le_bytes());
-        body.resize(body.len() + padding, 0);
-        records::encode(&self.consumers, previous, &mut body);
-        envelope::wrap(MAGIC, &body)
+        let padding = head_bytes.saturating_sub(bytes.len() + 4);
+        bytes.extend((padding as u32).to_le_bytes());
+        bytes.resize(bytes.len() + padding, 0);
+        records::encode(&self.consumers, previous, &mut bytes);
+        envelope::seal(MAGIC, &mut bytes);
+        bytes
     }
 
     /// The metadata in `bytes`, and its generation.

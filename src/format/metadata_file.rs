@@ -13,7 +13,7 @@ use crate::format::names::FileName;
 use crate::sys::logger;
 use crate::sys::{Access, Directory, File};
 
-const PAGE_BYTES: usize = 4096;
+pub(super) const PAGE_BYTES: usize = 4096;
 const MAX_SLOT_BYTES: u64 = 1 << 30;
 
 /// The length of a file whose slots each hold `slot_bytes`.

@@ -4,6 +4,7 @@
 
 use byteorder::{ByteOrder, LE, ReadBytesExt};
 
+use super::metadata_file::PAGE_BYTES;
 use super::position::{Id, Place, Position, SegmentNumber, Timestamp};
 use super::{Rejected, require};
 
@@ -136,6 +137,8 @@ fn consumer_and_id(record: &Record) -> (usize, Id) {
 pub(super) fn encode(consumers: &[Progress], previous: &[u8], out: &mut Vec<u8>) {
     let total: usize = consumers.iter().map(Progress::records).sum();
     let start = out.len();
+    // With room for the caller to fill the last page, so that a large table is never copied.
+    out.reserve_exact(total * RECORD_BYTES + PAGE_BYTES);
     out.resize(start + total * RECORD_BYTES, 0);
     let table = out[start..].as_chunks_mut().0;
 

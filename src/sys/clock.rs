@@ -96,7 +96,11 @@ impl Clock {
         // In this order, a delay between the two readings cannot raise the origin.
         let wall = micros_since_1970(self.directory.wall_clock());
         let uptime = micros(self.uptime());
-        let origin = self.origin.fetch_max(wall - uptime, Relaxed).max(wall - uptime);
+        // Each get comes here while a retry waits, and the origin seldom rises.
+        let mut origin = self.origin.load(Relaxed);
+        if wall - uptime > origin {
+            origin = self.origin.fetch_max(wall - uptime, Relaxed).max(wall - uptime);
+        }
         (wall, Due(origin + uptime))
     }
 }
