@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backlog::{Candidate, Next};
+use super::next::{Candidate, Next};
 use super::{ConsumerCore, ConsumerState, reader};
 use crate::engine::Engine;
 use crate::error::{Error, Result};

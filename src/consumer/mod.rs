@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `handle` | The public type. |
 //! | `get`, `gather`, `offer` | The loop of every get, and its step for a batch and for a channel. |
-//! | `backlog` | Decides which message comes next, and books how each one leaves. |
+//! | `backlog`, `next` | Books how each message leaves, and decides which one comes next. |
 //! | `cursor`, `states`, `cache`, `epochs`, `losses` | The parts of the backlog. They do no I/O. |
 //! | `dead_letters`, `suspects` | The parts that only a consumer with dead letters has. |
 //! | `report` | What the backlog gives to checkpoints and to `stats`. |
@@ -22,6 +22,7 @@ mod get;
 mod handle;
 mod in_order;
 mod losses;
+mod next;
 mod offer;
 mod reader;
 mod report;
@@ -37,12 +38,13 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-pub(crate) use self::backlog::{Backlog, Remarks, Return, Taken};
+pub(crate) use self::backlog::{Backlog, Remarks, Return};
 pub(crate) use self::dead_letters::{FailureReason, MoveEnd};
 pub(crate) use self::gather::{Handed, Limits, get, get_before};
 pub use self::handle::Consumer;
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
+pub(crate) use self::next::Taken;
 pub(crate) use self::offer::offer;
 pub(crate) use self::reread::{Location, read_again};
 pub(crate) use self::seek::move_cursor_back;
