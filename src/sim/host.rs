@@ -1,7 +1,7 @@
 //! The clock and the threads of a simulated machine: stepped by a test, or real.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -15,15 +15,20 @@ use crate::sys::{Os, Storage};
 pub(super) struct SteppedHost {
     machine: Arc<Mutex<Machine>>,
     runtime: Arc<OnceLock<Weak<Runtime>>>,
-    is_woken: Arc<Flag>,
+    wakes: Arc<Wakes>,
 }
 
+/// They are counted, because a job that waits does so inside its caller's wait, on the same thread. It
+/// must not use up a wake-up that was meant for that caller.
 #[derive(Default)]
-struct Flag(AtomicBool);
+struct Wakes {
+    made: AtomicU64,
+    seen: AtomicU64,
+}
 
-impl Wake for Flag {
+impl Wake for Wakes {
     fn wake(self: Arc<Self>) {
-        self.0.store(true, SeqCst);
+        self.made.fetch_add(1, SeqCst);
     }
 }
 
@@ -31,7 +36,7 @@ impl SteppedHost {
     pub fn runtime(machine: &Arc<Mutex<Machine>>) -> Arc<Runtime> {
         let slot = Arc::new(OnceLock::new());
         let host =
-            Self { machine: machine.clone(), runtime: slot.clone(), is_woken: Arc::default() };
+            Self { machine: machine.clone(), runtime: slot.clone(), wakes: Arc::default() };
         let runtime = Runtime::new(host);
         slot.get_or_init(|| Arc::downgrade(&runtime));
         runtime
@@ -48,8 +53,11 @@ impl Host for SteppedHost {
     }
 
     fn park(&self, timeout: Duration) {
+        let seen = self.wakes.seen.load(SeqCst);
         let due = self.runtime.get().and_then(Weak::upgrade).and_then(|runtime| runtime.step());
-        if self.is_woken.0.swap(false, SeqCst) {
+        let made = self.wakes.made.load(SeqCst);
+        self.wakes.seen.store(made, SeqCst);
+        if made > seen {
             return;
         }
         let pause = due.map_or(timeout, |due| timeout.min(due.saturating_sub(self.uptime())));
@@ -58,7 +66,7 @@ impl Host for SteppedHost {
     }
 
     fn unparker(&self) -> Waker {
-        self.is_woken.clone().into()
+        self.wakes.clone().into()
     }
 
     fn is_stepped(&self) -> bool {

@@ -30,12 +30,17 @@ impl Run {
         if events.has_refused_metadata {
             self.note_early_removals();
         }
+        self.pass_time();
+        events.has_failed
+    }
+
+    /// Waits may have ended by now, and messages may have expired.
+    pub(super) fn pass_time(&mut self) {
         for name in 0..NAMES.len() {
             let moment = self.moment(name);
             self.model.of(name).states(|_, _| true).for_each(|it| it.tries.pass_time(&moment));
             self.setup.max_age().into_iter().for_each(|age| self.model.expire(age, &moment));
         }
-        events.has_failed
     }
 
     /// Tells the model that what nobody needs may be gone.

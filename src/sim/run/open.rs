@@ -178,8 +178,10 @@ impl Run {
         for (&name, present) in &backlogs {
             let consumer = queue.consumer(NAMES[name]).unwrap();
             let at_open = consumer.stats();
-            let unreadable = at_open.depth.checked_sub(present.len() as u64);
-            let unreadable = unreadable.expect("P7: the depth is too low");
+            // The files still list what has expired, if no checkpoint says so.
+            let unrecorded = if is_recorded { 0 } else { at_open.expired };
+            assert!(at_open.depth + unrecorded >= present.len() as u64, "P7: the depth is too low");
+            let unreadable = at_open.depth.saturating_sub(present.len() as u64);
             self.model.of(name).settle_harmed(at_open.damaged, unreadable);
             let (last, damaged, pause) = (at_open.clone(), at_open.damaged, Default::default());
             readers.insert(name, Reader { consumer, at_open, last, damaged, pause });
@@ -209,6 +211,7 @@ impl Run {
             has_failed,
             may_overcount_bytes: has_failed,
         });
+        self.pass_time();
         self.check();
     }
 }

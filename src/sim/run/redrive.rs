@@ -63,8 +63,10 @@ impl Run {
             self.model.of(name).states(|_, _| true).for_each(|state| state.tries.revive());
         }
         self.count_damaged(name, true);
-        let has_ended =
-            self.outcome(Request::Get, if has_stopped { Ok(()) } else { result }).is_some();
+        // Unlike a get, a redrive ends with a sync.
+        let is_sync_error = matches!(result, Err(Error::SyncFailed { .. }));
+        let request = if is_sync_error { Request::Other } else { Request::Get };
+        let has_ended = self.outcome(request, if has_stopped { Ok(()) } else { result }).is_some();
 
         if has_ended && !has_stopped && self.uptime() == start {
             let first = self.model.of(name).first_due(&moment);
