@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use crate::consumer::{ConsumerCore, FailureReason, Handed, Location, Remarks, Return, Taken};
+use crate::consumer::{ConsumerCore, FailureReason, Location, Remarks, Return, Taken};
 use crate::error::{Error, Result};
 use crate::format::chunk::Spot;
 use crate::format::dead_letter;
@@ -86,25 +86,13 @@ impl Claim {
 
 impl Delivery {
     #[inline]
-    fn new(
+    pub(crate) fn new(
         consumer: &Arc<ConsumerCore>,
         epoch: u64,
         Taken { message, spot, attempts, failures }: Taken,
     ) -> Self {
         let claim = Some(Claim { consumer: consumer.clone(), epoch });
         Self { message, attempts, failures, spot, reason: None, claim }
-    }
-
-    #[inline]
-    pub(crate) fn only(consumer: &Arc<ConsumerCore>, handed: &mut Handed) -> Option<Self> {
-        Some(Self::new(consumer, handed.epoch, handed.messages.pop()?))
-    }
-
-    pub(crate) fn all(
-        consumer: &Arc<ConsumerCore>,
-        Handed { messages, epoch, .. }: Handed,
-    ) -> Vec<Self> {
-        messages.into_iter().map(|taken| Self::new(consumer, epoch, taken)).collect()
     }
 
     /// Returns the id that the message's put returned. Together with

@@ -6,14 +6,14 @@
 use std::time::Duration;
 
 use crate::adapters::Batch;
-use crate::consumer::{self, Consumer, Handed, Limits, Return};
+use crate::consumer::{self, Consumer, Limits, Purpose, Return};
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::format::dead_letter::DeadLetter;
 use crate::format::position::Id;
 use crate::log::put::{self, Syncing};
 use crate::queue::Queue;
-use crate::sys::{Directory, block_on};
+use crate::sys::{Caller, Directory, block_on};
 
 /// So many messages share an fsync. The timeout is for other holders to settle theirs.
 const BATCH: Limits = Limits {
@@ -167,10 +167,11 @@ impl<F: FnMut(&Delivery) -> bool> Outgoing<F> {
         // The target or a client may hold the batch up, and the other getters must then go on.
         let share = (core.log.config.max_in_flight / 2).clamp(1, BATCH.messages);
         let messages = (self.limit - self.moved).min(share as u64) as usize;
-        let (limits, mut handed) = (Limits { messages, ..BATCH }, Handed::default());
-        match block_on(consumer::get_before(engine, core, limits, self.end, &mut handed)) {
+        let (limits, purpose) = (Limits { messages, ..BATCH }, Purpose::TakeBefore(self.end));
+        match block_on(consumer::get_batch(engine, core, limits, purpose, Caller::Thread, None)) {
+            Ok(deliveries) => self.batch = Batch(deliveries),
             // After `finish` this is the end of the messages, which is looked at below.
-            Ok(()) | Err(Error::Closed) => self.batch = Batch::new(core, handed),
+            Err(Error::Closed) => {}
             Err(error) => return Err(error),
         }
         match self.batch.is_empty() && self.has_more()? {

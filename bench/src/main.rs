@@ -50,7 +50,7 @@ const QUICK_LIMIT: Limit = Limit { time: Duration::from_millis(80), bytes: 6 << 
 #[command(after_help = format!("Rows: {}", names().join(", ")))]
 struct Args {
     /// Runs only the rows whose names start like this. `growth` runs only when it is named: it
-    /// takes minutes, and 12 GiB of disk.
+    /// takes minutes, and 12 GiB of disk. The `slow-disk` rows need the feature `sim`.
     rows: Vec<String>,
     /// How often to run each row [default: 5, or as many as fit in four minutes; 1 for growth]
     #[arg(long)]
@@ -88,6 +88,7 @@ struct Args {
 impl Args {
     fn wants(&self, name: &str) -> bool {
         match self.rows.is_empty() {
+            true if name.starts_with("slow-disk") => cfg!(feature = "sim"),
             true => name != "growth" || self.quick,
             false => self.rows.iter().any(|start| name.starts_with(start)),
         }

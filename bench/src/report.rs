@@ -99,6 +99,11 @@ impl Target {
         Self { work, goal, measured: unit.show(measured), is_met: measured >= bound }
     }
 
+    /// A measurement that has no goal, and so gets no verdict.
+    pub fn figure(work: String, measured: String) -> Self {
+        Self { work, goal: String::new(), measured, is_met: false }
+    }
+
     /// Adds the figures that the measured one comes from.
     pub fn with_detail(self, detail: String) -> Self {
         Self { measured: format!("{}: {detail}", self.measured), ..self }
@@ -163,7 +168,8 @@ pub fn targets(targets: &[Target]) {
         header(&["Work", "Target", "Measured", "Met"]);
     }
     for Target { work, goal, measured, is_met } in targets {
-        line(&[work, goal, measured, if *is_met { "yes" } else { "**no**" }]);
+        let verdict = if *is_met { "yes" } else { "**no**" };
+        line(&[work, goal, measured, if goal.is_empty() { "" } else { verdict }]);
     }
 }
 

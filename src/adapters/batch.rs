@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::consumer::{ConsumerCore, Handed, Limits, Return};
+use crate::consumer::{Limits, Return};
 use crate::delivery::{Claim, Delivery};
 use crate::error::{Error, Result};
 use crate::format::dead_letter;
@@ -61,10 +61,6 @@ impl BatchLimits {
 pub struct Batch(pub(crate) Vec<Delivery>);
 
 impl Batch {
-    pub(crate) fn new(consumer: &Arc<ConsumerCore>, handed: Handed) -> Self {
-        Self(Delivery::all(consumer, handed))
-    }
-
     /// Gives every message this [reason](Delivery::with_reason).
     pub fn with_reason(mut self, reason: impl fmt::Display) -> Self {
         let reason = Arc::new(dead_letter::cut_reason(&reason));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
 use super::ERROR_PAUSE;
-use crate::consumer::{self, ConsumerCore, Handed, Limits};
+use crate::consumer::{self, ConsumerCore, Limits, Purpose};
 use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -22,6 +22,9 @@ const RECALL_PAUSE: Duration = Duration::from_millis(1);
 const CLOSE_POLL: Duration = Duration::from_millis(100);
 /// A channel allocates its whole buffer at once.
 const MAX_CAPACITY: usize = 1 << 16;
+
+/// About a microsecond.
+const SPINS_FOR_A_RECEIVE: u32 = 64;
 
 type Item = Result<Delivery>;
 
@@ -198,7 +201,7 @@ impl Feeder {
     /// queue, and withdrawing the offer has nothing to undo.
     fn offer_next(&self, sender: &Sender<Item>) -> Result<()> {
         let (recall, recalled) = bounded(1);
-        let offer = block_on(consumer::offer(&self.engine, &self.consumer, &recall))?;
+        let offer = consumer::offer(&self.engine, &self.consumer, &recall)?;
         let mut select = Select::new_biased();
         let is_recalled = select.recv(&recalled);
         select.send(sender);
@@ -209,11 +212,7 @@ impl Feeder {
                 self.engine.log.directory.runtime().sleep(RECALL_PAUSE);
             }
             Ok(selected) => {
-                let handed = block_on(offer.accept());
-                let item = handed.and_then(|mut it| {
-                    Delivery::only(&self.consumer, &mut it).ok_or(Error::Closed)
-                });
-                selected.send(sender, item).map_err(|_| Error::Closed)?;
+                selected.send(sender, offer.accept()).map_err(|_| Error::Closed)?;
             }
             Err(_expired) => {}
         }
@@ -227,11 +226,19 @@ impl Feeder {
         while select.ready_timeout(CLOSE_POLL).is_err() {
             self.check_wanted()?;
         }
-        let room = sender.capacity().unwrap_or(0).saturating_sub(sender.len());
-        let limits = Limits { messages: room.max(1), ..Limits::one(FOREVER) };
-        let mut handed = Handed { is_unwanted: Some(&self.is_unwanted), ..Handed::default() };
-        block_on(consumer::get(&self.engine, &self.consumer, limits, Caller::Thread, &mut handed))?;
-        for delivery in Delivery::all(&self.consumer, handed) {
+        let messages = wait_for_half(sender).max(1);
+        let limits =
+            Limits { messages, bytes: usize::MAX, linger: Duration::ZERO, timeout: FOREVER };
+        let Self { engine, consumer, is_unwanted, .. } = self;
+        let batch = consumer::get_batch(
+            engine,
+            consumer,
+            limits,
+            Purpose::Take,
+            Caller::Thread,
+            Some(is_unwanted),
+        );
+        for delivery in block_on(batch)? {
             // The receiver outlives this thread.
             _ = sender.send(Ok(delivery));
         }
@@ -255,4 +262,17 @@ impl Feeder {
         }
         Ok(())
     }
+}
+
+/// Returns how much room the buffer has. While it is drained very quickly, this first waits until half of
+/// it is free. Refills of a few messages each would keep the acks waiting for the consumer's lock.
+fn wait_for_half(sender: &Sender<Item>) -> usize {
+    let (capacity, mut len) = (sender.capacity().unwrap_or(0), sender.len());
+    while len > capacity / 2 {
+        (0..SPINS_FOR_A_RECEIVE).for_each(|_| std::hint::spin_loop());
+        if std::mem::replace(&mut len, sender.len()) == len {
+            break;
+        }
+    }
+    capacity - len
 }

@@ -8,17 +8,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
-use futures_lite::future;
+use futures_lite::{future, stream};
 
 use super::{Batch, BatchLimits, ERROR_PAUSE};
 use crate::close;
-use crate::consumer::{self, Consumer, ConsumerCore, Handed, Limits};
+use crate::consumer::{self, Consumer, ConsumerCore, Purpose};
 use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::log::put::{self, Syncing};
 use crate::queue::Queue;
-use crate::sys::{self, Caller, FOREVER};
+use crate::sys::{self, Caller};
 
 /// The async calls, which need the Cargo feature `async`. They work on any executor.
 ///
@@ -133,15 +133,7 @@ impl Queue {
     pub fn stream(&self) -> Deliveries {
         match self.default_consumer() {
             Ok(consumer) => consumer.stream(),
-            Err(error) => {
-                let next = Some(Box::pin(std::future::ready(Err(error))) as _);
-                Deliveries {
-                    engine: self.engine().clone(),
-                    consumer: None,
-                    next,
-                    has_failed: false,
-                }
-            }
+            Err(error) => Deliveries::new(self.engine(), stream::once(Err(error))),
         }
     }
 }
@@ -156,16 +148,24 @@ impl Consumer {
     /// The async form of [`get_batch`](Self::get_batch).
     pub async fn get_batch_async(&self, limits: BatchLimits) -> Result<Batch> {
         take_turns().await;
-        let mut handed = Handed::default();
-        consumer::get(self.engine(), &self.core, limits.checked()?, Caller::Task, &mut handed)
-            .await?;
-        Ok(Batch::new(&self.core, handed))
+        let (engine, limits) = (self.engine(), limits.checked()?);
+        consumer::get_batch(engine, &self.core, limits, Purpose::Take, Caller::Task, None)
+            .await
+            .map(Batch)
     }
 
     /// Returns this consumer's messages as a stream. See [`Queue::stream`].
     pub fn stream(&self) -> Deliveries {
-        let (engine, consumer) = (self.engine().clone(), Some(self.core.clone()));
-        Deliveries { engine, consumer, next: None, has_failed: false }
+        let start = (self.engine().clone(), self.core.clone(), false);
+        let results = stream::unfold(start, async |(engine, consumer, has_failed)| {
+            if has_failed {
+                sys::sleep(engine.log.directory.runtime(), Caller::Task, ERROR_PAUSE).await;
+            }
+            let result = get_one(&engine, &consumer).await;
+            let has_failed = !matches!(result, Ok(_) | Err(Error::Closed));
+            Some((result, (engine, consumer, has_failed)))
+        });
+        Deliveries::new(self.engine(), results)
     }
 }
 
@@ -174,31 +174,24 @@ impl Consumer {
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Deliveries {
     engine: Arc<Engine>,
-    /// `None` if the queue has no default consumer. The stream then yields one error, and ends.
-    consumer: Option<Arc<ConsumerCore>>,
-    next: Option<Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync>>>,
-    has_failed: bool,
+    results: Pin<Box<dyn Stream<Item = Result<Delivery>> + Send + Sync>>,
+}
+
+impl Deliveries {
+    fn new(
+        engine: &Arc<Engine>,
+        results: impl Stream<Item = Result<Delivery>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { engine: engine.clone(), results: Box::pin(results) }
+    }
 }
 
 impl Stream for Deliveries {
     type Item = Result<Delivery>;
 
-    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { engine, consumer, next, has_failed } = self.get_mut();
-        let future = next.get_or_insert_with(|| {
-            let (engine, consumer, has_failed) = (engine.clone(), consumer.clone(), *has_failed);
-            Box::pin(async move {
-                let consumer = consumer.ok_or(Error::Closed)?;
-                if has_failed {
-                    sys::sleep(engine.log.directory.runtime(), Caller::Task, ERROR_PAUSE).await;
-                }
-                get_one(&engine, &consumer).await
-            })
-        });
-        let item = Some(ready!(future.as_mut().poll(context)));
-        let item = item.filter(|result| !matches!(result, Err(Error::Closed)));
-        (*next, *has_failed) = (None, matches!(item, Some(Err(_))));
-        Poll::Ready(item)
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let result = ready!(self.results.as_mut().poll_next(context));
+        Poll::Ready(result.filter(|result| !matches!(result, Err(Error::Closed))))
     }
 }
 
@@ -211,9 +204,7 @@ impl fmt::Debug for Deliveries {
 
 async fn get_one(engine: &Arc<Engine>, consumer: &Arc<ConsumerCore>) -> Result<Delivery> {
     take_turns().await;
-    let mut handed = Handed::default();
-    consumer::get(engine, consumer, Limits::one(FOREVER), Caller::Task, &mut handed).await?;
-    Delivery::only(consumer, &mut handed).ok_or(Error::Closed)
+    consumer::get_async(engine, consumer).await
 }
 
 /// Yields to the executor now and then. Most calls are ready at once, so a loop of them would

@@ -91,6 +91,8 @@ pub(crate) struct Backlog {
     pub(super) has_changed: bool,
     /// The upkeep has something to do that should not wait for its next tick.
     pub(super) must_wake_upkeep: bool,
+    /// The in-flight file lacks a message that is being handed out.
+    pub(super) must_note: bool,
 }
 
 impl Backlog {
@@ -118,6 +120,7 @@ impl Backlog {
             released: BTreeSet::new(),
             has_changed: false,
             must_wake_upkeep: false,
+            must_note: false,
         };
         for pending in &found.pending {
             backlog.states.restore(pending, found.time_of(pending));
@@ -378,7 +381,7 @@ impl Backlog {
         was_pending
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove_record(&mut self, id: Id) -> bool {
         if self.states.remove(id).is_none() {
             return false;

@@ -1,16 +1,14 @@
-//! Takes messages until a batch is complete. A single get is a batch of one.
+//! Takes messages until a batch is complete.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::get::{Action, Found, Getter, Locked, Purpose, Step};
 use super::{Backlog, ConsumerCore, Location, Remarks, Return, Taken};
+use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format::position::Id;
 use crate::sys::{Caller, Countdown, Now, logger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,65 +21,44 @@ pub(crate) struct Limits {
     pub timeout: Duration,
 }
 
-impl Limits {
-    pub const fn one(timeout: Duration) -> Self {
-        Self { messages: 1, bytes: usize::MAX, linger: Duration::ZERO, timeout }
-    }
-}
-
-/// Messages that have been handed out, and the consumer's epoch at the time.
-#[derive(Default)]
-pub(crate) struct Handed<'a> {
-    pub messages: SmallVec<[Taken; 1]>,
-    pub epoch: u64,
-    /// If this is set, and the consumer's getters are woken, the get ends with `Closed`.
-    pub is_unwanted: Option<&'a AtomicBool>,
-}
-
 /// A batch that is being gathered. Its attempts count only once it is complete, and if it is
 /// dropped before that, it consumes nothing.
-struct Gather<'a, 'b> {
+struct Gather<'a> {
     consumer: &'a ConsumerCore,
     limits: Limits,
     purpose: Purpose,
     timeout: Countdown,
     linger: Countdown,
-    taken: &'a mut Handed<'b>,
-    is_complete: bool,
+    is_unwanted: Option<&'a AtomicBool>,
+    taken: Vec<Taken>,
+    /// The consumer's epoch as of the last step.
+    epoch: u64,
     bytes: usize,
     /// How many messages had been discarded as of the last step.
     discarded: u64,
-    needs_note: bool,
 }
 
-impl Gather<'_, '_> {
-    #[inline]
+impl Gather<'_> {
     fn step(&mut self, locked: &mut Locked) -> Result<Step<()>> {
-        if self.taken.is_unwanted.is_some_and(|is_unwanted| is_unwanted.load(Relaxed)) {
+        if self.is_unwanted.is_some_and(|is_unwanted| is_unwanted.load(Relaxed)) {
             return Err(Error::Closed);
         }
         self.forget_discarded(&mut locked.state.backlog, locked.now.as_ref());
         let Limits { messages, bytes, .. } = self.limits;
-        while self.taken.messages.is_empty()
-            || (self.taken.messages.len() < messages && self.bytes < bytes)
-        {
-            let is_first = self.taken.messages.is_empty();
+        while self.taken.is_empty() || (self.taken.len() < messages && self.bytes < bytes) {
+            let is_first = self.taken.is_empty();
             let timeout = match locked.next(self.purpose)? {
                 Found::Message(next) if matches!(self.purpose, Purpose::TakeBefore(end) if next.record.id >= end) =>
                 {
                     break;
                 }
                 Found::Message(next) => {
-                    let state = &mut *locked.state;
-                    let goes_alone = state.backlog.goes_alone(&next);
+                    let goes_alone = locked.state.backlog.goes_alone(&next);
                     if !is_first && (goes_alone || self.bytes + next.len > bytes) {
                         break;
                     }
-                    if let Some(taken) = state.backlog.take(next) {
-                        self.taken.messages.push(taken);
-                    }
+                    self.taken.extend(locked.take(next));
                     self.bytes += next.len;
-                    state.gets_since_wait += 1;
                     if goes_alone {
                         break;
                     }
@@ -103,11 +80,10 @@ impl Gather<'_, '_> {
     }
 
     /// Messages may have expired, been discarded or been sought past since they were taken.
-    #[inline]
     fn forget_discarded(&mut self, backlog: &mut Backlog, now: Option<&Now>) {
-        let epoch = std::mem::replace(&mut self.taken.epoch, backlog.epochs.current());
+        let epoch = std::mem::replace(&mut self.epoch, backlog.epochs.current());
         if now.is_some() {
-            for Taken { message, .. } in &self.taken.messages {
+            for Taken { message, .. } in &self.taken {
                 let is_expired =
                     backlog.time_to_expiry(message.id, message.time, now) == Some(Duration::ZERO);
                 if is_expired && backlog.epochs.is_valid(epoch, message.id) {
@@ -116,35 +92,33 @@ impl Gather<'_, '_> {
             }
         }
         let discarded = backlog.counters.losses.total();
-        let has_changed = std::mem::replace(&mut self.discarded, discarded) != discarded
-            || epoch != self.taken.epoch;
-        if has_changed && !self.taken.messages.is_empty() {
+        let has_changed =
+            std::mem::replace(&mut self.discarded, discarded) != discarded || epoch != self.epoch;
+        if has_changed && !self.taken.is_empty() {
             let is_held =
                 |id| backlog.epochs.is_valid(epoch, id) && backlog.states.state(id).is_some();
-            self.taken.messages.retain(|taken| is_held(taken.message.id));
-            self.bytes = self.taken.messages.iter().map(|taken| taken.message.len()).sum();
+            self.taken.retain(|taken| is_held(taken.message.id));
+            self.bytes = self.taken.iter().map(|taken| taken.message.len()).sum();
         }
     }
 
-    #[inline]
     fn complete(&mut self, backlog: &mut Backlog) {
-        for taken in &mut self.taken.messages {
+        for taken in &mut self.taken {
             backlog.count_attempt(taken);
         }
-        self.needs_note = backlog.dead_letters.is_some() && !self.taken.messages.is_empty();
     }
 
     /// After a failed read, hands out what it has. The next get tries the same read again.
     fn end_early(&mut self, error: Error) -> Result<()> {
-        if self.taken.messages.is_empty() || matches!(error, Error::Closed) {
+        if self.taken.is_empty() || matches!(error, Error::Closed) {
             return Err(error);
         }
         let now = self.consumer.log.clock.now();
-        self.consumer.change(|state| {
-            self.forget_discarded(&mut state.backlog, Some(&now));
-            self.complete(&mut state.backlog);
-        });
-        if self.taken.messages.is_empty() {
+        let mut state = self.consumer.lock();
+        self.forget_discarded(&mut state.backlog, Some(&now));
+        self.complete(&mut state.backlog);
+        self.consumer.unlock_after_get(state);
+        if self.taken.is_empty() {
             return Err(error);
         }
         logger::warn!("{}: a batch ends early: {error}", self.consumer);
@@ -152,54 +126,30 @@ impl Gather<'_, '_> {
     }
 }
 
-impl Drop for Gather<'_, '_> {
-    #[inline]
+impl Drop for Gather<'_> {
     fn drop(&mut self) {
-        if !self.is_complete && !self.taken.messages.is_empty() {
+        if !self.taken.is_empty() {
             let locate = |Taken { message, spot, .. }: &Taken| {
                 let location = spot.map(|spot| Location::new(spot, message));
                 (message.id, Remarks { location, reason: None })
             };
-            let messages = Vec::from_iter(self.taken.messages.iter().map(locate));
+            let messages = Vec::from_iter(self.taken.iter().map(locate));
             // After `close` they come back at the next open.
-            _ = self.consumer.take_back(self.taken.epoch, messages, Return::Untried);
+            _ = self.consumer.take_back(self.epoch, messages, Return::Untried);
         }
     }
 }
 
-/// Hands out messages into `handed`, which must be empty, until one of `limits` is reached.
-/// Returning them instead would copy them once for each layer of futures.
-#[inline]
-pub(crate) fn get(
-    engine: &Arc<Engine>,
-    consumer: &Arc<ConsumerCore>,
-    limits: Limits,
-    caller: Caller,
-    handed: &mut Handed<'_>,
-) -> impl Future<Output = Result<()>> {
-    gather(engine, consumer, limits, Purpose::Take, caller, handed)
-}
-
-/// Like [`get`], but it stops at the message with the id `end`, and ignores a pause.
-pub(crate) async fn get_before(
-    engine: &Arc<Engine>,
-    consumer: &Arc<ConsumerCore>,
-    limits: Limits,
-    end: Id,
-    handed: &mut Handed<'_>,
-) -> Result<()> {
-    gather(engine, consumer, limits, Purpose::TakeBefore(end), Caller::Thread, handed).await
-}
-
-#[inline]
-pub(super) async fn gather(
+/// Hands out messages until one of `limits` is reached. If `is_unwanted` is set, and the consumer's
+/// getters are woken, it ends with `Closed`.
+pub(crate) async fn get_batch(
     engine: &Arc<Engine>,
     consumer: &Arc<ConsumerCore>,
     limits: Limits,
     purpose: Purpose,
     caller: Caller,
-    taken: &mut Handed<'_>,
-) -> Result<()> {
+    is_unwanted: Option<&AtomicBool>,
+) -> Result<Vec<Delivery>> {
     // A batch that holds every message in flight would linger in vain.
     let messages = limits.messages.min(consumer.log.config.max_in_flight);
     let mut gather = Gather {
@@ -208,17 +158,13 @@ pub(super) async fn gather(
         purpose,
         timeout: Countdown::new(limits.timeout),
         linger: Countdown::new(limits.linger),
-        taken,
-        is_complete: false,
+        is_unwanted,
+        taken: Vec::new(),
+        epoch: 0,
         bytes: 0,
         discarded: 0,
-        needs_note: false,
     };
     let gathered = Getter::new(engine, consumer, caller).run(|locked| gather.step(locked)).await;
     gathered.or_else(|error| gather.end_early(error))?;
-    if gather.needs_note {
-        consumer.notes.write(consumer);
-    }
-    gather.is_complete = true;
-    Ok(())
+    Ok(gather.taken.drain(..).map(|taken| Delivery::new(consumer, gather.epoch, taken)).collect())
 }

@@ -5,13 +5,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::next::{Candidate, Next};
+use super::next::{Candidate, Next, Taken};
 use super::{ConsumerCore, ConsumerState, reader};
+use crate::delivery::Delivery;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::position::Id;
 use crate::message::Message;
-use crate::sys::{self, Caller, Latch, Now, Waiter};
+use crate::sys::{self, Caller, Countdown, Latch, Now, Waiter, block_on};
 
 /// Behind a fast putter, waking a getter for each message would cost that putter more than its
 /// writes. So after this many gets without a wait, a getter sleeps briefly instead of waiting.
@@ -38,7 +39,7 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Take,
     Peek,
     /// A receiver is waiting for the message that a channel has offered.
@@ -89,6 +90,12 @@ impl Locked<'_> {
         })
     }
 
+    #[inline(always)]
+    pub fn take(&mut self, next: Candidate) -> Option<Taken> {
+        self.state.gets_since_wait += 1;
+        self.state.backlog.take(next)
+    }
+
     fn read(&mut self) -> Action {
         if let Some(done) = &self.state.read {
             return Action::Follow(done.clone());
@@ -128,7 +135,18 @@ impl<'a> Getter<'a> {
         }
     }
 
-    #[inline]
+    /// The same for a thread. A future would keep the step's state in memory instead of in registers.
+    #[inline(always)]
+    pub fn block<T>(&mut self, mut step: impl FnMut(&mut Locked) -> Result<Step<T>>) -> Result<T> {
+        loop {
+            match self.step_under_lock(&mut step)? {
+                Step::Done(output) => return Ok(output),
+                Step::Do(action) => block_on(self.perform(action))?,
+            }
+        }
+    }
+
+    #[inline(always)]
     fn step_under_lock<T>(
         &mut self,
         step: &mut impl FnMut(&mut Locked) -> Result<Step<T>>,
@@ -139,16 +157,22 @@ impl<'a> Getter<'a> {
         let mut state = consumer.lock();
         state.check_open()?;
         state.backlog.release_due();
-        let mut result = step(&mut Locked { consumer, state: &mut state, now });
-        match result {
-            Ok(Step::Done(_)) => self.waiter = None,
-            Ok(Step::Do(Action::Wait(timeout))) => {
-                result = Ok(Step::Do(self.prepare_wait(timeout, &mut state)));
+        match step(&mut Locked { consumer, state: &mut state, now }) {
+            Ok(Step::Done(output)) => {
+                self.waiter = None;
+                consumer.unlock_after_get(state);
+                Ok(Step::Done(output))
             }
-            _ => {}
+            Ok(Step::Do(Action::Wait(timeout))) => {
+                let action = self.prepare_wait(timeout, &mut state);
+                consumer.unlock(state, false);
+                Ok(Step::Do(action))
+            }
+            other => {
+                consumer.unlock(state, false);
+                other
+            }
         }
-        consumer.unlock(state, matches!(result, Ok(Step::Done(_))));
-        result
     }
 
     fn prepare_wait(&mut self, timeout: Duration, state: &mut ConsumerState) -> Action {
@@ -210,10 +234,41 @@ impl Drop for ReadInProgress {
     }
 }
 
-pub(super) async fn peek(
+/// The step of a get of one message. It gives `None` if there is none within `timeout`.
+#[inline(always)]
+pub(super) fn one(
+    timeout: Duration,
+    purpose: Purpose,
+) -> impl FnMut(&mut Locked) -> Result<Step<Option<Delivery>>> {
+    let mut timeout = Countdown::new(timeout);
+    #[inline(always)]
+    move |locked| {
+        Ok(match locked.next(purpose)? {
+            Found::Message(next) => {
+                let Some(mut taken) = locked.take(next) else { return Ok(Step::Do(Action::Retry)) };
+                let backlog = &mut locked.state.backlog;
+                backlog.count_attempt(&mut taken);
+                Step::Done(Some(Delivery::new(locked.consumer, backlog.epochs.current(), taken)))
+            }
+            Found::After(action) => Step::Do(action),
+            Found::BehindSuspect | Found::Nothing => {
+                let remaining = timeout.remaining(locked.consumer.log.directory.runtime());
+                remaining.map_or(Step::Done(None), |time| Step::Do(Action::Wait(time)))
+            }
+        })
+    }
+}
+
+#[cfg(feature = "async")]
+pub(crate) async fn get_async(
     engine: &Arc<Engine>,
     consumer: &Arc<ConsumerCore>,
-) -> Result<Option<Message>> {
+) -> Result<Delivery> {
+    let step = one(sys::FOREVER, Purpose::Take);
+    Getter::new(engine, consumer, Caller::Task).run(step).await?.ok_or(Error::Closed)
+}
+
+pub(super) fn peek(engine: &Arc<Engine>, consumer: &Arc<ConsumerCore>) -> Result<Option<Message>> {
     let step = |locked: &mut Locked| {
         Ok(match locked.next(Purpose::Peek)? {
             Found::Message(next) => Step::Done(locked.state.backlog.copy(next)),
@@ -221,5 +276,5 @@ pub(super) async fn peek(
             Found::BehindSuspect | Found::Nothing => Step::Done(None),
         })
     };
-    Getter::new(engine, consumer, Caller::Thread).run(step).await
+    Getter::new(engine, consumer, Caller::Thread).block(step)
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::epochs::Older;
-use super::{ConsumerCore, Handed, Limits, Seek, Sought, gather, get, seek};
+use super::get::Getter;
+use super::{ConsumerCore, Purpose, Seek, Sought, get, get_batch, seek};
 use crate::adapters::{Batch, BatchLimits, BufferedChannel};
 use crate::delivery::Delivery;
 use crate::engine::Engine;
@@ -51,19 +52,14 @@ impl Consumer {
         &self.handle.engine
     }
 
-    fn hand_out(&self, limits: Limits, handed: &mut Handed) -> Result<()> {
-        block_on(gather::get(self.engine(), &self.core, limits, Caller::Thread, handed))
-    }
-
     /// Returns the consumer's name.
     pub fn name(&self) -> &str {
         self.core.name()
     }
 
     /// Hands out this consumer's next message, and waits for one if need be. See [`Queue::get`].
-    #[inline]
     pub fn get(&self) -> Result<Delivery> {
-        self.get_timeout(FOREVER)?.ok_or(Error::Closed)
+        self.get_one(FOREVER)?.ok_or(Error::Closed)
     }
 
     /// Like [`get`](Self::get), but returns `None` if no message is ready.
@@ -72,23 +68,26 @@ impl Consumer {
     }
 
     /// Like [`get`](Self::get), but returns `None` if no message is ready within `timeout`.
-    #[inline]
     pub fn get_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        let mut handed = Handed::default();
-        self.hand_out(Limits::one(timeout), &mut handed)?;
-        Ok(Delivery::only(&self.core, &mut handed))
+        self.get_one(timeout)
+    }
+
+    #[inline(always)]
+    fn get_one(&self, timeout: Duration) -> Result<Option<Delivery>> {
+        Getter::new(self.engine(), &self.core, Caller::Thread)
+            .block(get::one(timeout, Purpose::Take))
     }
 
     /// Hands out messages until one of `limits` is reached. See [`Queue::get_batch`].
     pub fn get_batch(&self, limits: BatchLimits) -> Result<Batch> {
-        let mut handed = Handed::default();
-        self.hand_out(limits.checked()?, &mut handed)?;
-        Ok(Batch::new(&self.core, handed))
+        let (engine, limits) = (self.engine(), limits.checked()?);
+        block_on(get_batch(engine, &self.core, limits, Purpose::Take, Caller::Thread, None))
+            .map(Batch)
     }
 
     /// Returns a copy of the message that [`try_get`](Self::try_get) would hand out.
     pub fn peek(&self) -> Result<Option<Message>> {
-        block_on(get::peek(self.engine(), &self.core))
+        get::peek(self.engine(), &self.core)
     }
 
     /// Returns this consumer's messages as a channel without a buffer. See [`Queue::read_chan`].

@@ -48,7 +48,7 @@ impl InOrderMap {
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: Id) -> Option<Record> {
         let nth = self.find(id).ok()?;
         let message = self.slots[nth].1.take()?;
@@ -72,10 +72,15 @@ impl InOrderMap {
 
     #[inline]
     fn find(&self, id: Id) -> Result<usize, usize> {
-        match self.slots.back() {
-            Some(&(last, _)) if id < last => self.slots.binary_search_by_key(&id, |&(id, _)| id),
-            Some(&(last, _)) if id == last => Ok(self.slots.len() - 1),
-            _ => Err(self.slots.len()),
+        let (Some(&(first, _)), Some(last)) = (self.slots.front(), self.last_id()) else {
+            return Err(0);
+        };
+        // The ids are mostly consecutive.
+        let guess = id.0.wrapping_sub(first.0) as usize;
+        match self.slots.get(guess) {
+            Some(&(found, _)) if found == id => Ok(guess),
+            _ if id == last => Ok(self.slots.len() - 1),
+            _ => self.slots.binary_search_by_key(&id, |&(id, _)| id),
         }
     }
 }

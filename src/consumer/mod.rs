@@ -4,7 +4,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `handle` | The public type. |
-//! | `get`, `gather`, `offer` | The loop of every get, and its step for a batch and for a channel. |
+//! | `get`, `gather`, `offer` | The loop of every get, and its steps for one message, a batch and a channel. |
 //! | `backlog`, `next` | Books how each message leaves, and decides which one comes next. |
 //! | `cursor`, `states`, `cache`, `epochs`, `losses` | The parts of the backlog. They do no I/O. |
 //! | `dead_letters`, `suspects` | The parts that only a consumer with dead letters has. |
@@ -40,7 +40,10 @@ use crossbeam_channel::Sender;
 
 pub(crate) use self::backlog::{Backlog, Remarks, Return};
 pub(crate) use self::dead_letters::{FailureReason, MoveEnd};
-pub(crate) use self::gather::{Handed, Limits, get, get_before};
+pub(crate) use self::gather::{Limits, get_batch};
+pub(crate) use self::get::Purpose;
+#[cfg(feature = "async")]
+pub(crate) use self::get::get_async;
 pub use self::handle::Consumer;
 use self::losses::LossLog;
 pub(crate) use self::losses::Reason;
@@ -170,7 +173,7 @@ impl ConsumerCore {
 
     /// Every change ends here, so that nobody has to remember whom to wake. A getter that is about
     /// to wait has found nothing that another one could use, and does not `wake_getter`.
-    #[inline]
+    #[inline(always)]
     fn unlock(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let has_changed = std::mem::take(&mut state.backlog.has_changed);
         let has_waiters = !self.getters.is_empty() || self.log.lacks_room();
@@ -182,6 +185,16 @@ impl ConsumerCore {
         }
         if has_changed {
             self.log.upkeep.note_change();
+        }
+    }
+
+    /// Messages may have been handed out. They are noted before they reach their getter.
+    #[inline(always)]
+    fn unlock_after_get(&self, mut state: Guard<ConsumerState>) {
+        let must_note = std::mem::take(&mut state.backlog.must_note);
+        self.unlock(state, true);
+        if must_note {
+            self.notes.write(self);
         }
     }
 

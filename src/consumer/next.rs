@@ -207,5 +207,8 @@ impl Backlog {
         taken.attempts = self.states.count_attempt(taken.message.id).unwrap_or(1);
         self.counters.redeliveries += u64::from(taken.attempts > 1);
         self.has_changed = true;
+        if let Some(dead_letters) = &self.dead_letters {
+            self.must_note |= !dead_letters.suspects.is_noted(taken.message.id);
+        }
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-use super::gather::gather;
-use super::get::{Action, Found, Getter, Locked, Purpose, Step};
-use super::{ConsumerCore, Handed, Limits, Offer, Record, Taken};
+use super::get::{Action, Found, Getter, Locked, Purpose, Step, one};
+use super::{ConsumerCore, Offer, Record, Taken};
+use crate::delivery::Delivery;
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sys::{Caller, FOREVER};
 
 /// A promise that no other get takes the next message, so that a channel can wait for a receiver
@@ -24,7 +24,7 @@ pub(crate) struct Offered<'a> {
 }
 
 /// Waits until there is a message to offer.
-pub(crate) async fn offer<'a>(
+pub(crate) fn offer<'a>(
     engine: &'a Arc<Engine>,
     consumer: &'a Arc<ConsumerCore>,
     recall: &Sender<()>,
@@ -50,23 +50,19 @@ pub(crate) async fn offer<'a>(
             Found::BehindSuspect | Found::Nothing => Step::Do(Action::Wait(FOREVER)),
         })
     };
-    Getter::new(engine, consumer, Caller::Thread).run(step).await
+    Getter::new(engine, consumer, Caller::Thread).block(step)
 }
 
 impl Offered<'_> {
     /// Takes whatever is next by now. If everything has been discarded since the receiver came, it
     /// gets the message that it was offered, as if that had been in flight by then.
-    pub async fn accept(mut self) -> Result<Handed<'static>> {
-        let limits = Limits::one(Duration::ZERO);
-        let mut handed = Handed::default();
-        gather(self.engine, self.consumer, limits, Purpose::Accept, Caller::Thread, &mut handed)
-            .await?;
-        if handed.messages.is_empty() {
-            handed.messages.extend(self.copy.take());
-            // Settling it has no effect.
-            handed.epoch = u64::MAX;
-        }
-        Ok(handed)
+    pub fn accept(mut self) -> Result<Delivery> {
+        let Self { engine, consumer, .. } = self;
+        let held = Getter::new(engine, consumer, Caller::Thread)
+            .block(one(Duration::ZERO, Purpose::Accept))?;
+        // In that epoch, settling it has no effect.
+        let copy = || Some(Delivery::new(consumer, u64::MAX, self.copy.take()?));
+        held.or_else(copy).ok_or(Error::Closed)
     }
 }
 

@@ -21,6 +21,8 @@ use crate::text::Shown;
 
 /// After so many reads, reading further ahead is worth its memory: it saves a sixth of a get's time.
 const LONG_RUN_READS: u64 = 32;
+/// With more, the list of a read's messages grows so large that each read gets it from the kernel anew.
+const MESSAGES_PER_READ: u64 = 1024;
 
 /// One read of one segment, for one consumer.
 pub(super) struct Reader<'a> {
@@ -121,7 +123,9 @@ pub(super) fn read_unread(engine: &Engine, consumer: &ConsumerCore) -> Result<()
         return Ok(());
     };
     let (limit, unread) = (cursor.limit(), cursor.rest().messages);
-    let window = if cache.reads < LONG_RUN_READS { WINDOW_BYTES } else { WIDE_WINDOW_BYTES };
+    let mean_bytes = limit.offset.saturating_sub(first.place.offset) / u64::from(unread);
+    let widest = if cache.reads < LONG_RUN_READS { WINDOW_BYTES } else { WIDE_WINDOW_BYTES };
+    let window = (mean_bytes * MESSAGES_PER_READ).clamp(WINDOW_BYTES, widest);
     drop(state);
 
     let Some(reader) = Reader::open(engine, consumer, first.segment)? else { return Ok(()) };

@@ -249,13 +249,15 @@ impl States {
     }
 
     /// `None` if it has left already.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: Id) -> Option<Record> {
-        self.first_held.remove(id).or_else(|| {
-            let returned = self.returned.remove(&id)?;
-            self.index(id, returned.state, false);
-            Some(returned.record(id))
-        })
+        self.first_held.remove(id).or_else(|| self.remove_returned(id))
+    }
+
+    fn remove_returned(&mut self, id: Id) -> Option<Record> {
+        let returned = self.returned.remove(&id)?;
+        self.index(id, returned.state, false);
+        Some(returned.record(id))
     }
 
     pub fn shrink_to_fit(&mut self) {

@@ -3,8 +3,12 @@
 //! Such a consumer makes an unsynced note before each hand-out. It names what is held, and what has
 //! failed since the last checkpoint. After a crash those messages are suspects, and each is handed out
 //! while the consumer holds nothing else. Only a crash during that counts against it.
+//!
+//! A write for each message would take most of a fast consumer's time. So its notes also name the next few
+//! messages. That can make more suspects, but blames none of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::ConsumerCore;
@@ -21,6 +25,11 @@ use crate::sys::{Clock, File, Mutex, Rank, logger};
 const MIN_CRASHES: u32 = 3;
 /// A consumer's suspects hold it up for no longer than this in all.
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// A consumer is fast once so many notes have each come within this time of the last.
+const QUICK_NOTES: u32 = 64;
+const QUICK_GAP: Duration = Duration::from_millis(1);
+/// How many unread messages the note of a fast consumer names.
+const NOTED_AHEAD: u32 = 32;
 
 /// Whether the next message may be handed out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +64,11 @@ pub(crate) struct Suspects {
     unrecorded: BTreeMap<Id, bool>,
     /// The note on the disk blames or suspects more than it should.
     is_note_unjust: bool,
+    /// The note on the disk names these too. They were unread when it was made.
+    noted_ahead: Range<Id>,
+    /// The uptime of the last note, and how many in a row have come quickly.
+    last_note: Duration,
+    quick_notes: u32,
 }
 
 impl Suspects {
@@ -165,9 +179,28 @@ impl Suspects {
         self.is_note_unjust
     }
 
+    /// Whether the note on the disk already says all that a crash should know of a held message.
+    #[inline]
+    pub(super) fn is_noted(&self, id: Id) -> bool {
+        self.alone.is_none() && self.noted_ahead.contains(&id)
+    }
+
+    /// Which of the `unread` messages a note that is made `now` should name.
+    fn ahead(&mut self, now: Duration, unread: Option<(Id, u32)>) -> Range<Id> {
+        let is_quick = now - std::mem::replace(&mut self.last_note, now) < QUICK_GAP;
+        self.quick_notes = if is_quick { self.quick_notes.saturating_add(1) } else { 0 };
+        let unread = unread.filter(|_| self.quick_notes >= QUICK_NOTES && self.alone.is_none());
+        let (first, count) = unread.unwrap_or_default();
+        first..Id(first.0 + u64::from(count.min(NOTED_AHEAD)))
+    }
+
     /// What the next open should find if the process died now.
-    fn encode_note(&mut self, uid: u128, consumer: &str) -> Vec<u8> {
-        self.is_note_unjust = false;
+    fn encode_note(&mut self, uid: u128, consumer: &str, ahead: &Range<Id>) -> Vec<u8> {
+        (self.is_note_unjust, self.noted_ahead) = (false, Range::default());
+        let mut suspects = self.noted.clone();
+        if !ahead.is_empty() {
+            suspects.insert_range(ahead.start, Id(ahead.end.0 - 1));
+        }
         let mut crashes = self.crashes.clone();
         for &id in &self.blamed {
             *crashes.entry(id).or_default() += 1;
@@ -175,7 +208,7 @@ impl Suspects {
         let mut crashes = Vec::from_iter(crashes);
         crashes.sort_by_key(|&(id, count)| (Some(id) != self.alone, std::cmp::Reverse(count)));
         crashes.truncate(MAX_CRASH_COUNTS);
-        Note::encode(uid, consumer, &crashes, &self.noted)
+        Note::encode(uid, consumer, &crashes, &suspects)
     }
 }
 
@@ -212,8 +245,10 @@ impl Notes {
         // Under the file's lock, so that an older note never overwrites a newer one.
         let (log, notes) = (&consumer.log, &mut *self.0.lock());
         let mut state = consumer.lock();
+        let unread = state.backlog.unread_from();
         let Some(dead_letters) = &mut state.backlog.dead_letters else { return };
-        let note = dead_letters.suspects.encode_note(log.uid, consumer.name());
+        let ahead = dead_letters.suspects.ahead(log.clock.uptime(), unread);
+        let note = dead_letters.suspects.encode_note(log.uid, consumer.name(), &ahead);
         drop(state);
         let (Some(file), Some((slot, _))) = (&notes.file, notes.slots.get(consumer.name())) else {
             return;
@@ -224,6 +259,12 @@ impl Notes {
             log.directory.housekeeping_failed(error, level);
         }
         notes.is_failing = written.is_err();
+        if written.is_ok()
+            && !ahead.is_empty()
+            && let Some(dead_letters) = &mut consumer.lock().backlog.dead_letters
+        {
+            dead_letters.suspects.noted_ahead = ahead;
+        }
     }
 
     /// After a clean close nothing is a suspect.

@@ -34,7 +34,7 @@ impl<'a> Builder<'a> {
 
     /// Adds a message, unless it would take the frame past its limits.
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: &[u8]) -> bool {
         if self.count == 0 {
             let guess = (message.len() + END_BYTES).saturating_mul(self.expected_count);
@@ -66,6 +66,7 @@ impl<'a> Builder<'a> {
         HEADER_BYTES + mark_bytes + self.prefix_bytes()
     }
 
+    #[inline(always)]
     fn begin(&mut self, capacity: usize) {
         self.bytes = Vec::with_capacity(self.payloads_at() + capacity + encryption::TAG_BYTES);
         self.bytes.extend([0; HEADER_BYTES]);
@@ -76,7 +77,7 @@ impl<'a> Builder<'a> {
     }
 
     /// It fails only if the sealer lacks its key.
-    #[inline]
+    #[inline(always)]
     pub fn finish(mut self) -> Result<EncodedFrame, Rejected> {
         if self.count == 0 {
             self.begin(0);

@@ -138,6 +138,7 @@ pub(crate) fn whole_millis(duration: Duration) -> u64 {
 }
 
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         Self::from_millis(time.duration_since(UNIX_EPOCH).map_or(0, whole_millis))
     }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::cap::Growth;
@@ -65,6 +66,10 @@ pub(super) struct Line {
     // next fsync at once, the others would all miss it. So the leader waits a little for them.
     pub expected: usize,
     pub last_fsync: Duration,
+    /// How many groups have been led.
+    pub rounds: u64,
+    /// A task that completes the group wakes it.
+    pub sleeping_leader: Option<Waker>,
 }
 
 impl Line {
@@ -76,6 +81,10 @@ impl Line {
     #[inline]
     pub fn is_nobody_ahead(&self) -> bool {
         self.waiting.is_empty() && self.torn.is_none()
+    }
+
+    pub fn is_group_complete(&self) -> bool {
+        self.waiting.len() >= self.expected
     }
 
     pub fn is_held_up(&self) -> bool {

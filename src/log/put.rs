@@ -22,7 +22,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::builder::{Builder, EncodedFrame};
 use crate::format::frame::{self, SourceMark};
-use crate::sys::{self, Caller, Countdown, Critical, FOREVER, Guard, Reply, block_on, logger};
+use crate::sys::{self, Caller, Critical, FOREVER, Guard, Reply, block_on, logger};
 use crate::upkeep::{Files, Goal};
 
 /// The leader waits no longer than this for the rest of its group, nor longer than an fsync takes.
@@ -54,11 +54,14 @@ pub(crate) fn put(
     syncing: Syncing,
 ) -> Result<Ids> {
     let frame = encode(&engine.log, source, messages)?;
-    block_on(start(engine, frame, timeout, Caller::Thread, syncing)?.finish())
+    match start(engine, frame, timeout, Caller::Thread, syncing)? {
+        Started::Done(ids) => Ok(ids),
+        in_line => block_on(in_line.finish()),
+    }
 }
 
 /// Checks and encodes the messages. Nothing is queued yet.
-#[inline]
+#[inline(always)]
 pub(crate) fn encode(
     log: &Log,
     source: Option<(&str, u64)>,
@@ -117,7 +120,7 @@ pub(crate) struct InLine<'a> {
 }
 
 /// Gives a frame its place. At the cap, it will wait for `timeout`.
-#[inline]
+#[inline(always)]
 pub(crate) fn start(
     engine: &Engine,
     mut frame: EncodedFrame,
@@ -131,9 +134,11 @@ pub(crate) fn start(
     writer.check_takes_puts()?;
     match log.write_in_place(&mut writer, &mut frame, syncing) {
         Ok(Some(ids)) => {
-            let readers = std::mem::take(&mut writer.readers);
-            drop(writer);
-            readers.wake();
+            if !writer.readers.is_empty() {
+                let readers = std::mem::take(&mut writer.readers);
+                drop(writer);
+                readers.wake();
+            }
             Ok(Started::Done(Some(ids)))
         }
         not_written => {
@@ -169,6 +174,12 @@ fn join<'a>(
     }
     if caller == Caller::Task && !had_work {
         log.unlock(writer);
+    } else if caller == Caller::Task
+        && writer.line.is_group_complete()
+        && let Some(leader) = writer.line.sleeping_leader.take()
+    {
+        drop(writer);
+        leader.wake();
     }
     in_line
 }
@@ -239,22 +250,7 @@ pub(crate) fn lead_on_pool(engine: &Engine) -> Option<Duration> {
 /// One round of group commit, unless the line has a leader or no work. `own` is the leader's put.
 fn lead(engine: &Engine, own: Option<&Reply<Answer>>) {
     let (log, critical) = (&*engine.log, Critical::enter());
-    let mut writer = log.writer.lock();
-    if writer.line.has_leader || !writer.has_work() {
-        return;
-    }
-    writer.line.has_leader = true;
-
-    let runtime = log.directory.runtime();
-    let mut patience = Countdown::new(writer.line.last_fsync.min(MAX_GROUP_WAIT));
-    while writer.line.waiting.len() < writer.line.expected && patience.remaining(runtime).is_some()
-    {
-        drop(writer);
-        runtime.host().yield_now();
-        writer = log.writer.lock();
-    }
-    writer.line.expected = 0;
-
+    let Some(mut writer) = begin_round(log, own) else { return };
     let obstacle = log.write_line(&mut writer);
     // An obstacle waits for the next round, so that it holds up no put that is written.
     // Nor may messages stay unreadable, for lack of an fsync, while a put waits for their acks.
@@ -282,6 +278,32 @@ fn lead(engine: &Engine, own: Option<&Reply<Answer>>) {
     let mut writer = log.writer.lock();
     writer.line.has_leader = false;
     log.unlock(writer);
+}
+
+/// Makes the caller the leader of a complete group. `None` if there is no work, or another caller does it.
+///
+/// The first to come sleeps until its group is complete, and the thread that completes it takes over. If
+/// it yielded instead, any busy thread on the machine would take a whole time slice from each group.
+fn begin_round<'a>(log: &'a Log, own: Option<&Reply<Answer>>) -> Option<Guard<'a, Writer>> {
+    let (runtime, mut writer) = (log.directory.runtime(), log.writer.lock());
+    let takes_over = writer.line.is_group_complete() && writer.line.sleeping_leader.is_some();
+    if !takes_over && (writer.line.has_leader || !writer.has_work()) {
+        return None;
+    }
+    writer.line.has_leader = true;
+    let (round, patience) = (writer.line.rounds, writer.line.last_fsync.min(MAX_GROUP_WAIT));
+    if !writer.line.is_group_complete() && !patience.is_zero() {
+        writer.line.sleeping_leader = Some(runtime.host().unparker());
+        drop(writer);
+        match own {
+            Some(own) => _ = own.wait_ready(runtime, patience),
+            None => runtime.host().park(patience),
+        }
+        writer = Some(log.writer.lock()).filter(|writer| writer.line.rounds == round)?;
+    }
+    let line = &mut writer.line;
+    (line.rounds, line.expected, line.sleeping_leader) = (round + 1, 0, None);
+    Some(writer)
 }
 
 /// Does the slow work that must come before the next write.

@@ -218,6 +218,11 @@ pub(crate) struct Subscribers(SmallVec<[Arc<Subscription>; 2]>);
 
 impl Subscribers {
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
     pub fn wake(self) {
         for subscription in &self.0 {
             subscription.waiters.wake_first();

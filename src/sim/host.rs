@@ -35,8 +35,7 @@ impl Wake for Wakes {
 impl SteppedHost {
     pub fn runtime(machine: &Arc<Mutex<Machine>>) -> Arc<Runtime> {
         let slot = Arc::new(OnceLock::new());
-        let host =
-            Self { machine: machine.clone(), runtime: slot.clone(), wakes: Arc::default() };
+        let host = Self { machine: machine.clone(), runtime: slot.clone(), wakes: Arc::default() };
         let runtime = Runtime::new(host);
         slot.get_or_init(|| Arc::downgrade(&runtime));
         runtime
@@ -102,10 +101,6 @@ impl Host for ThreadedHost {
 
     fn unparker(&self) -> Waker {
         self.os.host().unparker()
-    }
-
-    fn yield_now(&self) {
-        self.os.host().yield_now();
     }
 }
 

@@ -171,6 +171,7 @@ impl File {
         decoded.map(Some).or_else(|rejected| rejected.into_error(&self.path).map_or(Ok(None), Err))
     }
 
+    #[inline]
     fn call<T>(
         &self,
         operation: &'static str,
@@ -194,6 +195,7 @@ impl Drop for File {
 }
 
 /// Repeats `call` while it is interrupted, and names the operation and the path in its error.
+#[inline]
 pub(super) fn with_context<T>(
     operation: &'static str,
     path: &Path,

@@ -33,10 +33,6 @@ pub(crate) trait Host: Send + Sync {
     /// until `timeout` is over. It may return early.
     fn park(&self, timeout: Duration);
     fn unparker(&self) -> Waker;
-    /// Offers the processor to other threads.
-    fn yield_now(&self) {
-        self.park(Duration::from_micros(100));
-    }
     /// Whether `spawn` only pretends, and a test runs the jobs on its own thread.
     fn is_stepped(&self) -> bool {
         false

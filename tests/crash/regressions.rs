@@ -6,7 +6,7 @@ use diskq::Durability;
 use diskq::inspect::FindingKind;
 use diskq::sim::Step::*;
 use diskq::sim::{
-    AtCap, Crash, Damage, Disk, Extras, Fault, Lasting, Owner, Scenario, Setup, Step,
+    AtCap, Crash, Damage, DeadLetters, Disk, Extras, Fault, Lasting, Owner, Scenario, Setup, Step,
 };
 
 use crate::flushed::flushed;
@@ -177,4 +177,16 @@ fn corruption_in_a_large_segment_does_not_make_a_new_cap_drop_all_of_it() {
             "{stats:?}"
         );
     }
+}
+
+#[test]
+fn the_messages_that_a_fast_consumer_notes_ahead_do_not_become_dead_letters() {
+    let letters =
+        DeadLetters { consumer: 0, max_failures: 0, is_capped: false, stores_records: false };
+    let extras = Some(Extras { dead_letters: Some(letters), ..Extras::default() });
+    let mut steps = vec![PutBatch { messages: 7, size: 20 }; 70];
+    for crash in [Crash::Kill, Crash::PowerCut, Crash::Kill, Crash::Kill] {
+        steps.extend([Consume(110), Sync, Get, Crash(crash)]);
+    }
+    Scenario { seed: 0, setup: Setup { extras, ..Setup::default() }, steps }.run();
 }

@@ -118,3 +118,37 @@ fn a_crash_after_a_panic_that_drops_a_suspect_counts_against_it() {
     }
     assert_eq!(&ready(&service.first)[..], b"b");
 }
+
+#[test]
+fn a_fast_consumer_writes_few_notes_and_still_notes_every_message_that_it_holds() {
+    for acked in 400..440 {
+        let disk = Disk::new(1);
+        let service = Service::start(&disk);
+        service.queue.put_batch(vec!["message"; 600]).unwrap();
+        let calls = disk.calls();
+        (0..acked).for_each(|_| ready(&service.first).ack().unwrap());
+        assert!(disk.calls() - calls < 100);
+        service.queue.sync().unwrap();
+        let _held = ready(&service.first);
+
+        let sizes = batches(&service.restart(&disk).first);
+        let suspects = sizes.iter().take_while(|&&size| size == 1).count();
+        assert!((1..=33).contains(&suspects), "{suspects} suspects after {acked} acks");
+        assert_eq!(sizes.iter().sum::<usize>(), 600 - acked);
+    }
+}
+
+#[test]
+fn a_consumer_that_has_slowed_down_notes_only_what_it_holds() {
+    let disk = Disk::new(1);
+    let service = Service::start(&disk);
+    service.queue.put_batch(vec!["message"; 600]).unwrap();
+    (0..400).for_each(|_| ready(&service.first).ack().unwrap());
+    for _ in 0..40 {
+        disk.wait(SECOND / 100);
+        ready(&service.first).ack().unwrap();
+    }
+    service.queue.sync().unwrap();
+    let _held = ready(&service.first);
+    assert_eq!(batches(&service.restart(&disk).first)[..2], [1, 10]);
+}

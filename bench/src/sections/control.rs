@@ -1,8 +1,8 @@
 //! Puts from other processes, through the control socket.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use diskq::control::{self, Client};
 use diskq::{Durability, Queue};
 
 use super::load::{self, NAME, SIZE};
+use super::tool::{self, LINE_BYTES};
 use super::{Case, Env, Section, paired};
 use crate::contestants::{Contestant, Handle, Setup};
 use crate::messages::{Check, Source};
@@ -20,7 +21,7 @@ use crate::{child, machine};
 
 pub const SECTION: Section = Section {
     method: |_| {
-        build_tool()?;
+        tool::build()?;
         let sqlite = match Contestant::Sqlite.is_built() {
             true => "SQLite is in WAL mode, with synchronous=FULL",
             false => "The comparison with SQLite needs the feature `peers`",
@@ -34,35 +35,11 @@ pub const SECTION: Section = Section {
     cases: &[Case::new("control-tool", tool_rate), Case::new("control-clients", clients_rate)],
 };
 
-const CRATE_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const LINE_BYTES: usize = 100;
 const CLIENTS: usize = 16;
-
-/// Builds the tool with the benchmark's own profile.
-fn build_tool() -> Result<()> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(CRATE_DIR).args(["build", "--features", "cli", "--target-dir", "target"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
-    child::output(&mut cargo).context("cannot build the tool")?;
-    Ok(())
-}
-
-fn tool_path() -> PathBuf {
-    let profile = if cfg!(debug_assertions) { "debug" } else { "release" };
-    [CRATE_DIR, "target", profile, "diskq"].iter().collect()
-}
-
-fn line(number: u64) -> String {
-    format!("{number:0LINE_BYTES$}")
-}
 
 fn tool_rate(env: &Env) -> Result<Vec<Target>> {
     let (input, lines) = (env.dir.join("input"), env.pick(2000, 3_000_000));
-    let mut file = BufWriter::new(File::create(&input)?);
-    for number in 0..lines {
-        writeln!(file, "{}", line(number))?;
-    }
-    file.into_inner()?.sync_all()?;
+    tool::write_lines(&input, lines)?;
 
     let pairs = paired::run(env, 5, |dir, is_served| time_tool(dir, &input, lines, is_served))?;
     let (work, of) = ("diskq put, through the socket", "its rate on a closed queue");
@@ -76,7 +53,7 @@ fn time_tool(dir: &Path, input: &Path, lines: u64, is_served: bool) -> Result<f6
     if !is_served {
         owner.close()?;
     }
-    let mut put = Command::new(tool_path());
+    let mut put = Command::new(tool::path());
     put.arg("put").arg(dir).arg(NAME).stdin(File::open(input)?);
     machine::warm_memory(lines * LINE_BYTES as u64);
     let start = Instant::now();
@@ -88,7 +65,7 @@ fn time_tool(dir: &Path, input: &Path, lines: u64, is_served: bool) -> Result<f6
     let (queue, mut count) = (Queue::open(dir, NAME)?, 0);
     queue.finish();
     load::follow(&queue, |message| {
-        ensure!(message == line(count).as_bytes(), "line {count} is not what was put");
+        ensure!(message == tool::line(count).as_bytes(), "line {count} is not what was put");
         count += 1;
         Ok(())
     })?;

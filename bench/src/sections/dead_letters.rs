@@ -11,7 +11,7 @@ use super::{Case, Env, Section, paired};
 use crate::contestants::flushed;
 use crate::machine;
 use crate::messages::{Check, Source};
-use crate::report::{Summary, Target, Unit};
+use crate::report::{Summary, Target};
 use crate::work::rate;
 
 pub const SECTION: Section = Section {
@@ -48,6 +48,7 @@ fn run(env: &Env) -> Result<Vec<Target>> {
     };
     let calls = median(|sample| sample.plain.write_calls);
     Ok(vec![
+        paired::at_least("get and ack, with dead letters", 0.3, of, &pairs, |it| it.guarded.rate),
         paired::at_least(
             "get and ack, by the consumer without dead letters",
             0.95,
@@ -59,9 +60,8 @@ fn run(env: &Env) -> Result<Vec<Target>> {
             work: format!("write calls in {} gets, by that consumer", batches * BATCH as u64),
             goal: "none".into(),
             measured: format!(
-                "{calls}; the consumer with dead letters makes {}, and gets {}",
-                median(|sample| sample.guarded.write_calls),
-                Unit::Rate.show(median(|sample| sample.guarded.rate))
+                "{calls}; the consumer with dead letters makes {}",
+                median(|sample| sample.guarded.write_calls)
             ),
             is_met: calls == 0.0,
         },

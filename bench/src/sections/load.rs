@@ -18,6 +18,17 @@ pub const SIZE: usize = 256;
 /// A delay that no case outlasts.
 pub const HOUR: Duration = Duration::from_secs(3600);
 
+/// Opens a queue on a simulated disk, where each fsync takes so long.
+#[cfg(feature = "sim")]
+pub fn on_slow_disk(options: &Options, fsync: Duration) -> Result<Queue> {
+    Ok(diskq::sim::Disk::with_threads(1, fsync).open(options)?)
+}
+
+#[cfg(not(feature = "sim"))]
+pub fn on_slow_disk(_: &Options, _: Duration) -> Result<Queue> {
+    anyhow::bail!("it needs the feature `sim`")
+}
+
 pub fn put_each(queue: &Queue, source: &mut Source, messages: u64) -> Result<()> {
     Ok((0..messages).try_for_each(|_| queue.put(source.next()).map(drop))?)
 }

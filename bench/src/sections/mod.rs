@@ -3,18 +3,21 @@
 //! Each case runs in a child process, so that the process's counters show that case alone. The
 //! child prints one target on each line.
 
+mod commands;
 mod compaction;
 mod consumers;
 mod control;
 mod costs;
 mod dead_letters;
 mod encryption;
+mod interfaces;
 mod load;
 mod log_text;
 mod paired;
 mod scheduled;
 mod space;
 mod stalls;
+mod tool;
 mod trickle;
 
 use std::path::{Path, PathBuf};
@@ -37,6 +40,8 @@ pub const SECTIONS: &[Section] = &[
     space::SECTION,
     encryption::SECTION,
     control::SECTION,
+    interfaces::SECTION,
+    commands::SECTION,
 ];
 
 const TMPFS: &str = "/dev/shm";

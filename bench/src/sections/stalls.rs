@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use diskq::sim::Disk;
 
 use super::load::{self, Follower, timed};
 use super::{Case, Env, Section};
@@ -22,8 +21,8 @@ pub const SECTION: Section = Section {
         ))
     },
     cases: &[
-        Case::new("stalls-backlog", |env| run(env, false)),
-        Case::new("stalls-consumer", |env| run(env, true)),
+        Case::new("slow-disk-backlog", |env| run(env, false)),
+        Case::new("slow-disk-consumer", |env| run(env, true)),
     ],
 };
 
@@ -45,7 +44,7 @@ impl Sizes {
 
 fn run(env: &Env, has_consumer: bool) -> Result<Vec<Target>> {
     let Sizes { fsync, segment_bytes, time } = Sizes::of(env);
-    let queue = Disk::with_threads(1, fsync).open(&flushed().segment_bytes(segment_bytes))?;
+    let queue = load::on_slow_disk(&flushed().segment_bytes(segment_bytes), fsync)?;
     let (mut source, puts) = (Source::new(0, SIZE, 1), time.div_duration_f64(GAP) as u64);
     let follower = Follower::start(&queue, Check::full(SIZE, 1), has_consumer);
     queue.put(source.next())?;

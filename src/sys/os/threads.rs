@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use crate::sys::{Host, Runtime};
+use crate::sys::{FOREVER, Host, Runtime};
 
 /// Timeouts overflow somewhere short of `Duration::MAX`, and waking early does no harm.
 const LONGEST_PARK: Duration = Duration::from_secs(3600);
@@ -45,7 +45,11 @@ impl Host for Threads {
     }
 
     fn park(&self, timeout: Duration) {
-        thread::park_timeout(timeout.min(LONGEST_PARK));
+        if timeout == FOREVER {
+            thread::park()
+        } else {
+            thread::park_timeout(timeout.min(LONGEST_PARK))
+        }
     }
 
     fn unparker(&self) -> Waker {
@@ -53,10 +57,6 @@ impl Host for Threads {
         thread_local!(static UNPARKER: OnceCell<Waker> = const { OnceCell::new() });
         // This fails only while the thread is ending.
         UNPARKER.try_with(|cached| cached.get_or_init(new).clone()).unwrap_or_else(|_| new())
-    }
-
-    fn yield_now(&self) {
-        thread::yield_now();
     }
 }
 

@@ -220,7 +220,8 @@ impl RawFile for fs::File {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        FileExt::write_at(self, bytes, offset)
+        // On Linux this bypasses the C library, whose cancellation point adds 3% to a put.
+        Ok(rustix::io::pwrite(self, bytes, offset)?)
     }
 
     fn len(&self) -> io::Result<u64> {

@@ -6,7 +6,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use diskq::sim::Disk;
 use diskq::{Error, WhenFull};
 
 use super::within;
@@ -74,7 +73,7 @@ pub fn starvation(env: &Env) -> Result<Vec<Target>> {
     const MAX_FSYNCS: f64 = 24.0;
     let fsync = env.millis(1, 20);
     let options = flushed().max_disk_bytes(env.pick(64 << 10, CAP));
-    let queue = Disk::with_threads(1, fsync).open(&options.when_full(WhenFull::DropOldest))?;
+    let queue = load::on_slow_disk(&options.when_full(WhenFull::DropOldest), fsync)?;
     let (mut source, mut put) = (Source::new(0, SIZE, 1), 0);
     while queue.stats().dropped == 0 {
         queue.put(source.next())?;

@@ -4,7 +4,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use diskq::sim::Disk;
 use diskq::{Options, Queue};
 
 use crate::contestants::flushed;
@@ -75,8 +74,8 @@ pub fn slow_neighbours(env: &Env) -> Result<Vec<Target>> {
     let (interval, fsync) = (env.millis(10, 100), env.millis(20, 1000));
     let options = flushed().sync_interval(interval);
     let mut healthy = Fed::open_many(env, &options, env.pick(2, 16))?;
-    let open_slow = move |seed| {
-        let mut slow = Fed::new(Disk::with_threads(seed as u64, fsync).open(&options)?);
+    let open_slow = move |_| {
+        let mut slow = Fed::new(load::on_slow_disk(&options, fsync)?);
         // The first put may create a segment.
         slow.put()?;
         Ok(slow)

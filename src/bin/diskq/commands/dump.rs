@@ -149,7 +149,10 @@ impl Dump {
                     json::write_message(&message, &snapshot.history(message.id()), out)?;
                 }
                 printed.messages += 1;
-                progress.set_position(printed.messages);
+                // The bar reads the clock at each call.
+                if printed.messages.is_multiple_of(64) {
+                    progress.set_position(printed.messages);
+                }
             }
             Ok(Ok(()))
         })?;

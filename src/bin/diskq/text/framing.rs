@@ -71,7 +71,13 @@ pub fn is_utf16(bytes: &[u8]) -> bool {
 }
 
 pub fn write_hex(message: &[u8], out: &mut impl Write) -> io::Result<()> {
-    pieces::split(message).try_for_each(|piece| out.write_all(hex::encode(piece).as_bytes()))
+    let mut digits = [0; 512];
+    for piece in message.chunks(digits.len() / 2) {
+        let digits = &mut digits[..2 * piece.len()];
+        hex::encode_to_slice(piece, digits).map_err(io::Error::other)?;
+        out.write_all(digits)?;
+    }
+    Ok(())
 }
 
 pub struct Encoder {

@@ -11,8 +11,11 @@ use super::{escape, framing, human, pieces};
 /// Formats a value as one line, without a newline. JSON allows DEL and C1 controls in a string, but
 /// they are escaped here, which gives any parser the same value.
 pub fn render(value: &Value) -> String {
-    let mut line = String::new();
-    for c in value.to_string().chars() {
+    let (json, mut line) = (value.to_string(), String::new());
+    if json.is_ascii() && !json.contains('\x7f') {
+        return json;
+    }
+    for c in json.chars() {
         match escape::is_hazard(c) {
             true => line.push_str(&format!("\\u{:04x}", u32::from(c))),
             false => line.push(c),
