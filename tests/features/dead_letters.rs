@@ -47,13 +47,15 @@ fn each_kind_of_failure_counts_towards_max_failures() {
         |it| it.get_batch(BatchLimits::new(5)).unwrap().retry_at(SystemTime::now()),
         |it| drop(it.read_chan().recv().unwrap()),
     ];
-    for fail in failures {
+    let check = |fail: fn(&Queue)| {
         let pair = Pair::new(1, 3);
         (0..3).for_each(|_| fail(&pair.jobs));
         assert_eq!(pair.await_dead_letters(1), [0]);
         let stats = pair.jobs.stats();
         assert_eq!((stats.depth, stats.acks, stats.redeliveries), (0, 1, 2));
-    }
+    };
+    // All at once, because a drop waits for seconds.
+    std::thread::scope(|scope| _ = failures.map(|fail| scope.spawn(move || check(fail))));
 }
 
 #[test]

@@ -11,6 +11,7 @@ const DIR: &str = "DISKQ_TEST_DIR";
 const POISON: &str = "DISKQ_TEST_POISON";
 const MAX_FAILURES: &str = "DISKQ_TEST_MAX_FAILURES";
 const BATCH: &str = "DISKQ_TEST_BATCH";
+const STALLS_AT: &str = "DISKQ_TEST_STALLS_AT";
 const WORKERS: u64 = 8;
 const POISONED: i32 = 66;
 
@@ -24,8 +25,10 @@ struct Service {
 }
 
 impl Service {
-    fn start(self, spool: &Spool) -> Child {
+    /// Its workers never finish a message from the number `stalls_at` on.
+    fn start(self, spool: &Spool, stalls_at: u64) -> Child {
         let mut command = rerun("poison::service");
+        command.env(STALLS_AT, stalls_at.to_string());
         command.arg("--ignored").env(DIR, spool.path()).env(POISON, self.poison.to_string());
         command.env(MAX_FAILURES, self.max_failures.to_string()).env(BATCH, self.batch.to_string());
         command.stdout(Stdio::piped()).spawn().unwrap()
@@ -35,7 +38,7 @@ impl Service {
     fn supervise(self, spool: &Spool) -> (u32, BTreeSet<u64>) {
         let mut done = BTreeSet::new();
         for starts in 1..=self.max_failures + 20 {
-            let mut child = self.start(spool);
+            let mut child = self.start(spool, u64::MAX);
             done.extend(reports(&mut child));
             match child.wait().unwrap().code() {
                 Some(0) => return (starts, done),
@@ -46,11 +49,14 @@ impl Service {
     }
 
     /// Only the consumer `default` dies of the poison, and reports what it has done.
-    fn work(self, consumer: &Consumer, worker: u64) {
+    fn work(self, consumer: &Consumer, worker: u64, stalls_at: u64) {
         let mut rng = fastrand::Rng::with_seed(worker);
         while let Ok(batch) = consumer.get_batch(BatchLimits::new(self.batch)) {
             thread::sleep(Duration::from_micros(rng.u64(..2000)));
             for number in numbers(&batch).into_iter().filter(|_| consumer.name() == "default") {
+                if number >= stalls_at {
+                    thread::sleep(HOUR);
+                }
                 let line = format!("\ndone {number}\n");
                 if number == self.poison || std::io::stdout().write_all(line.as_bytes()).is_err() {
                     std::process::exit(POISONED);
@@ -83,7 +89,7 @@ fn service() {
     jobs.finish();
     thread::scope(|scope| {
         for (consumer, worker) in all.iter().flat_map(|it| (0..WORKERS).map(move |nth| (it, nth))) {
-            scope.spawn(move || service.work(consumer, worker));
+            scope.spawn(move || service.work(consumer, worker, setting(STALLS_AT)));
         }
     });
     jobs.close().unwrap();
@@ -134,16 +140,22 @@ fn one_consumers_poison_is_blamed_on_at_most_one_message_of_another() {
 
 #[test]
 fn fifty_kills_at_random_moments_make_no_dead_letter() {
-    const MESSAGES: u64 = 4000;
+    const MESSAGES: u64 = 8000;
     let spool = Spool::fast(untimed());
     put(&spool.open(), 0..MESSAGES);
     let service = Service { poison: u64::MAX, max_failures: 3, batch: 1 };
     let (mut rng, mut done) = (fastrand::Rng::with_seed(13), BTreeSet::new());
-    for _ in 0..50 {
-        let mut child = service.start(&spool);
+    for life in 0..50 {
+        let highest = done.last().copied().unwrap_or(0);
+        let mut child = service.start(&spool, highest + 150);
         let mut reports = reports(&mut child);
         // Some die during their startup, some among the suspects, and some at full speed.
         done.extend(reports.by_ref().take(rng.usize(..60)));
+        // Three kills that each find the same suspect alone make a dead letter, by design. So every
+        // third life gets past all its suspects first.
+        while life % 3 == 2 && done.last() < Some(&(highest + 64)) {
+            done.insert(reports.next().expect("the service has ended"));
+        }
         thread::sleep(Duration::from_micros(rng.u64(..5000)));
         child.kill().unwrap();
         assert_ne!(child.wait().unwrap().code(), Some(101), "the service panicked");

@@ -103,21 +103,19 @@ fn retrying_a_segment_of_batches_after_a_restart_reads_under_ten_times_their_siz
     });
 }
 
+#[cfg(feature = "sim")]
 #[test]
 fn five_gets_three_seconds_apart_read_a_large_batch_once() {
     const BYTES: u64 = 4000 * 1000;
-    alone(|| {
-        let spool = Spool::fast(defaults());
-        let queue = spool.open();
-        put_batch_of_1_kb_each(&queue, 0..4000);
-        let start = Usage::now();
-        assert_eq!(ack(next(&queue)), 0);
-        for nth in 1..5 {
-            std::thread::sleep(Duration::from_secs(3));
-            assert_eq!(ack(next(&queue)), nth);
-        }
-        assert_within(start.growth().bytes_read, BYTES..BYTES + 64 * KIB);
-    });
+    let disk = diskq::sim::Disk::new(1);
+    let queue = disk.open(&Options::new()).unwrap();
+    put_batch_of_1_kb_each(&queue, 0..4000);
+    let (read_before, _) = disk.io_bytes();
+    for nth in 0..5 {
+        assert_eq!(ack(next(&queue)), nth);
+        disk.wait(Duration::from_secs(3));
+    }
+    assert_within(disk.io_bytes().0 - read_before, BYTES..BYTES + 64 * KIB);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_message_that_waits_for_its_retry_holds_no_payload() {
 }
 
 #[test]
-fn memory_returns_after_one_very_large_message_or_batch() {
+fn memory_returns_after_one_very_large_message() {
     alone(|| {
         let spool = Spool::fast(flushed().max_message_bytes(1 << 30));
         let (queue, start) = (spool.open(), Usage::now());
@@ -60,12 +60,23 @@ fn memory_returns_after_one_very_large_message_or_batch() {
         next(&queue).nack();
         assert_drains(&queue, [0]);
         start.settle(PATIENCE, |grown| grown.memory < MIB);
+    });
+}
 
-        // The queue goes idle with most of the batch unread.
-        queue.put_batch((0..20).map(|nth| sized(nth, MIB))).unwrap();
+/// The simulated clock saves half a minute.
+#[cfg(feature = "sim")]
+#[test]
+fn memory_returns_when_a_queue_goes_idle_with_most_of_a_batch_unread() {
+    alone(|| {
+        let disk = diskq::sim::Disk::new(1);
+        let queue = disk.open(&Options::new()).unwrap();
+        queue.put_batch((0..40).map(|nth| sized(nth, MIB))).unwrap();
+        let start = Usage::now();
         ack(next(&queue));
-        start.settle(2 * PATIENCE, |grown| grown.memory < MIB);
-        assert_drains(&queue, 1..20);
+        assert!(start.growth().memory > 32 * MIB);
+        disk.wait(Duration::from_secs(35));
+        assert!(start.growth().memory < MIB, "{:?}", start.growth());
+        assert_drains(&queue, 1..40);
     });
 }
 
