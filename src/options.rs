@@ -272,6 +272,9 @@ impl Options {
     /// XFS, after a reflink copy of the active segment; otherwise a full disk is still an error. The
     /// files and the durability are the same as without it.
     ///
+    /// If the file system shuts down, puts may also return `Ok` for up to 256 KiB before they fail with
+    /// `SyncFailed`. Those puts are lost, like any unsynced ones in a power cut.
+    ///
     /// It works on Linux with ext4, XFS or tmpfs. Elsewhere the queue logs one line and uses
     /// `write`; [`Stats::mapped_appends`](crate::Stats::mapped_appends) tells which.
     ///

@@ -160,8 +160,8 @@ impl Queue {
     /// rises, and the result is `None`. The earlier put then has the same durability as after `Ok`.
     ///
     /// So put each source's marks in increasing order. If a put fails or is cancelled before it is
-    /// written, the later puts of its source that are already waiting fail too. A producer that repeats itself must end its
-    /// batches at the same marks as before. If its position can go back, as when a log file is
+    /// written, the later puts of its source that are already waiting fail too. A producer that repeats
+    /// itself must end its batches at the same marks as before. If its position can go back, as when a log file is
     /// truncated, follow the [recipe in the guide](crate#following-a-log-file).
     ///
     /// A source's name has 1 to 255 bytes, and a queue keeps at most 1,024 sources.
@@ -394,7 +394,8 @@ impl Queue {
     /// Begins a graceful drain. Puts fail with [`Closed`](Error::Closed) from now on, and a
     /// consumer's gets do so once it has acked every message. They wait for the retries that are due
     /// within a minute of this call, and for no other [scheduled](Stats::scheduled) message. Nor do
-    /// they wait for unread messages that those [hold up](Stats::stalled). The effect lasts until the queue is opened again.
+    /// they wait for unread messages that those [hold up](Stats::stalled). The effect lasts until the
+    /// queue is opened again.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

@@ -229,7 +229,8 @@ impl Consumer {
     /// A message that kills the process is moved too. After a crash, the consumer hands out the
     /// messages that were in flight or had just failed one at a time, for at most a minute in all.
     /// Each further crash counts as a failure of the message that it held. That message is moved once
-    /// it has reached `max_failures` and has caused at least three crashes.
+    /// it has reached `max_failures` and has caused at least three crashes. A consumer that was getting
+    /// thousands of messages a second treats up to 32 of its next ones in the same way.
     ///
     /// It fails with [`InvalidOptions`](Error::InvalidOptions) if `max_failures` is zero, if the
     /// dead letters would come back to this queue, or if this queue is encrypted and `queue` is not.

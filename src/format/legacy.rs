@@ -1,4 +1,41 @@
 //! Reads what formats 1 and 2 store differently from format 3. Nothing writes them any more.
+//!
+//! # Format 2
+//!
+//! Its envelopes have the version 2. Its segments are those of format 3, except that no frame has flag bit 4.
+//!
+//! A checkpoint has the generation, the uid, the flags, the two summaries, the marks, the settings, the
+//! floor and the horizon, in that order. Then each consumer has these fields:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 36 | A cursor without its last field |
+//! | 2, 4 | The numbers of removed and of pending messages |
+//! | 8 each | The removed ids, in rising order |
+//! | varies | The pending messages, by rising id |
+//!
+//! Each pending message is stored relative to the one before it, and the first relative to a message with
+//! 1 attempt and every other field 0. It starts with a varint of 8 × the increase in id, plus the flags
+//! below. The fields of the flags that are set follow in this order, and the other fields are unchanged.
+//! A difference is a varint of 2 × the magnitude, plus 1 if it is negative.
+//!
+//! | Flag | Fields |
+//! |---|---|
+//! | 2 | The difference in its frame's offset, which is ignored, and the difference in its time |
+//! | 1 | Its attempts, as a varint |
+//! | 4 | Its failures, as a varint, and the difference in its due time |
+//!
+//! After the consumer's name, an in-flight note has the number of ranges and of crash counts in 1 byte
+//! each. Then it has the first and the last id of each range in 8 bytes each, and then the crash counts.
+//!
+//! # Format 1
+//!
+//! Its envelopes have the version 1. It has one consumer called `default`, no `retain_acked`, and no key.
+//! A segment's header has 96 bytes, and ends before the settings. Frames have only flag bit 0.
+//!
+//! A checkpoint has the generation, the uid, the flags, the read position and its time, the two summaries,
+//! the number of unread messages before the active segment, and the marks. Pending messages fill the rest.
+//! They are those of format 2, except that the increase in id is multiplied by 4, and there is no flag 4.
 
 use std::borrow::Cow;
 

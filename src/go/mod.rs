@@ -19,6 +19,40 @@
 //! assert_eq!((exported.messages, exported.damaged), (1, 0));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # How an import handles crashes and corruption
+//!
+//! The last column names a field of [`Imported`], or a [`Reason`].
+//!
+//! | What it finds | What it does | What it reports |
+//! |---|---|---|
+//! | Records past the write position | Imports them. | `salvaged` |
+//! | Missing or corrupted metadata, or a read position that does not match the files | Imports every file from its start, so messages that were already consumed may be delivered again. | `read_position_ignored` |
+//! | The file at the read position is already removed | Starts at the next file. | |
+//! | Files before the read position, which go-diskqueue would have removed | Imports every file from its start. | `read_position_ignored` |
+//! | The last file ends inside a record, past the write position | Imports the records before that one. | `Torn` |
+//! | Any other record length that is negative or runs past the end of its file | Continues with the next file. | `ImpossibleLength` |
+//! | Zeros at the end of a file that are not empty messages | Skips them as left by a power cut. | `Zeros` |
+//! | A whole file of such zeros, before the write position or before another file | Continues with the next file. | `Wiped` |
+//! | A gap in the file numbers after the read position, an empty file before the newest one, or a write position beyond the files | Imports what is there. | `Missing` |
+//! | `.bad` files | Ignores them. | `bad_files` |
+//!
+//! # Zeros and empty messages
+//!
+//! In Go's format an empty message is four zero bytes, but a power cut can leave zeros in a file too. The
+//! import decides for each run of zeros:
+//!
+//! | The run of zeros | Is it imported as empty messages? |
+//! |---|---|
+//! | Is followed by a complete record | Yes. |
+//! | Is followed by other bytes | Only if it is shorter than 512 bytes. |
+//! | Ends its file, and `min_message_bytes` is above 0 | No. |
+//! | Ends its file, past the write position | No. |
+//! | Ends its file, before the write position | Only if the recorded depth, minus all other messages, leaves room for that many. If the other messages alone exceed the depth, only if it is shorter than 512 bytes. |
+//!
+//! The last case makes the import read the files one more time, to count the messages. If your service never
+//! puts empty messages, set `min_message_bytes`; nsqd's minimum is 26. Once an import has queued a message,
+//! later runs of it treat zeros in the same way, whatever their `min_message_bytes` is.
 
 mod export;
 mod format;

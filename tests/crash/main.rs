@@ -1,4 +1,4 @@
-//! The engine on the simulated disk. `docs/durability.md` says what each part shows.
+//! The engine on the simulated disk. `docs/testing.md` says what each part shows.
 
 #![cfg(feature = "sim")]
 

@@ -4,6 +4,8 @@
 
 #[cfg(target_os = "linux")]
 mod arrival;
+#[cfg(unix)]
+mod backup;
 mod compression;
 mod consumers;
 mod dead_letters;

@@ -4,7 +4,7 @@
 //! cargo run --manifest-path examples/nats/Cargo.toml -- SERVER SUBJECT DIR NAME
 //! ```
 //!
-//! What the broker can never take goes to the queue `NAME.dead`. See docs/forwarding.md.
+//! What the broker can never take goes to the queue `NAME.dead`. See its README.
 
 use std::error::Error as _;
 use std::fmt::Display;

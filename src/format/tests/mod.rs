@@ -1,4 +1,4 @@
-//! The codecs round-trip, reject what is not theirs, and keep the bytes of `docs/format.md`.
+//! The codecs round-trip, reject what is not theirs, and keep the bytes of `worked-example.md`.
 
 use std::time::Duration;
 
@@ -262,7 +262,7 @@ fn the_last_segment_has_the_last_ids() {
 
 /// The hex at the start of each line of the page's `text` blocks, a block at a time.
 fn documented_bytes() -> Vec<String> {
-    let blocks = include_str!("../../../docs/format.md").split("```text\n").skip(1);
+    let blocks = include_str!("worked-example.md").split("```text\n").skip(1);
     let hex_of = |line: &str| line.split("  ").next().unwrap().replace(' ', "");
     blocks.map(|block| block.lines().take_while(|&l| l != "```").map(hex_of).collect()).collect()
 }
