@@ -220,7 +220,8 @@ fn record_findings(
 
     let goal = Goal::Open { may_drop: false };
     let has_losses =
-        engine.each_backlog(|backlog| backlog.counters.losses.total()).any(|lost| lost > 0);
+        engine.each_backlog(|backlog| backlog.counters.losses.total()).any(|lost| lost > 0)
+            || found.consumers.iter().any(|consumer| !consumer.missing.segments.is_empty());
     let has_new_limits = found.limits != Some(log.config.limits());
     let recorded = if found.settings != *stored || !found.are_settings_stored {
         files.store_settings(found.settings.clone(), goal)

@@ -121,9 +121,10 @@ impl Options {
     }
 
     /// Sets a floor on the available space of the queue's file system. Default: zero, which is no floor.
-    /// Maximum: the size of the file system.
+    /// It must be below the size of the file system.
     ///
-    /// Puts keep that much space free, to within 1 MiB, whoever else uses the disk. At the floor they do
+    /// Puts keep that much space free, to within 1 MiB, or about 2 MiB on btrfs, whoever else uses the
+    /// disk. At the floor they do
     /// what [`when_full`](Self::when_full) says, and one that waits goes on within two seconds of another
     /// program freeing space. Checkpoints and compaction may go below it. A file system that reports no
     /// size has no floor, and quotas that it does not report are not seen.
@@ -148,7 +149,7 @@ impl Options {
     /// must be above zero.
     ///
     /// An expired message is never handed out. It leaves the depth within a second, even if it is in
-    /// flight, and its segment is removed as soon as all its messages have expired.
+    /// flight, and its segment is removed once it and all earlier ones have expired.
     ///
     /// Age follows the wall clock. If a message's time is before 2020 or in the future, the clock
     /// was wrong, and its age is counted from when the open queue first saw it.
@@ -170,7 +171,8 @@ impl Options {
     /// Sets the Unix permissions of new files, whatever the umask is. Default: those of the queue's
     /// existing files, or else `0o600`. It must include `0o600`, and be at most `0o777`.
     ///
-    /// It has no effect on Windows.
+    /// New files also get the owner of the existing ones, if this user may give files away. It has no
+    /// effect on Windows.
     pub fn file_mode(mut self, mode: u32) -> Self {
         self.config.file_mode = Some(mode);
         self
@@ -225,8 +227,8 @@ impl Options {
         self
     }
 
-    /// Encrypts all new payloads with this key, which must be 32 random bytes. Default: no
-    /// encryption.
+    /// Encrypts all new payloads with this key, which must be 32 random bytes. Default: the queue's
+    /// stored key, or else no encryption.
     ///
     /// From then on `open` fails with [`Error::Key`](crate::Error::Key) unless it is given the key,
     /// here or as a [`decryption_key`](Self::decryption_key).

@@ -1,7 +1,5 @@
 //! diskq through `read_chan_buffered`, with the default options.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use diskq::{BufferedChannel, Options, Queue};
 
@@ -15,7 +13,7 @@ pub struct Buffered {
     setup: Setup,
     queue: Queue,
     /// It opens at the first get, so that nothing is in flight while the backlog is put.
-    channel: Option<Arc<BufferedChannel>>,
+    channel: Option<BufferedChannel>,
 }
 
 impl Buffered {
@@ -34,9 +32,7 @@ impl Handle for Buffered {
     fn get(&mut self, check: &mut Check) -> Result<()> {
         let channel = match &mut self.channel {
             Some(channel) => channel,
-            none => {
-                none.insert(self.queue.consumer("default")?.read_chan_buffered(CAPACITY).into())
-            }
+            none => none.insert(self.queue.consumer("default")?.read_chan_buffered(CAPACITY)),
         };
         let message = channel.recv()??;
         check.message(&message)?;

@@ -175,7 +175,8 @@ impl Backlog {
             && self.states.held() + self.states.aside() == 0
             && self.states.ready().is_empty()
             && self.states.next_due().is_none_or(|due| Some(due) > self.last_due)
-            && !self.dead_letters.as_ref().is_some_and(|it| it.is_moving())
+            && (self.states.dead().is_empty()
+                || !self.dead_letters.as_ref().is_some_and(|it| it.is_moving()))
     }
 
     /// The segment of the first unread message.
@@ -427,6 +428,7 @@ impl Backlog {
         let target = Cursor::new(&table, summary, rest);
         drop(table);
         let first = target.first_unread().map_or(Id(u64::MAX), |(position, _)| position.id());
+        self.write_off_uncounted(first);
         let mut kept = self.depth();
         let is_forward = target.unread() <= self.cursor.unread();
         let restarted = if older == Older::Keep { first } else { Id(0) };
@@ -447,6 +449,22 @@ impl Backlog {
         self.paused_until = None;
         self.counters.rewound += self.depth().saturating_sub(kept);
         self.cursor_moved();
+    }
+
+    /// A segment that had to be scanned ends with its last sound frame. Only their records tell of the
+    /// messages behind that, so they are counted before a seek to `first` replaces those records.
+    fn write_off_uncounted(&mut self, first: Id) {
+        let records = std::iter::successors(self.states.first_from(first), |it| {
+            self.states.first_from(it.id.next())
+        });
+        let table = self.log.table();
+        let is_counted =
+            |id: &Id| table.get(id.segment()).is_none_or(|it| id.index() < it.summary.end.index);
+        let lost = Vec::from_iter(records.map(|record| record.id).filter(|id| !is_counted(id)));
+        drop(table);
+        for id in lost {
+            self.counters.losses.damaged += u64::from(self.forget(id));
+        }
     }
 
     /// The least room that keeps every record, and in which removed messages leave one for a get.

@@ -218,8 +218,9 @@ impl Consumer {
     /// stored, so call this after every open, before the first get. `queue` stays open until this
     /// queue is closed. A second call replaces the first.
     ///
-    /// A failure is a nack, a drop, a `retry_after` or a `retry_at`. After a drop the message now
-    /// waits 1 s, and twice as long with each further failure, up to a minute.
+    /// A failure is a nack, a drop, a `retry_after` or a `retry_at`. With this setting, a dropped
+    /// message waits 1 s, and twice as long with each further failure, up to a minute. A message on its
+    /// last try is delivered alone, so with a limit of one failure every batch has one message.
     ///
     /// The move happens in the background: the payload is put and synced in `queue`, and only then
     /// acked here. While `queue` is full or closed, or if it can never take the message, the message

@@ -125,7 +125,7 @@ pub(super) fn read_unread(engine: &Engine, consumer: &ConsumerCore) -> Result<()
     let (limit, unread) = (cursor.limit(), cursor.rest().messages);
     let mean_bytes = limit.offset.saturating_sub(first.place.offset) / u64::from(unread);
     let widest = if cache.reads < LONG_RUN_READS { WINDOW_BYTES } else { WIDE_WINDOW_BYTES };
-    let window = (mean_bytes * MESSAGES_PER_READ).clamp(WINDOW_BYTES, widest);
+    let window = mean_bytes.saturating_mul(MESSAGES_PER_READ).clamp(WINDOW_BYTES, widest);
     drop(state);
 
     let Some(reader) = Reader::open(engine, consumer, first.segment)? else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! Finds the message that kills the process, for consumers with dead letters.
 //!
-//! Such a consumer makes an unsynced note before each hand-out. It names what is held, and what has
+//! Such a consumer makes an unsynced note before it hands messages out. It names what is held, and what has
 //! failed since the last checkpoint. After a crash those messages are suspects, and each is handed out
 //! while the consumer holds nothing else. Only a crash during that counts against it.
 //!
@@ -171,6 +171,8 @@ impl Suspects {
             }
             self.is_note_unjust = true;
         }
+        // A consumer that has stopped must not leave suspects that it never held.
+        self.is_note_unjust |= !self.noted_ahead.is_empty();
         self.noted.forget_below(oldest);
         self.crashes = self.crashes.split_off(&oldest);
     }

@@ -1,7 +1,7 @@
 //! Reaches a running queue from another process. It needs the Cargo feature `control`.
 //!
-//! The queue's owner calls [`serve`]. A [`Client`] can then put to the queue, and the `diskq` tool's
-//! commands work on it as they do on a closed queue.
+//! The queue's owner calls [`serve`]. A [`Client`] can then put to the queue, and so can the `diskq`
+//! tool, which can also redrive, retry, seek, remove and clear.
 //!
 //! ```
 //! # #[cfg(unix)] {

@@ -33,6 +33,8 @@ pub(crate) struct Segment {
     /// `false` if no file describes the segment and nobody has had a reason to scan it. Its summary
     /// is then empty.
     pub is_counted: bool,
+    /// `false` if its header is corrupted, or was never finished.
+    pub has_header: bool,
     /// A later segment's header holds its summary.
     pub is_described: bool,
     /// What the wall clock showed at uptime zero, by the puts of this open queue.
@@ -61,6 +63,7 @@ impl Segment {
             layout,
             file_bytes,
             is_counted: true,
+            has_header: true,
             is_described: false,
             clock_origin: None,
             rewrites: 0,

@@ -135,6 +135,12 @@ impl Cap {
         self.limit.map_or(0, |limit| self.used().saturating_add(growth.bytes).saturating_sub(limit))
     }
 
+    /// The same, once there is a metadata file. The smallest one is created whatever the cap is.
+    pub(super) fn overrun_with_metadata(&self, growth: Growth) -> u64 {
+        let missing = self.min_metadata_len().saturating_sub(self.bytes_of(Account::Metadata));
+        self.overrun(Growth::bytes(growth.bytes + missing))
+    }
+
     /// How far the file system would be below the floor after `growth`.
     #[inline]
     pub fn below_floor(&self, growth: Growth) -> u64 {

@@ -280,7 +280,7 @@ fn lead(engine: &Engine, own: Option<&Reply<Answer>>) {
     log.unlock(writer);
 }
 
-/// Makes the caller the leader of a complete group. `None` if there is no work, or another caller does it.
+/// Makes the caller the leader of the next group. `None` if there is no work, or another caller does it.
 ///
 /// The first to come sleeps until its group is complete, and the thread that completes it takes over. If
 /// it yielded instead, any busy thread on the machine would take a whole time slice from each group.

@@ -54,7 +54,7 @@ impl Log {
     /// Rolls, unless the cap or the disk has no room for a header. `true` if it did. The header may
     /// take from the room that puts leave free.
     pub fn try_roll(&self) -> Result<bool> {
-        let has_room = self.table().cap.reserve_header(Cap::overrun);
+        let has_room = self.table().cap.reserve_header(Cap::overrun_with_metadata);
         match has_room.then(|| self.roll()) {
             Some(Err(error)) if error.is_no_space() => Ok(false),
             rolled => rolled.transpose().map(|rolled| rolled.is_some()),

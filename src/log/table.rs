@@ -68,6 +68,14 @@ impl SegmentTable {
         self.segments.values().next_back()
     }
 
+    /// Whether a segment is only cut to its header, instead of being removed. The newest keeps its number
+    /// from being used again, and the last sound header keeps the settings if the metadata is lost.
+    pub fn keeps_header(&self, segment: &Segment) -> bool {
+        let is_unfinished = |later: &Segment| !later.has_header && !later.has_frames();
+        self.range(segment.number().next()..)
+            .all(|later| segment.has_header && is_unfinished(later))
+    }
+
     pub fn published(&self) -> u64 {
         self.published
     }

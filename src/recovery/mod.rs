@@ -124,7 +124,7 @@ pub(crate) fn recover(
     }
 
     let consumers = backlog::of_each_consumer(directory, &files, &salvage, active)?;
-    salvage.discount_truncated(&files, &consumers);
+    salvage.discount_truncated(directory, &files, &consumers)?;
     Ok(Recovered {
         uid: files.uid,
         horizon: find_horizon(directory, &files, &salvage, active),

@@ -11,7 +11,7 @@ use crate::format::metadata::MAX_SOURCES;
 use crate::format::names::FileName;
 use crate::format::position::{SegmentNumber, Timestamp};
 use crate::format::scanner::{self, Scanner};
-use crate::format::segment::Summary;
+use crate::format::segment::{Header, Summary};
 use crate::format::segment_file::{Head, Segment};
 use crate::sys::{Access, Directory};
 
@@ -56,12 +56,13 @@ impl Salvage {
             let mut segment = Segment::empty(number, head.layout);
             (segment.file_bytes, segment.is_described) =
                 (head.file_bytes, in_headers.contains_key(&number));
+            segment.has_header = head.header.is_some();
             let known = match head.layout.is_compacted {
                 true => head.own_summary(),
                 false => salvage.summaries.get(&number).copied(),
             };
             match known {
-                _ if !head.has_frames() => salvage.pass_empty(head, number, known),
+                _ if !head.has_frames() => salvage.pass_empty(files, number, known),
                 _ if number >= metadata.write.segment && !head.layout.is_compacted => {
                     segment.summary =
                         salvage.read_tail(directory, files, access, &segment, known)?;
@@ -91,24 +92,39 @@ impl Salvage {
 
     /// The newest segment is truncated after the checkpoint that moves the horizon past it. A power
     /// cut during that may leave its old length and any of its bytes, which are not damage.
-    pub fn discount_truncated(&mut self, files: &Files, consumers: &[ConsumerBacklog]) {
+    pub fn discount_truncated(
+        &mut self,
+        directory: &Directory,
+        files: &Files,
+        consumers: &[ConsumerBacklog],
+    ) -> Result<()> {
         let metadata = &files.metadata;
-        if let Some(newest) = self.segments.last_mut()
+        if let Some(newest) = self.segments.iter_mut().rfind(|it| it.has_frames())
             && newest.number() < metadata.write.segment
             && newest.summary.messages > 0
             && newest.summary.end_position().id() <= metadata.horizon.id
             && !newest.layout.is_compacted
             && !consumers.iter().any(|consumer| consumer.needs(newest))
         {
-            newest.summary = Summary::empty(newest.number(), newest.layout.header_bytes);
+            // It may also be whole, and the newest only because the later ones have been deleted.
+            let (name, mut found) = (FileName::Segment(newest.number()), *newest);
+            let file = directory.open_if_present(name, Access::Read)?;
+            let is_scanned = file.map(|file| found.scan(&file)).transpose()?.is_some();
+            if !is_scanned || found.summary.messages < newest.summary.messages {
+                newest.summary = Summary::empty(newest.number(), newest.layout.header_bytes);
+            }
         }
+        Ok(())
     }
 
     /// A change of the settings, or a bad block, can end a segment before its first frame. That leaves
     /// no gap in the tail, unless the segment is known to have had frames.
-    fn pass_empty(&mut self, head: &Head, number: SegmentNumber, known: Option<Summary>) {
+    fn pass_empty(&mut self, files: &Files, number: SegmentNumber, known: Option<Summary>) {
+        let Some(head) = files.heads.get(&number) else { return };
         let has_lost_frames = known.is_some_and(|known| known.end.offset > head.file_bytes);
-        if self.unbroken_into == Some(number) && head.header.is_some() && !has_lost_frames {
+        let is_whole_header =
+            head.header.is_some() || head.file_bytes == Header::len_with(&files.metadata.settings);
+        if self.unbroken_into == Some(number) && is_whole_header && !has_lost_frames {
             self.unbroken_into = Some(number.next());
         }
     }

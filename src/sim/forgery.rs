@@ -182,11 +182,9 @@ impl Forgery {
         }
         for consumer in consumers(&queue)? {
             drain(&consumer)?;
-            if self.setup.extras.is_some() {
-                consumer.seek(Seek::Id(1 << 24))?;
-                consumer.reset_to(Seek::Oldest)?;
-                drain(&consumer)?;
-            }
+            consumer.seek(Seek::Id(1 << 24))?;
+            consumer.reset_to(Seek::Oldest)?;
+            drain(&consumer)?;
             // Only messages that wait for their time are left.
             if consumer.depth() > 0 {
                 consumer.seek(Seek::End)?;

@@ -35,11 +35,11 @@ pub struct Setup {
     pub at_cap: AtCap,
     /// In tenths of a second.
     pub max_age: Option<u8>,
-    /// They are set apart so that half of all setups have none.
+    /// They are set apart so that half of all setups have their defaults.
     pub extras: Option<Extras>,
 }
 
-/// The options that the first release did not have. Those whose Cargo feature is off are ignored.
+/// The options of the optional features. Those whose Cargo feature is off are ignored.
 #[derive(Arbitrary, Clone, Copy, Debug, Default)]
 pub struct Extras {
     /// Modulo 7 and plus one, its bits pick among `a`, `b` and `default`.
@@ -140,7 +140,7 @@ impl Setup {
     }
 
     pub(super) fn extras(&self) -> Extras {
-        self.extras.unwrap_or_default()
+        self.extras.unwrap_or(Extras { compaction: true, ..Extras::default() })
     }
 
     pub(super) fn consumers(&self) -> Option<Vec<Name>> {

@@ -126,6 +126,8 @@ impl<T> Reply<T> {
         if !self.is_ready() {
             runtime.host().park(timeout);
         }
+        // A later answer must not leave a wake-up that would cut this thread's next wait short.
+        let _unparker = self.state.lock().1.take();
         self.is_ready()
     }
 

@@ -13,9 +13,22 @@ const MAX_DELAY: Duration = Duration::from_secs(600);
 /// While a put lacks room. It still leaves the other segments a turn.
 const MAX_URGENT_DELAY: Duration = Duration::from_secs(4);
 
-/// For each such segment, the uptime of its last failure and the delay that follows it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The cap has no room for the copy.
+    Cap,
+    Error,
+}
+
+/// A segment's last failure.
+struct Failure {
+    cause: Cause,
+    uptime: Duration,
+    delay: Duration,
+}
+
 #[derive(Default)]
-pub(super) struct Backoff(BTreeMap<SegmentNumber, (Duration, Duration)>);
+pub(super) struct Backoff(BTreeMap<SegmentNumber, Failure>);
 
 impl Backoff {
     pub fn is_empty(&self) -> bool {
@@ -23,9 +36,14 @@ impl Backoff {
     }
 
     /// A first failure causes no delay, and each further one doubles it.
-    pub fn failed(&mut self, segment: SegmentNumber, now: Duration) {
-        let double = |&(_, delay): &(_, Duration)| (2 * delay).clamp(MIN_DELAY, MAX_DELAY);
-        self.0.insert(segment, (now, self.0.get(&segment).map_or(Duration::ZERO, double)));
+    pub fn failed(&mut self, segment: SegmentNumber, cause: Cause, uptime: Duration) {
+        let double = |last: &Failure| (2 * last.delay).clamp(MIN_DELAY, MAX_DELAY);
+        let delay = self.0.get(&segment).map_or(Duration::ZERO, double);
+        self.0.insert(segment, Failure { cause, uptime, delay });
+    }
+
+    pub fn cause(&self, segment: SegmentNumber) -> Option<Cause> {
+        self.0.get(&segment).map(|failure| failure.cause)
     }
 
     pub fn forget(&mut self, segment: SegmentNumber) {
@@ -39,9 +57,7 @@ impl Backoff {
     /// The uptime before which a segment is not tried again.
     pub fn delayed_until(&self, segment: SegmentNumber, is_urgent: bool) -> Duration {
         let limit = if is_urgent { MAX_URGENT_DELAY } else { MAX_DELAY };
-        self.0
-            .get(&segment)
-            .map_or(Duration::ZERO, |&(failed_at, delay)| failed_at + delay.min(limit))
+        self.0.get(&segment).map_or(Duration::ZERO, |it| it.uptime + it.delay.min(limit))
     }
 }
 
@@ -53,7 +69,7 @@ mod tests {
     fn the_delay_doubles_up_to_its_limit_unless_a_put_lacks_room() {
         let (mut backoff, segment) = (Backoff::default(), SegmentNumber::default());
         for expected in [0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 600, 600] {
-            backoff.failed(segment, Duration::from_secs(5));
+            backoff.failed(segment, Cause::Error, Duration::from_secs(5));
             let delay = |segment, is_urgent| {
                 backoff.delayed_until(segment, is_urgent).as_secs().saturating_sub(5)
             };

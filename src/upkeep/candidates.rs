@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::Files;
-use super::backoff::Backoff;
+use super::backoff::{Backoff, Cause};
 use super::retention::WALL_CLOCK_POLL;
 use crate::format::frame::{END_BYTES, HEADER_BYTES};
 use crate::format::position::{Id, SegmentNumber};
@@ -117,7 +117,7 @@ impl Candidates {
     }
 
     /// The segment of a compaction that did not finish is a candidate again.
-    pub fn try_again(&mut self, running: &Running, failed_at: Option<Duration>) {
+    pub fn try_again(&mut self, running: &Running, failure: Option<(Cause, Duration)>) {
         let number = running.segment.number();
         match running.keep {
             Keep::Unacked { .. } => _ = self.pinned.entry(number).or_default(),
@@ -125,8 +125,8 @@ impl Candidates {
             // The next put that lacks room chooses it again.
             Keep::Needed { .. } | Keep::From { .. } => {}
         }
-        if let Some(now) = failed_at {
-            self.backoff.failed(number, now);
+        if let Some((cause, now)) = failure {
+            self.backoff.failed(number, cause, now);
         }
     }
 
@@ -161,9 +161,12 @@ impl Files<'_> {
         ended
     }
 
-    /// Whether a segment has to wait after its compaction has failed, although a put lacks room.
+    /// Whether an oversized segment has to wait after a failure, although a put lacks room. Its copy may
+    /// exceed the cap, so it does not matter that the cap has refused an ordinary one.
     pub(super) fn is_compaction_delayed(&self, number: SegmentNumber) -> bool {
-        self.engine.log.clock.uptime() < self.state.candidates.backoff.delayed_until(number, true)
+        let backoff = &self.state.candidates.backoff;
+        backoff.cause(number) == Some(Cause::Error)
+            && self.engine.log.clock.uptime() < backoff.delayed_until(number, true)
     }
 
     /// The running compaction will not replace its segment. Returns a latch that opens when it ends.
@@ -227,8 +230,10 @@ impl Files<'_> {
         }
         let known_bytes = lens.values().flatten().map(|&len| u64::from(len)).sum();
         let has_acked = !segment.is_counted || lens.len() < segment.summary.messages as usize;
-        let is_worthwhile =
-            !lens.is_empty() && has_acked && is_sparse(&segment, lens.len(), known_bytes);
+        let has_torn_bytes = segment.summary.unbroken.offset < segment.file_bytes;
+        let is_worthwhile = !lens.is_empty()
+            && (has_acked || has_torn_bytes)
+            && is_sparse(&segment, lens.len(), known_bytes);
         let are_few = lens.len() <= segment.summary.messages as usize / 8;
         let must_measure = !are_few && lens.values().any(Option::is_none);
         is_worthwhile.then(|| {

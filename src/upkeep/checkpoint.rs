@@ -22,7 +22,7 @@ pub(super) struct Checkpoints {
     must_write: bool,
     /// The number of the last one that was stored.
     completed: u64,
-    /// A compacted segment's rename is not yet durable, so offsets in it must not be stored.
+    /// A removal or a compacted segment's rename is not yet durable, so no position may be stored.
     must_sync_directory: bool,
     /// The last one in the background has failed.
     is_failing: bool,

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use super::backoff::Cause;
 use super::candidates::{Keep, Running};
 use super::rewrite::{Outcome, Rewrite};
 use super::{Files, Goal};
@@ -63,13 +64,13 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
             candidates.done_with(number);
         }
         Ok(Outcome::Cancelled) => candidates.try_again(&running, None),
-        Ok(Outcome::NoRoom) => candidates.try_again(&running, Some(now)),
+        Ok(Outcome::NoRoom) => candidates.try_again(&running, Some((Cause::Cap, now))),
         Err(error) => {
             let level = if candidates.is_failing() { log::Level::Debug } else { log::Level::Warn };
             directory.housekeeping_failed(&error, level);
             // The disk may still have room for a copy without the oldest messages, which is next.
             let is_delayed = !(is_needed_only && is_hopeless);
-            candidates.try_again(&running, is_delayed.then_some(now));
+            candidates.try_again(&running, is_delayed.then_some((Cause::Error, now)));
         }
     }
     candidates.end_running();

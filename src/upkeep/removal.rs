@@ -43,8 +43,9 @@ impl Files<'_> {
             }
             is_complete &= self.report(removed, true);
         }
-        // If a power cut brings an acked segment back, the next open removes it again.
-        is_complete && self.report(log.directory.sync(), true)
+        // A segment that a power cut brought back could lie behind a cursor that a seek has moved since.
+        let synced = self.sync_directory();
+        self.report(synced, true) && is_complete
     }
 
     fn report(&self, result: Result<()>, is_new: bool) -> bool {
@@ -57,8 +58,10 @@ impl Files<'_> {
 
     fn remove_segment(&self, number: SegmentNumber) -> Result<()> {
         let (log, name) = (&self.engine.log, FileName::Segment(number));
-        let newest = log.table().newest().copied();
-        let Some(Segment { layout, .. }) = newest.filter(|newest| newest.number() == number) else {
+        let table = log.table();
+        let kept = table.get(number).filter(|segment| table.keeps_header(segment)).copied();
+        drop(table);
+        let Some(Segment { layout, has_header, .. }) = kept else {
             log.directory.remove(name)?;
             log.table().remove(number);
             return Ok(());
@@ -71,7 +74,7 @@ impl Files<'_> {
                 truncated => truncated?,
             }
         }
-        log.table().insert(Segment::empty(number, layout));
+        log.table().insert(Segment { has_header, ..Segment::empty(number, layout) });
         file.map_or(Ok(()), |file| file.sync())
     }
 

@@ -224,12 +224,10 @@ impl Files<'_> {
             },
         };
 
-        // The newest segment keeps its header, so that its number is never used again.
-        let is_newest =
-            |segment: &Segment| table.newest().map(Segment::number) == Some(segment.number());
-        let is_removable = |segment: &&Segment| !is_newest(segment) || segment.has_frames();
+        let is_removable =
+            |segment: &&Segment| !table.keeps_header(segment) || segment.has_frames();
         let usage = |segment: &Segment, is_kept| {
-            let kept = if is_newest(segment) { segment.layout.header_bytes } else { 0 };
+            let kept = if table.keeps_header(segment) { segment.layout.header_bytes } else { 0 };
             let (bytes, is_oversized) =
                 (segment.file_bytes.saturating_sub(kept), segment.is_oversized);
             Usage { segment: segment.number(), bytes, is_kept, is_oversized }
@@ -305,7 +303,10 @@ impl Files<'_> {
     /// Whether files have come to wait for their removal, because of their age, since the last call.
     pub(super) fn take_has_aged_out(&mut self) -> bool {
         let has_expired = std::mem::take(&mut self.state.retention.expiry.has_freed_files);
-        has_expired || (self.state.retention.retains_acked() && self.can_remove(Goal::Background))
+        let retains = self.state.retention.retains_acked();
+        let removals = if retains { self.preview(Goal::Background).removals } else { Vec::new() };
+        // What could not be removed waits for the timer, or a put that lacks room would retry it without end.
+        has_expired || removals.iter().any(|it| !self.state.retention.failed.contains(it))
     }
 
     /// How long until `retain_acked` lets the next segment go.

@@ -114,6 +114,7 @@ impl<'a> Rewrite<'a> {
             layout: Layout { header_bytes, key, is_compacted: true, is_compressed },
             file_bytes: summary.end.offset,
             is_counted: true,
+            has_header: true,
             rewrites: segment.rewrites + 1,
             is_oversized: segment.is_oversized
                 && log.config.max_disk_bytes.is_some_and(|cap| summary.end.offset > cap / 4),

@@ -33,9 +33,11 @@ enum Room {
 /// At `open`, brings a backlog from under a larger cap below this one, if messages may be dropped.
 pub(crate) fn get_below_cap(engine: &Engine) -> Result<()> {
     let log = &engine.log;
-    while log.config.when_full == WhenFull::DropOldest
-        && log.table().cap.overrun(Growth::default()) > 0
-    {
+    let must_drop = || {
+        log.config.when_full == WhenFull::DropOldest
+            && log.table().cap.overrun(Growth::default()) > 0
+    };
+    while must_drop() {
         let room =
             engine.files().find_room(|may_drop| Goal::Open { may_drop }, Urgency::LastChance)?;
         match room {
@@ -43,7 +45,11 @@ pub(crate) fn get_below_cap(engine: &Engine) -> Result<()> {
             Room::Coming(compaction) => {
                 block_on(compaction.wait(log.directory.runtime(), Caller::Thread))
             }
-            Room::None => break,
+            // A copy that has failed leaves its drops unrecorded.
+            Room::None => {
+                engine.files().checkpoint(Goal::Open { may_drop: false })?;
+                break;
+            }
         }
     }
     engine.files().settle_oversized();

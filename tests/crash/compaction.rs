@@ -10,7 +10,7 @@ use crate::{drain, idle, segment};
 
 /// A segment holds 15 messages.
 fn options() -> Options {
-    flushed().segment_bytes(16 << 10).compaction(true)
+    flushed().segment_bytes(16 << 10)
 }
 
 fn fill(queue: &Queue) {

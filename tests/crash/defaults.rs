@@ -97,7 +97,7 @@ fn one_bad_sector_costs_only_its_block_although_the_cache_has_large_pages() {
 fn a_power_cut_after_a_compaction_loses_no_renamed_segment() {
     for seed in 0..10 {
         let (disk, all) = (Disk::new(seed), payloads(20));
-        let options = Options::new().segment_bytes(16 << 10).compaction(true);
+        let options = Options::new().segment_bytes(16 << 10);
         let queue = disk.open(&options).unwrap();
         for payload in &all {
             queue.put(payload).unwrap();

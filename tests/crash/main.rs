@@ -1,8 +1,9 @@
-//! The engine on the simulated disk. `docs/testing.md` says what each part shows.
+//! The engine on the simulated disk. Each file says what it shows.
 
 #![cfg(feature = "sim")]
 
 mod checkpoints;
+mod coincidences;
 mod compaction;
 mod defaults;
 mod directories;

@@ -31,7 +31,7 @@ fn a_loss_between_a_gap_and_a_last_frame_that_holds_only_a_mark_is_counted() {
 }
 
 #[test]
-fn a_header_of_format_2_that_a_full_disk_cuts_short_is_not_damage() {
+fn a_header_that_a_full_disk_cuts_short_is_not_damage() {
     let extras = Some(Extras { compaction: true, ..Extras::default() });
     let steps = vec![FillDisk { size: Some(42) }, Clear];
     Scenario { seed: 0, setup: Setup { extras, ..Setup::default() }, steps }.run();

@@ -101,7 +101,7 @@ fn no_put_waits_for_an_fsync_while_a_consumer_keeps_up() {
 #[test]
 fn no_put_waits_for_an_fsync_under_a_cap_or_an_age_limit_that_is_not_reached() {
     let options = flushed().max_disk_bytes(1 << 30).max_age(Duration::from_secs(3600));
-    assert_no_stall(options.compaction(true), true);
+    assert_no_stall(options, true);
 }
 
 #[cfg(feature = "mmap")]

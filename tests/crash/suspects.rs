@@ -152,3 +152,14 @@ fn a_consumer_that_has_slowed_down_notes_only_what_it_holds() {
     let _held = ready(&service.first);
     assert_eq!(batches(&service.restart(&disk).first)[..2], [1, 10]);
 }
+
+#[test]
+fn a_fast_consumer_that_has_stopped_leaves_no_suspect_after_a_checkpoint() {
+    let disk = Disk::new(1);
+    let service = Service::start(&disk);
+    service.queue.put_batch(vec!["message"; 600]).unwrap();
+    (0..400).for_each(|_| ready(&service.first).ack().unwrap());
+    disk.wait(SECOND);
+    service.queue.sync().unwrap();
+    assert_eq!(batches(&service.restart(&disk).first), [10; 20]);
+}

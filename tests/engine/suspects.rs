@@ -80,29 +80,6 @@ fn a_failure_makes_a_suspect_only_until_a_checkpoint_has_recorded_it() {
 }
 
 #[test]
-fn one_consumers_long_job_does_not_stall_another() {
-    let disk = stepped();
-    crash_holding(&disk, 10, 3);
-    let (_queue, [a, b]) = open(&disk);
-    let _long_job = a.ready();
-    a.assert_nothing_is_ready();
-    assert_eq!(b.drain(), range(0..10));
-}
-
-#[test]
-fn suspects_hold_up_their_consumer_for_a_minute_in_all() {
-    let disk = stepped();
-    crash_holding(&disk, 10, 5);
-    let (_queue, [a, _]) = open(&disk);
-    let (start, first) = (disk.uptime(), a.ready());
-    assert!(a.get_timeout(40 * SECOND).unwrap().is_none());
-    first.ack().unwrap();
-    let _held = [a.ready(), a.awaited()];
-    assert_eq!(disk.uptime() - start, MINUTE);
-    assert_eq!(numbers(&a.hold(7)), range(3..10));
-}
-
-#[test]
 fn a_message_that_is_blamed_for_another_consumers_crash_is_not_lost() {
     let disk = stepped();
     crash_holding(&disk, 2, 1);

@@ -15,7 +15,7 @@ fn mode(path: &Path) -> u32 {
 
 /// Makes an empty queue create new segments, a `.bad` file and a compacted segment.
 fn create_files(spool: &Spool, options: Options) {
-    let queue = spool.open_with(options.compaction(true).sync_interval(MOMENT));
+    let queue = spool.open_with(options.sync_interval(MOMENT));
     let first = put(&queue, 0..35)[0] >> 24;
     edit(&spool.segment(first + 1), |bytes| *bytes.last_mut().unwrap() ^= 1);
     next(&queue).retry_after(HOUR);

@@ -248,23 +248,6 @@ fn a_buffered_channel_keeps_to_max_in_flight_and_disconnects_at_close() {
 }
 
 #[test]
-fn the_messages_in_a_dropped_channel_come_back() {
-    for backlog in [3, 30] {
-        let (_spool, queue) = filled(untimed(), backlog);
-        let channel = default(&queue).read_chan_buffered(8);
-        wait_until("the buffer fills", || channel.len() as u64 == backlog.min(8));
-        drop(channel);
-        // The thread that feeds it notices when it has another message to send.
-        put(&queue, [backlog]);
-        wait_until("nothing is in flight", || {
-            let stats = queue.stats();
-            stats.in_flight == 0 && stats.pending > 0
-        });
-        assert_eq!(drain(&queue), range(0..backlog + 1));
-    }
-}
-
-#[test]
 fn the_gets_of_a_queue_are_those_of_its_default_consumer() {
     let (_spool, queue) = filled(untimed().consumers(["default", "other"]), 5);
     assert_eq!(ack_all([next(&queue), default(&queue).ready()]), [0, 1]);

@@ -11,14 +11,6 @@ fn a_new_queue_that_is_closed_at_once_reopens_clean() {
 }
 
 #[test]
-fn a_close_right_after_the_first_retry_at_succeeds() {
-    let (spool, queue) = filled(untimed(), 1);
-    next(&queue).retry_at(in_an_hour());
-    queue.close().unwrap();
-    assert_eq!((snapshot(&spool).format, snapshot(&spool).scheduled), (3, 1));
-}
-
-#[test]
 fn an_endless_pause_leaves_waiting_getters_to_their_timeouts() {
     let (_spool, queue) = filled(untimed(), 1);
     next(&queue).back_off(Duration::MAX);

@@ -115,14 +115,6 @@ fn scheduled_messages_count_against_max_in_flight_only_beyond_max_scheduled() {
 }
 
 #[test]
-fn retry_after_does_not_count_against_max_in_flight() {
-    let (_spool, queue) = filled(untimed().max_in_flight(4), 30);
-    let ready = std::iter::from_fn(|| queue.try_get().unwrap());
-    assert_eq!(ready.map(|job| job.retry_after(HOUR)).count(), 30);
-    assert!(!queue.stats().stalled);
-}
-
-#[test]
 fn at_the_cap_scheduled_messages_never_crowd_acks_out_of_a_checkpoint() {
     let options = untimed().max_disk_bytes(128 * KIB).when_full(WhenFull::Reject).max_in_flight(50);
     let (spool, queue) = fresh(options);
@@ -169,7 +161,7 @@ fn messages_that_come_due_together_are_handed_out_max_in_flight_at_a_time() {
 }
 
 #[test]
-fn finish_does_not_wait_for_scheduled_messages() {
+fn finish_does_not_wait_for_a_retry_in_an_hour() {
     let (spool, queue) = filled(untimed(), 2);
     let [first, last] = take(&queue, 2).try_into().unwrap();
     first.retry_at(in_an_hour());

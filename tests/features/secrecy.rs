@@ -75,7 +75,7 @@ fn no_file_and_no_log_line_shows_a_payload_or_a_key() {
 
 #[test]
 fn compaction_never_writes_in_the_clear_what_was_encrypted() {
-    let base = || untimed().segment_bytes(16 * KIB).compaction(true).decryption_key(key(1));
+    let base = || untimed().segment_bytes(16 * KIB).decryption_key(key(1));
     let cases = [
         base().encryption_key(key(1)),
         base().encryption_key(key(2)),

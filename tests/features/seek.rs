@@ -213,8 +213,7 @@ fn count_gaps(queue: &Queue, all: &[Record]) -> usize {
 
 #[test]
 fn has_gap_tells_of_acked_messages_that_are_gone_also_after_restarts_and_kills() {
-    // In format 1, and in format 2.
-    for options in [small_segments(), small_segments().compaction(true)] {
+    for options in [small_segments(), small_segments().compaction(false)] {
         let (spool, queue, all) = history(options);
         let killed = spool.killed();
         let closed = spool.killed();
@@ -275,7 +274,6 @@ fn has_gap_tells_of_cleared_messages() {
 
 #[test]
 fn has_gap_tells_of_a_hole_behind_a_stuck_message() {
-    // In format 1, and in format 2.
     for options in [small_segments(), small_segments().retain_acked(Duration::from_millis(1))] {
         let (spool, queue) = fresh(options);
         let ids = put(&queue, 0..50);

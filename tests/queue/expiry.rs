@@ -50,7 +50,7 @@ fn each_message_is_checked_as_it_is_handed_out() {
 }
 
 #[test]
-fn whole_segments_expire_at_the_next_put_get_or_open() {
+fn expired_segments_are_gone_after_a_put_a_get_or_an_open() {
     let [at_put, at_get] = [(); 2].map(|()| ageing(ten_per_segment(), 30));
     let at_open = at_put.0.killed();
     outlive_the_limit();

@@ -137,7 +137,7 @@ fn assert_compacts_in_under_16_mib(spool: &Spool, queue: &Queue, start: Usage) {
 #[test]
 fn compacting_a_64_mib_segment_takes_under_16_mib() {
     alone(|| {
-        let spool = Spool::new(flushed().compaction(true));
+        let spool = Spool::new(flushed());
         let (queue, start) = (spool.open(), Usage::now());
         put_sized(&queue, OVER_A_SEGMENT, 8 * KIB);
         // The third that stays would not fit in 16 MiB.

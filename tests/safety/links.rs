@@ -97,7 +97,7 @@ fn use_every_file(queue: Queue) {
 #[test]
 fn nothing_is_written_through_what_is_planted_while_the_queue_is_open() {
     for (name, is_fifo) in LATER.into_iter().flat_map(|name| [(name, false), (name, true)]) {
-        let options = untimed().compaction(true).max_disk_bytes(64 * KIB);
+        let options = untimed().max_disk_bytes(64 * KIB);
         let (spool, queue) = fresh(options.when_full(WhenFull::Reject));
         put_sized(&queue, 0..5, 1000);
         let queue = spool.reopen(queue);

@@ -65,7 +65,7 @@ pub fn capacity(env: &Env, with: &str, options: Options) -> Result<Vec<Target>> 
 fn stuck(env: &Env) -> Result<Vec<Target>> {
     const STUCK_EVERY: u64 = 500;
     let (text, cap) = (LogText::load(env)?, env.pick(256 << 10, 8 << 20));
-    let options = capped(flushed().compaction(true), cap);
+    let options = capped(flushed(), cap);
     let queue = options.open(&env.dir, NAME)?;
     let (wanted, mut lines) = (text.lines_in(cap * env.pick(2, 10)), 0);
     while lines < wanted && try_put(&queue, text.line(lines))? {

@@ -149,7 +149,10 @@ impl Run {
             return;
         }
         let is_short_of_space = self.may_be_short_of_space(frame);
-        let may_drop = self.may_be_full(frame, true) || self.may_be_full_of_leftovers(frame);
+        let had_leftovers = self.may_be_full_of_leftovers(frame);
+        let may_drop = self.may_be_full(frame, true)
+            || had_leftovers
+            || (is_short_of_space && self.has_protected_file());
         let is_in_vain = self.is_dropping_in_vain(frame);
         let dropped =
             |run: &mut Self| run.life().readers.values().map(|it| it.last.dropped).sum::<u64>();
@@ -185,8 +188,14 @@ impl Run {
             self.sources[source].begin_put(mark, batch.clone());
         }
 
-        let ids = self.outcome(Request::Put(frame), result);
-        assert!(waited.is_zero() || self.life().may_have_leftovers, "P10: a put with room waits");
+        let ids = self.outcome(Request::Put(frame, had_leftovers), result);
+        // At the floor it waits for space that a removal should have freed, but a truncation took before.
+        let may_await_space =
+            self.setup.floor() > 0 && is_short_of_space && self.life().may_overcount_bytes;
+        assert!(
+            waited.is_zero() || self.life().may_have_leftovers || may_await_space,
+            "P10: a put with room waits"
+        );
         if dropped(self) > dropped_before {
             assert!(
                 may_drop || self.life().has_failed,

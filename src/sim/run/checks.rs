@@ -10,7 +10,8 @@ use crate::{Error, Result, Stats};
 /// The kind of a call, as far as it decides which errors are possible.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Request {
-    Put(Frame),
+    /// With whether files that could not be removed stood in its way when it began.
+    Put(Frame, bool),
     /// A get of any kind, or a peek, by the current consumer.
     Get,
     /// The current consumer's `remove` of this message.
@@ -153,14 +154,15 @@ impl Run {
             (Err(_), Request::Get) => false,
             (Err(Error::InvalidOptions { .. }), Request::Remove(_)) => self.may_lack_records(),
             (Err(Error::SyncFailed { .. }), _) => stats.sync_failed,
-            (Err(Error::Full), Request::Put(frame)) => {
+            (Err(Error::Full), Request::Put(frame, had_leftovers)) => {
                 (self.setup.at_cap == AtCap::Reject && !is_empty && self.may_be_full(frame, true))
                     || (self.setup.at_cap == AtCap::Reject && has_moved)
                     || self.may_be_refused_at_floor(frame)
+                    || had_leftovers
                     || self.may_be_full_of_leftovers(frame)
             }
-            (Err(Error::MessageSize { .. }), Request::Put(frame)) => self.may_never_fit(frame),
-            (Err(Error::Closed), Request::Put(_)) => is_finished || self.disk.crashed().is_some(),
+            (Err(Error::MessageSize { .. }), Request::Put(frame, _)) => self.may_never_fit(frame),
+            (Err(Error::Closed), Request::Put(..)) => is_finished || self.disk.crashed().is_some(),
             (Err(_), _) => false,
         };
         assert!(is_excused, "an error with no reason: {:?} for {request:?}", result.err());

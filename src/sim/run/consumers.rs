@@ -43,6 +43,8 @@ impl Run {
         let result = if resets { consumer.reset_to(to) } else { consumer.seek(to) };
         let discards = resets || to == Seek::End;
         assert!(discards || consumer.stats().skipped == skipped, "P3: a seek skips messages");
+        // It counts the corrupted messages that only their records told of.
+        self.count_damaged(name, false);
         let Some(sought) = self.outcome(Request::Other, result) else {
             self.model.of(name).doubt_seek(to, discards);
             self.reader(name).pause.start = Duration::ZERO;

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::Run;
 use crate::Result;
 use crate::inspect::{Finding, FindingKind};
+use crate::sim::delivery::DeliveryState;
 use crate::sim::fault::Crash;
 use crate::sim::layout::{self, MIN_HEADER_BYTES, Segment, StoredFrame};
 use crate::sim::marks::Source;
-use crate::sim::model::{Harm, Serial};
+use crate::sim::model::{Entry, Harm, Serial};
 use crate::sim::scenario::{Damage, Owner, inspect_options};
 
 /// The segments in which `verify` may find damage.
@@ -179,9 +180,9 @@ impl Run {
 
     /// Allows for what the next open cannot know, because the files that told it are gone.
     pub(super) fn allow_for_lost_records(&mut self) {
+        self.allow_for_forgotten_compactions();
         // Against a checkpoint that may be outdated, a missing segment is not counted.
         if !self.disk.is_file_sound(&layout::metadata_name(), layout::has_two_checkpoints) {
-            self.allow_for_forgotten_compactions();
             self.model.doubt_harmed();
             self.model.has_guessed_horizon |= !self.model.entries.is_empty();
         }
@@ -196,8 +197,8 @@ impl Run {
         }
     }
 
-    /// Without its header, its frames and the metadata, nothing tells that a segment was compacted.
-    /// So the acked messages that the compaction left out count as damaged too.
+    /// Without its header and its frames, nothing tells that a segment was compacted. So once they are
+    /// unacked again, the messages that the compaction left out count as damaged too.
     fn allow_for_forgotten_compactions(&mut self) {
         for &segment in self.damaged_files.headers.intersection(&self.damaged_files.compacted) {
             let bytes = self.disk.files().remove(&layout::segment_name(segment));
@@ -206,6 +207,8 @@ impl Run {
             };
             if bytes.is_some_and(is_unrecognisable) {
                 self.model.harm(self.serials_of(segment), Harm::Corrupt);
+                let is_in_it = |entry: &Entry| entry.id.map(layout::segment_of) == Some(segment);
+                self.model.states(is_in_it).for_each(DeliveryState::forget_ack);
             }
         }
     }
@@ -219,6 +222,14 @@ impl Run {
             let is_among = |set: &BTreeSet<_>| segment.is_some_and(|number| set.contains(&number));
             let is_explained = match finding.kind {
                 FindingKind::Torn => true,
+                // Without the header, nothing tells where the first frame should have begun.
+                FindingKind::DamagedFrames
+                    if is_among(headers)
+                        && finding.lost == 0
+                        && finding.bytes.start == MIN_HEADER_BYTES =>
+                {
+                    true
+                }
                 FindingKind::DamagedFrames => is_among(frames),
                 FindingKind::DamagedHeader => is_among(headers),
                 // Frames lost from a segment whose summary is gone too show only as a short count,

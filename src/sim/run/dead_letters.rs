@@ -80,8 +80,11 @@ impl Run {
         let Some(setup) = self.setup.extras().dead_letters else { return };
         let (name, max_failures) = (self.nth_consumer(setup.consumer), setup.max_failures());
         let notes = self.disk.lens().remove(&layout::in_flight_name());
-        let is_encrypted =
-            self.life().encrypts || self.model.entries.iter().any(|it| it.is_encrypted);
+        // A compaction encrypts older messages too.
+        let is_stored_encrypted = self.disk.observe(|it| Ok(it.encrypted)).unwrap_or(false);
+        let is_encrypted = self.life().encrypts
+            || is_stored_encrypted
+            || self.model.entries.iter().any(|it| it.is_encrypted);
 
         let opened = self.dead_letter_queue.disk.open(&setup.options(is_encrypted));
         (self.dead_letter_queue.queue, self.dead_letter_queue.puts) =

@@ -260,6 +260,8 @@ impl Run {
     }
 
     fn set_wall_clock(&mut self, time: SystemTime) {
+        let jump = time.duration_since(self.wall_clock()).unwrap_or_default();
+        self.life.iter_mut().for_each(|life| life.last_due = life.last_due.saturating_sub(jump));
         self.model.set_clock(self.wall_clock(), time);
         self.disk.set_clock(time);
     }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::sim::layout::{Frame, MAX_HEADER_BYTES};
+use crate::sim::layout::{self, Frame, MAX_HEADER_BYTES, Segment};
 
 /// Longer than any wait, age limit or retention of a story, and than a failed compaction's next delay.
 const QUIET_AFTER: Duration = Duration::from_secs(150);
@@ -89,9 +89,18 @@ impl Run {
                 }
                 None => {
                     // The one before the newest takes writes if the newest is a spare, or was never finished.
+                    // Its header also stays behind two unfinished ones.
                     let later = self.segments().split_off(&(segment + 1));
-                    let is_in_use =
-                        later.len() <= 1 && later.values().all(|&len| len <= MAX_HEADER_BYTES);
+                    let is_unfinished = |&it: &Segment| {
+                        !self
+                            .disk
+                            .is_file_sound(&layout::segment_name(it), layout::has_sound_header)
+                    };
+                    let is_in_use = (later.len() <= 1
+                        && later.values().all(|&len| len <= MAX_HEADER_BYTES))
+                        || (len <= MAX_HEADER_BYTES
+                            && later.len() <= 2
+                            && later.keys().all(is_unfinished));
                     assert!(
                         is_in_use,
                         "segment {segment} is acked, but stays: {:?}",

@@ -42,27 +42,31 @@ impl Run {
         let moved = seen.iter().map(|&(serial, ..)| serial).filter(|&serial| passes(serial));
         let arrived = target.written[..target.synced].iter().flat_map(|it| self.model.find(it));
         assert!(moved.eq(arrived), "P2: what a redrive has taken is not synced in its target");
+        if self.route_of(name).is_none() {
+            self.model.of(name).states(|_, _| true).for_each(|state| state.tries.revive());
+        }
         let moment = self.moment(name);
         let mut backlog = self.model.of(name);
         for &(serial, attempts, failures) in &seen {
+            backlog.state(serial).tries.hand_out(attempts, failures, &moment);
+        }
+        // What it has read is not among the damaged, even if its frame is.
+        let has_stopped = matches!(result, Err(Error::InvalidOptions { .. }));
+        self.count_damaged(name, !has_stopped);
+        let mut backlog = self.model.of(name);
+        for &(serial, ..) in &seen {
             let state = backlog.state(serial);
-            state.tries.hand_out(attempts, failures, &moment);
             state.tries.give_back(Return::Release, &moment);
             if passes(serial) {
                 state.leave();
             }
         }
-        let has_stopped = matches!(result, Err(Error::InvalidOptions { .. }));
         if has_stopped {
             backlog.states(|_, _| true).for_each(|state| state.tries.may_have_been_released());
             let others = seen.iter().filter(|&&(serial, ..)| !passes(serial)).count();
             let has_reason = others > self.setup.max_scheduled() || self.may_be_held_up(name);
             assert!(has_reason || self.uptime() > start, "a redrive stops for no reason");
         }
-        if self.route_of(name).is_none() {
-            self.model.of(name).states(|_, _| true).for_each(|state| state.tries.revive());
-        }
-        self.count_damaged(name, true);
         // Unlike a get, a redrive ends with a sync.
         let is_sync_error = matches!(result, Err(Error::SyncFailed { .. }));
         let request = if is_sync_error { Request::Other } else { Request::Get };

@@ -84,7 +84,7 @@ fn lose_one_block(options: &Options, owner: Owner, kind: BadBlock, (name, block)
 }
 
 fn lose_each_block(owner: Owner) {
-    for options in [options(), options().compaction(true)] {
+    for options in [options(), options().compaction(false)] {
         for (name, block) in blocks(&backlog(&options, 40)) {
             for kind in KINDS {
                 let run = || lose_one_block(&options, owner, kind, (&name, block));

@@ -119,7 +119,7 @@ fn drop_oldest_stops_dropping_while_that_frees_nothing() {
 #[test]
 fn other_files_that_cannot_be_changed_stop_nothing() {
     for name in [&(segment(0) + ".bad"), "q.diskq.compacting", "q.diskq.inflight"] {
-        let options = options().compaction(true).max_disk_bytes(CAP).when_full(WhenFull::Reject);
+        let options = options().max_disk_bytes(CAP).when_full(WhenFull::Reject);
         let disk = backlog(&options, 100);
         disk.corrupt(name, |file| file.resize(100, 1));
         disk.set_immutable(name, true);
@@ -144,7 +144,7 @@ fn other_files_that_cannot_be_changed_stop_nothing() {
 
 #[test]
 fn a_segment_that_cannot_be_replaced_is_compacted_later() {
-    let options = options().compaction(true);
+    let options = options();
     let disk = backlog(&options, 20);
     disk.set_immutable(&segment(0), true);
     let queue = disk.open(&options).unwrap();
@@ -222,7 +222,7 @@ fn a_file_system_without_a_directory_fsync_gets_one_warning() {
 #[test]
 fn an_unsupported_call_stops_neither_recovery_nor_compaction() {
     for condition in [Condition::NoDirectorySync, Condition::NoCacheAdvice] {
-        let (disk, options) = (Disk::new(1), options().compaction(true));
+        let (disk, options) = (Disk::new(1), options());
         disk.impose(condition);
         let queue = disk.open(&options).unwrap();
         put(&queue, 0..40);

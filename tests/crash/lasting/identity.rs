@@ -158,7 +158,7 @@ const PUTTING_USES: [usize; 2] = [0, 6];
 fn setups() -> Vec<Options> {
     Vec::from([
         options(),
-        options().durability(Durability::Synced).compaction(true),
+        options().durability(Durability::Synced),
         options().max_disk_bytes(CAP).when_full(WhenFull::DropOldest).max_age(60 * SECOND),
         #[cfg(feature = "compression")]
         options().compression(diskq::Compression::Zstd).retain_acked(SECOND),

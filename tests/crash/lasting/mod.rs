@@ -96,7 +96,7 @@ fn stored_segments(disk: &Disk) -> Vec<String> {
 /// Messages 63 to 69 follow in segment 1.
 fn compacted(options: &Options) -> (Disk, Vec<usize>) {
     let disk = Disk::new(1);
-    let queue = disk.open(&options.clone().compaction(true).segment_bytes(64 << 10)).unwrap();
+    let queue = disk.open(&options.clone().segment_bytes(64 << 10)).unwrap();
     put(&queue, 0..70);
     let mut held = Vec::from_iter((0..63).map(|_| queue.get().unwrap()));
     held.extract_if(.., |message| !number(message).is_multiple_of(4))

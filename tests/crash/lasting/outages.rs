@@ -81,8 +81,7 @@ fn serve(options: &Options, outage: impl FnOnce(&Disk)) -> (u64, bool) {
 fn an_outage_that_begins_at_any_call_costs_no_message() {
     let options = options().durability(Durability::Synced).segment_bytes(8 << 10);
     // With no timeout, only the test of the disk stands between an outage and a loss.
-    for options in [options.clone(), options.compaction(true).skip_unreadable_after(Duration::ZERO)]
-    {
+    for options in [options.clone(), options.skip_unreadable_after(Duration::ZERO)] {
         let (calls, _) = serve(&options, |_| ());
         for condition in Condition::OUTAGES {
             let is_noticed = |&call: &u64| {

@@ -10,7 +10,8 @@ use crate::target::Target;
 use crate::text::human;
 
 const EXAMPLES: &str = "\
-It asks for confirmation if standard input is a terminal.
+It asks for confirmation if standard input is a terminal. While a service puts, a dump and then a clear
+lose what arrives between the two, so use redrive to set its backlog aside.
 
 Examples:
   diskq clear spool events

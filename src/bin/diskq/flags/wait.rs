@@ -12,7 +12,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct WaitFlag {
-    /// Wait up to this long for the lock, such as 30s. Default: fail at once
+    /// Wait up to this long for the lock or the socket, such as 30s. Default: fail at once
     #[arg(long, value_name = "TIME", value_parser = units::time)]
     wait: Option<Duration>,
 }

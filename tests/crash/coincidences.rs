@@ -1,0 +1,363 @@
+//! Stories in which several faults meet. Each once broke a promise.
+
+use diskq::sim::Step::*;
+use diskq::sim::{
+    AtCap, Crash, Damage, DeadLetters, Disk, Extras, Lasting, Owner, Scenario, Setup, Target,
+};
+use diskq::{Error, Options, WhenFull};
+
+use crate::{CRASHES, SECOND, segment};
+
+#[test]
+fn a_segment_with_a_long_torn_tail_is_compacted_although_nothing_in_it_is_acked() {
+    let extras = Extras {
+        max_scheduled: Some(184),
+        compaction: true,
+        compression: true,
+        is_compressible: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        segment_scale: 38,
+        max_in_flight: Some(236),
+        at_cap: AtCap::DropOldest,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 8 },
+        Get,
+        Sync,
+        PutFrom { source: 253, is_replay: true, messages: 199, size: 215 },
+        Crash(Crash::PowerCut),
+        PutFrom { source: 72, is_replay: true, messages: 115, size: 62 },
+    ];
+    Scenario { seed: 15, setup, steps }.run();
+}
+
+#[test]
+fn a_retained_segment_is_replayed_although_the_later_ones_were_deleted() {
+    let extras = Extras {
+        retain_acked: Some(87),
+        max_scheduled: Some(58),
+        dead_letters: Some(DeadLetters {
+            consumer: 130,
+            max_failures: 204,
+            is_capped: false,
+            stores_records: false,
+        }),
+        compaction: true,
+        keep_encryption: Some(false),
+        mapped_appends: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 47,
+        cap: Some(208),
+        at_cap: AtCap::Block,
+        max_age: Some(233),
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 79 },
+        Crash(Crash::PowerCut),
+        Put { size: 97 },
+        Consume(219),
+        Seek(Target::Id { message: 245, is_past: true }),
+        Put { size: 242 },
+        Crash(Crash::Kill),
+        Switch(198),
+        Damage(Damage::Missing { segment: 194, owner: Owner::Killed }),
+        Put { size: 71 },
+        Damage(Damage::Missing { segment: 245, owner: Owner::Closed }),
+        Seek(Target::Oldest),
+    ];
+    Scenario { seed: 52154, setup, steps }.run();
+}
+
+#[test]
+fn an_open_records_a_missing_segment_whose_messages_were_all_removed() {
+    let extras = Extras {
+        max_scheduled: Some(55),
+        dead_letters: Some(DeadLetters {
+            consumer: 68,
+            max_failures: 181,
+            is_capped: false,
+            stores_records: false,
+        }),
+        compaction: true,
+        is_compressible: true,
+        key: Some(180),
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 1,
+        sync_every: Some(34),
+        at_cap: AtCap::Reject,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 118, size: 162 },
+        PutLarge { size: 59 },
+        PutLarge { size: 210 },
+        PutLarge { size: 65 },
+        PutLarge { size: 12 },
+        Remove(216),
+        Damage(Damage::Missing { segment: 201, owner: Owner::Closed }),
+    ];
+    Scenario { seed: 59348, setup, steps }.run();
+}
+
+#[test]
+fn gets_end_once_the_last_dead_message_is_removed() {
+    let extras = Extras {
+        dead_letters: Some(DeadLetters {
+            consumer: 189,
+            max_failures: 155,
+            is_capped: true,
+            stores_records: true,
+        }),
+        compaction: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        segment_scale: 67,
+        cap: Some(151),
+        at_cap: AtCap::Block,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 245 },
+        Finish,
+        GetBatch { messages: 236, size: 75 },
+        Reject(205),
+        Remove(221),
+        GetBatch { messages: 7, size: 18 },
+    ];
+    Scenario { seed: 49232, setup, steps }.run();
+}
+
+#[test]
+fn a_mark_passes_an_empty_segment_whose_header_is_unreadable() {
+    let extras = Extras {
+        consumers: Some(57),
+        max_scheduled: Some(167),
+        dead_letters: Some(DeadLetters {
+            consumer: 235,
+            max_failures: 141,
+            is_capped: false,
+            stores_records: true,
+        }),
+        compaction: true,
+        is_compressible: true,
+        has_floor: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 168,
+        max_in_flight: Some(54),
+        at_cap: AtCap::Block,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutPipelined { messages: 104, size: 124 },
+        Lasting(Lasting::BreakBlock { segment: 3, block: 41 }),
+        PutFrom { source: 234, is_replay: true, messages: 126, size: 186 },
+        PutFrom { source: 167, is_replay: false, messages: 139, size: 22 },
+        Crash(Crash::PowerCut),
+    ];
+    Scenario { seed: 11132, setup, steps }.run();
+}
+
+#[test]
+fn a_compression_that_the_cap_has_refused_does_not_delay_a_drop() {
+    let extras = Extras {
+        consumers: Some(32),
+        retain_acked: Some(106),
+        compaction: true,
+        compression: true,
+        is_compressible: true,
+        key: Some(90),
+        keep_encryption: Some(true),
+        mapped_appends: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 52,
+        max_in_flight: Some(218),
+        at_cap: AtCap::Reject,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutLarge { size: 44 },
+        Put { size: 110 },
+        PutLarge { size: 230 },
+        Put { size: 192 },
+        PutLarge { size: 126 },
+        Put { size: 49 },
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 139,
+            cap: Some(214),
+            at_cap: AtCap::DropOldest,
+            extras: Some(Extras {
+                retain_acked: Some(207),
+                max_scheduled: Some(3),
+                compaction: true,
+                compression: true,
+                key: Some(49),
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        PutLarge { size: 67 },
+    ];
+    Scenario { seed: 4669, setup, steps }.run();
+}
+
+#[test]
+fn the_last_sound_header_stays_while_a_full_disk_has_room_for_no_other() {
+    let setup =
+        Setup { segment_scale: 41, at_cap: AtCap::Reject, max_age: Some(86), ..Setup::default() };
+    let steps = vec![
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 217,
+            max_in_flight: Some(50),
+            at_cap: AtCap::DropOldest,
+            max_age: Some(93),
+            extras: Some(Extras {
+                consumers: Some(25),
+                max_scheduled: Some(86),
+                dead_letters: Some(DeadLetters {
+                    consumer: 1,
+                    max_failures: 106,
+                    is_capped: false,
+                    stores_records: false,
+                }),
+                compaction: true,
+                keep_encryption: Some(false),
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        Damage(Damage::Metadata(None)),
+        FillDisk { size: Some(5) },
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 62,
+            sync_every: Some(211),
+            max_in_flight: Some(3),
+            at_cap: AtCap::DropOldest,
+            max_age: Some(255),
+            ..Setup::default()
+        })),
+        Crash(Crash::Kill),
+        RetryAfter { held: 155, tenths: 243 },
+        Damage(Damage::Metadata(Some(181))),
+    ];
+    Scenario { seed: 29403, setup, steps }.run();
+}
+
+#[test]
+fn the_header_after_a_rebuild_pushes_no_message_out_of_a_full_queue() {
+    let setup =
+        Setup { segment_scale: 106, cap: Some(248), at_cap: AtCap::DropOldest, ..Setup::default() };
+    let steps = vec![
+        PutPipelined { messages: 43, size: 47 },
+        PutPipelined { messages: 107, size: 158 },
+        Put { size: 123 },
+        PutBatch { messages: 202, size: 216 },
+        PutLarge { size: 119 },
+        Damage(Damage::Metadata(None)),
+    ];
+    Scenario { seed: 10487, setup, steps }.run();
+}
+
+#[test]
+fn removals_are_synced_although_one_of_them_has_failed() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 96,
+        sync_every: Some(179),
+        max_in_flight: Some(190),
+        at_cap: AtCap::Reject,
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 83, size: 235 },
+        PutFrom { source: 169, is_replay: false, messages: 123, size: 40 },
+        Lasting(Lasting::Protect { segment: 56 }),
+        PutPipelined { messages: 213, size: 253 },
+        Seek(Target::End),
+        Seek(Target::Oldest),
+        Crash(Crash::PowerCut),
+    ];
+    Scenario { seed: 26322, setup, steps }.run();
+}
+
+#[test]
+fn an_open_records_its_drops_although_the_copy_fails() {
+    let setup = Setup {
+        segment_scale: 75,
+        sync_every: Some(238),
+        at_cap: AtCap::DropOldest,
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutPipelined { messages: 154, size: 198 },
+        PutLarge { size: 65 },
+        Put { size: 47 },
+        Put { size: 205 },
+        Lasting(Lasting::BreakBlock { segment: 232, block: 79 }),
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 0,
+            max_in_flight: Some(6),
+            cap: Some(104),
+            at_cap: AtCap::DropOldest,
+            ..Setup::default()
+        })),
+    ];
+    Scenario { seed: 3855, setup, steps }.run();
+}
+
+#[test]
+fn a_seek_counts_the_lost_messages_that_only_their_records_told_of() {
+    let extras = Extras { retain_acked: Some(255), ..Extras::default() };
+    let (setup, put) = (Setup { extras: Some(extras), ..Setup::default() }, Put { size: 64 });
+    let mut steps = [[put; 10].as_slice(), &[Get; 3]].concat();
+    steps.extend([
+        Consume(7),
+        Damage(Damage::Truncated { segment: 0, kept: 200, owner: Owner::Closed }),
+        Damage(Damage::Missing { segment: 1, owner: Owner::Killed }),
+        Seek(Target::Oldest),
+    ]);
+    Scenario { seed: 0, setup, steps }.run();
+}
+
+#[test]
+fn a_retained_segment_that_cannot_be_removed_does_not_keep_the_upkeep_busy_while_a_put_waits() {
+    let disk = Disk::new(1);
+    let options = Options::new().segment_bytes(1024).retain_acked(SECOND).min_free_bytes(1 << 20);
+    let queue = disk.open(&options.when_full(WhenFull::BlockFor(5 * SECOND))).unwrap();
+    for _ in 0..3 {
+        queue.put([0; 800]).unwrap();
+    }
+    disk.set_immutable(&segment(0), true);
+    queue.get().unwrap().ack().unwrap();
+    disk.set_free_bytes(Some(1 << 19));
+    disk.wait(2 * SECOND);
+    // The simulated clock stands still while the upkeep is busy, so the calls are limited instead.
+    disk.inject(2000, CRASHES[0]);
+    assert!(matches!(queue.put([0; 100_000]), Err(Error::Full)) && disk.crashed().is_none());
+}
