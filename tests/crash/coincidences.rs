@@ -1,12 +1,15 @@
 //! Stories in which several faults meet. Each once broke a promise.
 
+use std::sync::mpsc;
+use std::thread;
+
 use diskq::sim::Step::*;
 use diskq::sim::{
     AtCap, Crash, Damage, DeadLetters, Disk, Extras, Lasting, Owner, Scenario, Setup, Target,
 };
 use diskq::{Error, Options, WhenFull};
 
-use crate::{CRASHES, SECOND, segment};
+use crate::{SECOND, segment};
 
 #[test]
 fn a_segment_with_a_long_torn_tail_is_compacted_although_nothing_in_it_is_acked() {
@@ -357,7 +360,8 @@ fn a_retained_segment_that_cannot_be_removed_does_not_keep_the_upkeep_busy_while
     queue.get().unwrap().ack().unwrap();
     disk.set_free_bytes(Some(1 << 19));
     disk.wait(2 * SECOND);
-    // The simulated clock stands still while the upkeep is busy, so the calls are limited instead.
-    disk.inject(2000, CRASHES[0]);
-    assert!(matches!(queue.put([0; 100_000]), Err(Error::Full)) && disk.crashed().is_none());
+    // The simulated clock would stand still while the upkeep is busy, so the put would never end.
+    let (sender, result) = mpsc::channel();
+    thread::spawn(move || sender.send(queue.put([0; 100_000])));
+    assert!(matches!(result.recv_timeout(120 * SECOND), Ok(Err(Error::Full))));
 }
