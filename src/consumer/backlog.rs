@@ -1,4 +1,5 @@
-//! One consumer's unacked messages: which there are, and how each one leaves. It does no I/O.
+//! One consumer's unacked messages: which there are, and how each one is acked or comes back. It does
+//! no I/O.
 //!
 //! A message is unread until it is first handed out. From then until its ack it has a record, in
 //! [`States`]. It is handed out only if the metadata has room for that record.
@@ -10,12 +11,11 @@ use std::time::Duration;
 use super::cache::{Cache, Payload};
 use super::cursor::Cursor;
 use super::dead_letters::{DeadLetters, FailureReason};
-use super::epochs::{Epochs, Older};
-use super::losses::{Losses, Reason};
+use super::epochs::Epochs;
+use super::losses::Losses;
 use super::reread::Location;
 use super::states::{State, States};
 use crate::format::position::{Id, SegmentNumber, Timestamp};
-use crate::format::segment::Summary;
 use crate::format::segment_file::Remainder;
 use crate::log::{Log, MIN_RECORDS, Subscription};
 use crate::recovery::ConsumerBacklog;
@@ -78,7 +78,7 @@ pub(crate) struct Backlog {
     pub room: Room,
     pub dead_letters: Option<Box<DeadLetters>>,
     /// An uptime.
-    paused_until: Option<Duration>,
+    pub(super) paused_until: Option<Duration>,
     /// See [`SegmentTable::last_due`](crate::log::SegmentTable::last_due).
     last_due: Option<Due>,
     /// Its consumer has been removed, so the log keeps nothing for it.
@@ -305,7 +305,7 @@ impl Backlog {
 
     /// Passes the rest of a segment without reading it, if all of that is removed.
     #[inline]
-    fn pass_removed(&mut self) {
+    pub(super) fn pass_removed(&mut self) {
         while let Remainder { messages: messages @ 1.., time, .. } = self.cursor.rest()
             && messages as usize <= self.removed.len()
             && self.removed.range(..self.cursor.segment().next().id(0)).count() >= messages as usize
@@ -397,76 +397,6 @@ impl Backlog {
         true
     }
 
-    /// Takes the records from `first` up to `end` away, and returns their number.
-    fn forget_range(&mut self, first: Id, end: Id) -> u64 {
-        let mut forgotten = 0;
-        while let Some(record) = self.states.first_from(first).filter(|record| record.id < end) {
-            forgotten += u64::from(self.forget(record.id));
-        }
-        forgotten
-    }
-
-    /// Writes off the messages below `floor`. `last` describes the part of a segment that ends there.
-    /// Returns their number.
-    pub fn discard_through(&mut self, last: &Summary, floor: Id, reason: Reason) -> u64 {
-        self.catch_up();
-        let unread = self.cursor.discard_through(&self.log.table(), last);
-        let mut discarded = self.forget_range(Id(0), floor);
-        if unread > 0 {
-            self.cache.drop_ahead();
-            discarded += unread.saturating_sub(self.cursor_moved());
-        }
-        self.counters.losses.count(reason, discarded);
-        self.has_changed |= discarded > 0;
-        discarded
-    }
-
-    /// Starts the messages from `rest` in the segment of `summary` on afresh.
-    pub fn seek(&mut self, summary: Summary, rest: Remainder, older: Older) {
-        let table = self.log.table();
-        self.cursor.catch_up(&table, Timestamp::default());
-        let target = Cursor::new(&table, summary, rest);
-        drop(table);
-        let first = target.first_unread().map_or(Id(u64::MAX), |(position, _)| position.id());
-        self.write_off_uncounted(first);
-        let mut kept = self.depth();
-        let is_forward = target.unread() <= self.cursor.unread();
-        let restarted = if older == Older::Keep { first } else { Id(0) };
-
-        if older == Older::Discard {
-            let removed = self.removed.range(..first).count() as u64;
-            let unread = self.cursor.unread().saturating_sub(target.unread());
-            let skipped = self.forget_range(Id(0), first) + unread.saturating_sub(removed);
-            self.counters.skipped += skipped;
-            kept = kept.saturating_sub(skipped);
-        }
-        self.forget_range(restarted, Id(u64::MAX));
-        self.removed.retain(|&id| id < restarted);
-        if older == Older::Discard || !is_forward {
-            (self.cursor, self.cache) = (target, Cache::default());
-        }
-        self.epochs.begin(restarted);
-        self.paused_until = None;
-        self.counters.rewound += self.depth().saturating_sub(kept);
-        self.cursor_moved();
-    }
-
-    /// A segment that had to be scanned ends with its last sound frame. Only their records tell of the
-    /// messages behind that, so they are counted before a seek to `first` replaces those records.
-    fn write_off_uncounted(&mut self, first: Id) {
-        let records = std::iter::successors(self.states.first_from(first), |it| {
-            self.states.first_from(it.id.next())
-        });
-        let table = self.log.table();
-        let is_counted =
-            |id: &Id| table.get(id.segment()).is_none_or(|it| id.index() < it.summary.end.index);
-        let lost = Vec::from_iter(records.map(|record| record.id).filter(|id| !is_counted(id)));
-        drop(table);
-        for id in lost {
-            self.counters.losses.damaged += u64::from(self.forget(id));
-        }
-    }
-
     /// The least room that keeps every record, and in which removed messages leave one for a get.
     pub fn least_room(&self) -> usize {
         self.records().max(self.removed.len() + 1).max(MIN_RECORDS)
@@ -477,36 +407,6 @@ impl Backlog {
         let ids = self.states.stored().map(|pending| pending.id);
         let first = ids.chain(self.removed.iter().copied()).nth(self.room.records - 1);
         first.filter(|_| self.least_room() > self.room.records)
-    }
-
-    /// A seek to `id` has not found the messages that still have records from there on.
-    pub(super) fn write_off_from(&mut self, id: Id) {
-        self.counters.losses.damaged += self.forget_range(id, Id(u64::MAX));
-        self.removed.retain(|&removed| removed < id);
-    }
-
-    /// Whether a message with this id, if it is stored, is unread and not removed.
-    pub fn is_unread(&self, id: Id) -> bool {
-        self.cursor.first_unread().is_some_and(|(first, _)| first.id() <= id)
-            && !self.removed.contains(&id)
-    }
-
-    /// Whether removing this message would add a record. The first unread one is simply passed.
-    pub fn needs_record_to_remove(&self, id: Id) -> bool {
-        self.is_unread(id) && self.cache.first_unread().is_none_or(|entry| entry.id != id)
-    }
-
-    /// Removes a message that is stored. `false` if it is acked.
-    pub fn remove(&mut self, id: Id) -> bool {
-        let was_unacked = self.forget(id) || (self.is_unread(id) && self.removed.insert(id));
-        self.counters.losses.cleared += u64::from(was_unacked);
-        self.has_changed = true;
-        while self.cache.first_unread().is_some_and(|entry| self.removed.first() == Some(&entry.id))
-        {
-            self.pass_unread();
-        }
-        self.pass_removed();
-        was_unacked
     }
 
     /// Gives up every message, now and in future.

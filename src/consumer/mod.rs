@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `handle` | The public type. |
 //! | `get`, `gather`, `offer` | The loop of every get, and its steps for one message, a batch and a channel. |
-//! | `backlog`, `next` | Books how each message leaves, and decides which one comes next. |
+//! | `backlog`, `write_off`, `next` | Book each ack and return, book each other way to leave, and decide which message comes next. |
 //! | `cursor`, `states`, `cache`, `epochs`, `losses` | The parts of the backlog. They do no I/O. |
 //! | `dead_letters`, `suspects` | The parts that only a consumer with dead letters has. |
 //! | `report` | What the backlog gives to checkpoints and to `stats`. |
@@ -30,6 +30,7 @@ mod reread;
 mod seek;
 mod states;
 mod suspects;
+mod write_off;
 
 use std::fmt;
 use std::sync::Arc;

@@ -105,15 +105,20 @@ impl Snapshot {
                 && sealed().any(|it| !it.is_described && is_its(it))
         };
         let unplaced = findings.iter().position(|finding| finding.path == self.directory.path());
-        if let Some(unplaced) = unplaced.filter(|_| are_all_there)
-            && let Some(torn) = findings.iter().position(is_undescribed)
-        {
-            // What is unread for one consumer may be among the pending messages of another.
-            let (pending, unread) = (findings[torn].lost, findings[unplaced].lost);
-            let may_overlap = self.backlog.name.is_empty() && self.consumers.len() > 1;
-            let lost = if may_overlap { pending.max(unread) } else { pending + unread };
-            (findings[torn].kind, findings[torn].lost) = (FindingKind::DamagedFrames, lost);
+        let (Some(unplaced), Some(torn)) = (unplaced, findings.iter().position(is_undescribed))
+        else {
+            return;
+        };
+        // What is unread for one consumer may be among the pending messages of another.
+        let may_overlap = self.backlog.name.is_empty() && self.consumers.len() > 1;
+        let counted_twice = if may_overlap { findings[torn].lost } else { 0 };
+        let unread = findings[unplaced].lost.saturating_sub(counted_twice);
+        if are_all_there || unread == 0 {
+            findings[torn].kind = FindingKind::DamagedFrames;
+            findings[torn].lost += unread;
             findings.remove(unplaced);
+        } else {
+            findings[unplaced].lost = unread;
         }
     }
 

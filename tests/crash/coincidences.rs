@@ -365,3 +365,40 @@ fn a_retained_segment_that_cannot_be_removed_does_not_keep_the_upkeep_busy_while
     thread::spawn(move || sender.send(queue.put([0; 100_000])));
     assert!(matches!(result.recv_timeout(120 * SECOND), Ok(Err(Error::Full))));
 }
+
+#[test]
+fn verify_counts_a_lost_message_once_although_one_consumer_holds_it_and_another_has_not_read_it() {
+    let extras = Extras {
+        consumers: Some(34),
+        retain_acked: Some(208),
+        max_scheduled: Some(177),
+        compaction: true,
+        is_compressible: true,
+        key: Some(128),
+        mapped_appends: true,
+        lock_wait: 27,
+        has_floor: true,
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: false,
+        segment_scale: 0,
+        sync_every: Some(174),
+        max_in_flight: Some(42),
+        cap: Some(65),
+        at_cap: AtCap::Block,
+        max_age: None,
+        extras: Some(extras),
+    };
+    let steps = vec![
+        Ack(221),
+        Damage(Damage::Header { segment: 251, bit: 55864 }),
+        PutBatch { messages: 63, size: 99 },
+        PutBatch { messages: 158, size: 127 },
+        Damage(Damage::Metadata(None)),
+        Damage(Damage::Header { segment: 82, bit: 17004 }),
+        Get,
+        Damage(Damage::Frame { message: 188, bit: 6260 }),
+    ];
+    Scenario { seed: 47319, setup, steps }.run();
+}
