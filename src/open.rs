@@ -93,8 +93,9 @@ pub(crate) fn open(
 /// Takes the locks, and returns the directory with its metadata file, if it has one.
 fn wait_for_ownership(directory: &Directory, config: &Config) -> Result<(Directory, Option<File>)> {
     let mut wait = Countdown::new(config.lock_wait);
+    let mut had_data = false;
     loop {
-        let attempt = take_ownership(directory.clone(), config);
+        let attempt = take_ownership(directory.clone(), config, &mut had_data);
         match (&attempt, wait.remaining(directory.runtime())) {
             (Err(Error::Locked { .. }), Some(rest)) => {
                 directory.runtime().sleep(rest.min(LOCK_POLL))
@@ -104,14 +105,24 @@ fn wait_for_ownership(directory: &Directory, config: &Config) -> Result<(Directo
     }
 }
 
-fn take_ownership(mut directory: Directory, config: &Config) -> Result<(Directory, Option<File>)> {
-    if !config.creates && directory.own_files(&directory.list()?).is_empty() {
-        return Err(directory.no_such_queue("open"));
+/// `had_data` tells whether any attempt has seen more than a lock file.
+fn take_ownership(
+    mut directory: Directory,
+    config: &Config,
+    had_data: &mut bool,
+) -> Result<(Directory, Option<File>)> {
+    if !config.creates {
+        let files = directory.own_files(&directory.list()?);
+        if files.is_empty() {
+            return Err(directory.no_such_queue("open"));
+        }
+        *had_data |= files != [FileName::Lock];
     }
     let had_lock_file = directory.take_ownership(config.file_mode)?;
-    // The last owner may have deleted the queue since the look above.
-    let is_new = || Ok::<_, Error>(directory.own_files(&directory.list()?) == [FileName::Lock]);
-    if !config.creates && !had_lock_file && is_new()? {
+    // The last owner may have deleted the queue meanwhile. On Windows, it has to let go of the lock
+    // file before it can remove that too.
+    let is_bare = || Ok::<_, Error>(directory.own_files(&directory.list()?) == [FileName::Lock]);
+    if !config.creates && (*had_data || !had_lock_file) && is_bare()? {
         directory.remove_lock()?;
         return Err(directory.no_such_queue("open"));
     }

@@ -173,6 +173,9 @@ impl Snapshot {
         let (directory, mut last_look) = (directory.on_unreadable(Unreadable::Report), None);
         for _ in 1..MAX_LOOKS {
             let (snapshot, generation) = Self::take_once(&directory, options, listing.take())?;
+            if snapshot.was_tail_rewritten()? {
+                continue;
+            }
             let missing = &snapshot.backlog.missing;
             let look = Some((generation, missing.clone()));
             if (!snapshot.is_metadata_lost() && missing.messages == 0) || look == last_look {
@@ -183,6 +186,17 @@ impl Snapshot {
         let (mut snapshot, _) = Self::take_once(&directory, options, None)?;
         snapshot.backlog.missing = Missing::default();
         Ok(snapshot)
+    }
+
+    /// Whether a running owner has compacted a segment of the tail, perhaps before it was scanned.
+    fn was_tail_rewritten(&self) -> Result<bool> {
+        let is_tail = |it: &&Segment| it.number() >= self.found.recorded.segment;
+        for seen in self.found.segments.iter().rev().take_while(is_tail) {
+            if self.open(seen)?.is_some_and(|(_, now)| now.layout != seen.layout) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Also returns the generation of the checkpoint that it is based on.

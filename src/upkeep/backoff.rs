@@ -15,8 +15,10 @@ const MAX_URGENT_DELAY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
-    /// The cap has no room for the copy.
-    Cap,
+    /// The cap has no room for the copy, beside so many bytes in use.
+    Cap {
+        used: u64,
+    },
     Error,
 }
 
@@ -25,6 +27,8 @@ struct Failure {
     cause: Cause,
     uptime: Duration,
     delay: Duration,
+    /// The cap would refuse the same copy again, so time alone brings no further attempt.
+    is_in_vain: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +43,19 @@ impl Backoff {
     pub fn failed(&mut self, segment: SegmentNumber, cause: Cause, uptime: Duration) {
         let double = |last: &Failure| (2 * last.delay).clamp(MIN_DELAY, MAX_DELAY);
         let delay = self.0.get(&segment).map_or(Duration::ZERO, double);
-        self.0.insert(segment, Failure { cause, uptime, delay });
+        self.0.insert(segment, Failure { cause, uptime, delay, is_in_vain: cause != Cause::Error });
+    }
+
+    /// The segment's copy has become shorter.
+    pub fn note_ack(&mut self, segment: SegmentNumber) {
+        self.0.entry(segment).and_modify(|failure| failure.is_in_vain = false);
+    }
+
+    /// The queue's files now take so many bytes.
+    pub fn note_use(&mut self, now: u64) {
+        for failure in self.0.values_mut() {
+            failure.is_in_vain &= matches!(failure.cause, Cause::Cap { used } if used <= now);
+        }
     }
 
     pub fn cause(&self, segment: SegmentNumber) -> Option<Cause> {
@@ -56,8 +72,12 @@ impl Backoff {
 
     /// The uptime before which a segment is not tried again.
     pub fn delayed_until(&self, segment: SegmentNumber, is_urgent: bool) -> Duration {
-        let limit = if is_urgent { MAX_URGENT_DELAY } else { MAX_DELAY };
-        self.0.get(&segment).map_or(Duration::ZERO, |it| it.uptime + it.delay.min(limit))
+        match self.0.get(&segment) {
+            None => Duration::ZERO,
+            Some(failure) if is_urgent => failure.uptime + failure.delay.min(MAX_URGENT_DELAY),
+            Some(failure) if failure.is_in_vain => Duration::MAX,
+            Some(failure) => failure.uptime + failure.delay,
+        }
     }
 }
 

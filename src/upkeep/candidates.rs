@@ -84,6 +84,7 @@ impl Candidates {
     pub fn note_change(&mut self, segment: SegmentNumber, now: Duration) {
         self.quiet.remove(&segment);
         self.pinned.insert(segment, now);
+        self.backoff.note_ack(segment);
     }
 
     pub fn forget(&mut self, segment: SegmentNumber) {
@@ -143,6 +144,7 @@ impl Files<'_> {
         let is_possible = log.config.compacts() && log.check().and(log.check_open()).is_ok();
         if is_possible && self.state.candidates.running.is_none() {
             self.find_acked(log.written().segment);
+            self.state.candidates.backoff.note_use(log.table().cap.used());
             // The newest segment is never rewritten: its header stands for the queue's settings.
             let newest = log.table().newest()?.number();
             let choice = self.choose_sparse(newest, urgency);
@@ -289,6 +291,7 @@ impl Files<'_> {
         let delays = backoff.segments().map(|number| backoff.delayed_until(number, false));
         let uptimes =
             pinned.range(..newest).map(quiet_at).chain(delays.filter(|&until| until > now));
+        let uptimes = uptimes.filter(|&uptime| uptime < Duration::MAX);
         let release = quiet.first().map(|&number| self.time_retained(number).min(WALL_CLOCK_POLL));
         uptimes.map(|uptime| uptime.saturating_sub(now)).chain(release).min()
     }

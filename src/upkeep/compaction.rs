@@ -64,7 +64,10 @@ pub(crate) fn run(engine: &Engine) -> Option<Duration> {
             candidates.done_with(number);
         }
         Ok(Outcome::Cancelled) => candidates.try_again(&running, None),
-        Ok(Outcome::NoRoom) => candidates.try_again(&running, Some((Cause::Cap, now))),
+        Ok(Outcome::NoRoom) => {
+            let cause = Cause::Cap { used: log.table().cap.used() };
+            candidates.try_again(&running, Some((cause, now)));
+        }
         Err(error) => {
             let level = if candidates.is_failing() { log::Level::Debug } else { log::Level::Warn };
             directory.housekeeping_failed(&error, level);

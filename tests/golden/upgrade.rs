@@ -46,7 +46,7 @@ impl Upgrade {
     /// `case` must be unique within the test.
     fn new(name: &str, seed: u64, case: &str) -> Self {
         log_capture::start();
-        let dir = format!("{:?} {name} {case}.", std::thread::current().id()).replace('/', " ");
+        let dir = format!("{:?} {name} {case};", std::thread::current().id()).replace('/', " ");
         let disk = Disk::new(seed).at(&dir);
         for entry in fs::read_dir(path_of(name)).unwrap().map(Result::unwrap) {
             let file = entry.file_name().into_string().unwrap();

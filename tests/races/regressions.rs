@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use diskq::sim::{Crash, Disk, Fault};
-use diskq::{Error, Options};
+use diskq::{Error, Options, WhenFull};
 
 /// Removing a consumer starts a new segment, even if the last one has no frame. If no checkpoint
 /// follows, recovery has to carry the marks across that empty segment.
@@ -52,4 +52,27 @@ fn a_get_ends_when_the_last_retry_expires_in_a_compacted_segment() {
     assert_eq!((stats.compactions, stats.expired), (1, 1));
     let ended = disk.uptime();
     assert!((max_age..max_age + SECOND).contains(&ended), "the get ends after {ended:?}");
+}
+
+/// One large batch makes a segment whose copy is longer than the reserve.
+#[test]
+fn a_copy_that_the_cap_refuses_is_tried_again_only_when_there_is_more_room() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let disk = Disk::new(0);
+    let options = Options::new().segment_bytes(1024).max_disk_bytes(32 << 10);
+    let queue = disk.open(&options.when_full(WhenFull::Reject)).unwrap();
+    queue.put_batch([[0; 4000].as_slice(), &[0; 5000]]).unwrap();
+    while queue.put([0; 800]).is_ok() {}
+    let _stuck = queue.get().unwrap();
+    queue.get().unwrap().ack().unwrap();
+    disk.wait(HOUR);
+    let io_bytes = disk.io_bytes();
+    disk.wait(HOUR);
+    assert_eq!((queue.stats().compactions, disk.io_bytes()), (0, io_bytes));
+
+    while let Some(message) = queue.try_get().unwrap() {
+        message.ack().unwrap();
+    }
+    disk.wait(Duration::from_secs(5));
+    assert_eq!(queue.stats().compactions, 1);
 }

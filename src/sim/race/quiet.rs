@@ -10,6 +10,7 @@ use super::life::{Life, World};
 use super::threads::ThreadId;
 use crate::format::position::Id;
 use crate::format::segment_file::Segment;
+use crate::log::Growth;
 use crate::sys::FOREVER;
 
 /// Every retry, age limit and pause after an error is over by then.
@@ -106,6 +107,9 @@ impl Life {
             let lens = unacked.range(number.id(0)..number.next().id(0)).map(|(_, len)| len);
             let messages = lens.clone().count() as u64;
             let needed = lens.sum::<u64>() + messages * MESSAGE_OVERHEAD_BYTES;
+            // The reserve is promised to suffice only up to twice `segment_bytes`.
+            let has_room_for_copy = file_bytes <= 2 * engine.log.config.roll_bytes()
+                || engine.log.table().cap.overrun(Growth::bytes(layout.header_bytes + needed)) == 0;
             if first_unread.is_some_and(|first| first <= number) {
                 let is_begun = engine.each_backlog(|it| it.is_inside(number)).any(|it| it);
                 let is_plain = !layout.is_compacted && !segment.is_incompressible;
@@ -118,6 +122,7 @@ impl Life {
                 && messages < summary.messages.into()
                 && needed < file_bytes / 2
                 && needed + LEAST_SAVING_BYTES < file_bytes
+                && has_room_for_copy
             {
                 fail("a segment that is mostly acked");
             }
