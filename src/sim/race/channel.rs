@@ -32,7 +32,7 @@ impl User {
                 Ok(Ok(delivery)) => {
                     let mut model = life.model()?;
                     let handouts = model.receive(index, began, slice::from_ref(&delivery));
-                    if delivery.attempts() == 1 && model.is_steady(index, began) {
+                    if delivery.attempts() == 1 && model.is_in_order(index, began) {
                         let previous = last_new_id.replace(delivery.id());
                         assert!(previous < last_new_id, "P1: a channel is out of order");
                     }

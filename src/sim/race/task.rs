@@ -135,8 +135,7 @@ impl User {
             self.pause();
             life.neglected_futures.fetch_sub(1, SeqCst);
         }
-        life.world.threads.note(format_args!("cancels its call"));
-        life.world.model().count(Event::CancelledCall, 1);
+        life.world.model().cancel_call();
         None
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Key, LONGEST_WAIT, Model, Moment};
+use super::{ConsumerModel, Key, LONGEST_WAIT, Model, Moment};
 use crate::sim::race::{CONSUMERS, Event};
 use crate::{Delivery, Error, Result};
 
@@ -100,6 +100,14 @@ impl Model {
     pub fn begin_channel(&mut self, consumer: usize, capacity: usize) -> Moment {
         self.consumers[consumer].open_channels += 1;
         self.begin_get(consumer, capacity)
+    }
+
+    /// Whether first attempts must have come in order of id. A channel that is dropped during a refill
+    /// gives back messages that have had none.
+    pub fn is_in_order(&self, consumer: usize, since: Moment) -> bool {
+        let ConsumerModel { channels_being_dropped, channel_dropped, .. } =
+            self.consumers[consumer];
+        self.is_steady(consumer, since) && channels_being_dropped == 0 && channel_dropped < since
     }
 
     /// Each message in its buffer has had an attempt that nobody has seen.

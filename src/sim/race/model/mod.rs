@@ -181,6 +181,14 @@ impl Model {
         self.now()
     }
 
+    /// Like any call, this may give the next checkpoint something to act on.
+    #[cfg(feature = "async")]
+    pub fn cancel_call(&mut self) {
+        self.threads.note(format_args!("cancels its call"));
+        self.session.last_call = self.threads.now();
+        self.count(Event::CancelledCall, 1);
+    }
+
     fn now(&mut self) -> Moment {
         self.ticks += 1;
         Moment { tick: self.ticks, uptime: self.threads.now() }
