@@ -48,7 +48,12 @@ impl Log {
     /// If another file has just taken the room, this does nothing, and the put's next verdict says so.
     pub(super) fn roll_for_put(&self) -> Result<()> {
         let has_room = self.table().cap.reserve_header(Cap::excess);
-        if has_room { self.roll() } else { Ok(()) }
+        if has_room {
+            self.roll()?;
+            // The old segment may go now, even if the put is cancelled or fails.
+            self.upkeep.note_change();
+        }
+        Ok(())
     }
 
     /// Rolls, unless the cap or the disk has no room for a header. `true` if it did. The header may

@@ -107,9 +107,10 @@ impl Life {
             let lens = unacked.range(number.id(0)..number.next().id(0)).map(|(_, len)| len);
             let messages = lens.clone().count() as u64;
             let needed = lens.sum::<u64>() + messages * MESSAGE_OVERHEAD_BYTES;
-            // The reserve is promised to suffice only up to twice `segment_bytes`.
-            let has_room_for_copy = file_bytes <= 2 * engine.log.config.roll_bytes()
-                || engine.log.table().cap.overrun(Growth::bytes(layout.header_bytes + needed)) == 0;
+            // A copy has a longer header. If it is longer than the reserve, the cap may refuse it.
+            let copy_bytes = needed + 2 * layout.header_bytes;
+            let has_room_for_copy = copy_bytes <= engine.log.config.roll_bytes()
+                || engine.log.table().cap.overrun(Growth::bytes(copy_bytes)) == 0;
             if first_unread.is_some_and(|first| first <= number) {
                 let is_begun = engine.each_backlog(|it| it.is_inside(number)).any(|it| it);
                 let is_plain = !layout.is_compacted && !segment.is_incompressible;

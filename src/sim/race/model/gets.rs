@@ -98,7 +98,6 @@ impl Model {
 
     /// A channel is one get that lasts until it is dropped.
     pub fn begin_channel(&mut self, consumer: usize, capacity: usize) -> Moment {
-        self.consumers[consumer].open_channels += 1;
         self.begin_get(consumer, capacity)
     }
 
@@ -121,7 +120,6 @@ impl Model {
         let model = &mut self.consumers[consumer];
         model.gets.remove(&began);
         model.channels_being_dropped -= 1;
-        model.open_channels -= 1;
         model.channel_dropped = now;
         for entry in model.entries.iter_mut().filter(|entry| !entry.is_held) {
             entry.are_attempts_exact = false;

@@ -111,8 +111,10 @@ impl Model {
             };
         }
         for consumer in &mut self.consumers {
+            // A get or a channel that has not ended may have made attempts that nobody has seen.
+            let has_seen_all = consumer.gets.is_empty();
             for entry in &mut consumer.entries {
-                entry.are_attempts_exact &= is_closed && consumer.open_channels == 0;
+                entry.are_attempts_exact &= is_closed && has_seen_all;
                 if !is_closed {
                     entry.attempts = entry.durable_attempts;
                 }

@@ -98,7 +98,6 @@ struct ConsumerModel {
     gets: BTreeMap<Moment, (usize, usize)>,
     back_offs_in_progress: u32,
     paused_until: Duration,
-    open_channels: u32,
     /// When a channel was last dropped.
     channel_dropped: Moment,
     /// Channels that are giving back messages which nobody has seen.
