@@ -56,6 +56,8 @@ pub(super) struct Machine {
     pub planned: Vec<(u64, Fault)>,
     pub periods: Vec<Period>,
     pub during_fsync: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// What to run after so many more files have been opened.
+    pub interlude: Option<(u32, Box<dyn FnOnce() + Send>)>,
     /// Calls are neither counted nor struck while a test looks at the files.
     pub is_observed: bool,
     pub crashed: Option<Crash>,
@@ -106,6 +108,7 @@ impl Disk {
             planned: Vec::new(),
             periods: Vec::new(),
             during_fsync: None,
+            interlude: None,
             is_observed: false,
             crashed: None,
             events: Events::default(),
@@ -214,6 +217,11 @@ impl Disk {
         }
         self.machine().during_fsync = Some(Arc::new(meanwhile));
         Uninstall(self.clone())
+    }
+
+    /// Lets so many files be opened, and runs `interlude` before the next one is.
+    pub fn after_opens(&self, opens: u32, interlude: impl FnOnce() + Send + 'static) {
+        self.machine().interlude = Some((opens, Box::new(interlude)));
     }
 
     /// The number of I/O calls so far.

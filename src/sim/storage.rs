@@ -149,6 +149,14 @@ impl Storage for Disk {
 
     fn open(&self, dir: Dir, name: &str, access: Access) -> io::Result<Box<dyn RawFile>> {
         let mut machine = self.machine();
+        match machine.interlude.take() {
+            Some((0, interlude)) => {
+                drop(machine);
+                interlude();
+                machine = self.machine();
+            }
+            later => machine.interlude = later.map(|(opens, interlude)| (opens - 1, interlude)),
+        }
         machine.begin_in(Call::Open, dir, access)?;
         let (_, inode) = machine.find(&dir.path.join(name))?;
         if access == Access::Write {

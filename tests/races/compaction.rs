@@ -51,18 +51,6 @@ mod compression {
         explore(30, compressing(), &[Event::CompressedSegment]);
     }
 
-    /// A segment may be compressed between a snapshot's look at its header and the scan of its tail.
-    #[test]
-    fn snapshots_of_a_tail_that_is_being_compressed() {
-        let race = Race {
-            operations: &[Inspect],
-            segment_bytes: 1 << 10,
-            calls_per_sync: 1000,
-            ..compressing()
-        };
-        explore(30, race, &[Event::CompressedSegment]);
-    }
-
     #[test]
     fn a_backlog_under_retention() {
         let (when_full, max_age) = (WhenFull::DropOldest, Some(Duration::from_secs(2)));

@@ -76,3 +76,27 @@ fn a_copy_that_the_cap_refuses_is_tried_again_only_when_there_is_more_room() {
     disk.wait(Duration::from_secs(5));
     assert_eq!(queue.stats().compactions, 1);
 }
+
+#[cfg(feature = "compression")]
+#[test]
+fn a_snapshot_has_every_earlier_put_although_their_segment_is_compressed_meanwhile() {
+    let mut interrupted = 0;
+    for opens in 0..8 {
+        let disk = Disk::new(0);
+        let options = Options::new().durability(diskq::Durability::Flushed).segment_bytes(8 << 10);
+        let queue = disk.open(&options.compression(diskq::Compression::Zstd)).unwrap();
+        queue.put([1; 2000]).unwrap();
+        queue.sync().unwrap();
+        queue.put([2; 2000]).unwrap();
+        let (clock, owner) = (disk.clone(), queue.clone());
+        disk.after_opens(opens, move || {
+            owner.put([3; 6000]).unwrap();
+            clock.wait(Duration::from_secs(5));
+        });
+        let listed = disk.observe(|it| it.messages().map(|it| Ok(it?[0])).collect());
+        let listed: Vec<u8> = listed.unwrap();
+        assert!(listed.starts_with(&[1, 2]), "{listed:?}, after {opens} opens");
+        interrupted += queue.stats().compactions;
+    }
+    assert!(interrupted >= 4);
+}
