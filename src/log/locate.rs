@@ -20,11 +20,9 @@ pub(crate) struct Target {
 impl Log {
     /// The segment of the first message at the target, and what lies from there on in that segment.
     pub fn locate(&self, target: Target) -> Result<(Summary, Remainder)> {
-        let table = self.table();
-        let counted = table.range(..).filter(|it| it.is_counted && it.summary.messages > 0);
-        let last_before = counted.take_while(|it| it.summary.last_time < target.time).last();
-        let from = target.id.segment().max(last_before.map(Segment::number).unwrap_or_default());
-        // Every segment from the target on will be unread, so each needs its count.
+        let (table, from) = (self.table(), target.id.segment());
+        // Every segment from the target on will be unread, so each needs its count. Later segments
+        // tell nothing of its times, since the clock may have been set back.
         let uncounted = Vec::from_iter(table.range(from..).filter(|it| !it.is_counted).copied());
         drop(table);
         for segment in uncounted {

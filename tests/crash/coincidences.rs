@@ -402,3 +402,23 @@ fn verify_counts_a_lost_message_once_although_one_consumer_holds_it_and_another_
     ];
     Scenario { seed: 47319, setup, steps }.run();
 }
+
+#[test]
+fn a_seek_by_time_finds_a_segment_without_a_summary_although_the_clock_was_set_back_after_it() {
+    for seek in [Seek, ResetTo] {
+        let steps = vec![
+            Put { size: 249 },
+            Put { size: 160 },
+            TurnClockBack(163),
+            Get,
+            Consume(2),
+            Put { size: 13 },
+            Reopen(None),
+            Put { size: 121 },
+            seek(Target::Time { message: 163, is_past: true }),
+            Consume(2),
+        ];
+        let setup = Setup { is_synced: true, segment_scale: 145, ..Setup::default() };
+        Scenario { seed: 13029, setup, steps }.run();
+    }
+}
