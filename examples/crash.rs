@@ -42,7 +42,7 @@ fn main() -> Result<()> {
         return Err("nothing was salvaged".into());
     }
 
-    println!("\n3. Put one more. It goes to a fresh file; the old one is only read.");
+    println!("\n3. Put one more. It goes to a fresh file; the old one is never appended to.");
     queue.put(payload(depth as usize))?;
     print_segments(dir.path())?;
 

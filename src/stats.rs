@@ -43,7 +43,7 @@ pub struct Stats {
     pub oldest: Option<SystemTime>,
     /// Messages that were put.
     pub puts: u64,
-    /// Messages that were acked.
+    /// Messages that were acked, or moved to a dead-letter queue.
     pub acks: u64,
     /// Messages that were moved to the [dead-letter queue](crate::Consumer::dead_letters). They are
     /// counted in `acks` too.

@@ -70,7 +70,13 @@ fn a_target_that_is_unclear_changes_nothing() {
 #[test]
 fn a_seek_discards_older_messages_only_when_it_is_told_to() {
     let sandbox = Sandbox::with(["a", "b", "c"]);
-    for to in ["1", "999", "2099-01-01T00:00:00Z", "0s ago"] {
+    // On 32-bit Unix, the parser of times goes no further than January 2038.
+    let far = if cfg!(target_pointer_width = "32") {
+        "2038-01-01T00:00:00Z"
+    } else {
+        "2099-01-01T00:00:00Z"
+    };
+    for to in ["1", "999", far, "0s ago"] {
         assert_has(&seek(&sandbox, to).text(), &["now has 3 messages", "skipped 0"]);
     }
     assert_has(&sandbox.run("seek spool q 1 --discard").text(), &["skipped 1 message"]);
