@@ -143,7 +143,9 @@ pub(super) fn of_each_consumer(
         }
         let is_stored = |id: &Id| files.has_frames(id.segment());
         for &id in progress.removed.iter().filter(|id| is_stored(id)) {
-            backlog.removed.extend(is_counted(directory, salvage, id)?.then_some(id));
+            backlog
+                .removed
+                .extend(is_counted(directory, salvage, progress.read, id)?.then_some(id));
         }
         backlog.pending = progress.pending.iter().filter(|it| is_stored(&it.id)).copied().collect();
         for segment in backlog.pending.iter().map(|pending| pending.id.segment()) {
@@ -177,20 +179,25 @@ fn earliest_time_in(
     in_file.or(in_summary).unwrap_or_default()
 }
 
-/// Whether a segment's count includes this message. If its summary was lost, the scan that replaced
-/// it has left out the corrupted frames.
-fn is_counted(directory: &Directory, salvage: &Salvage, id: Id) -> Result<bool> {
+/// Whether the count of what is unread from `read` on includes this message. A count that had to be
+/// read from the frames has left out corrupted ones.
+fn is_counted(directory: &Directory, salvage: &Salvage, read: Position, id: Id) -> Result<bool> {
     let nth = salvage.segments.binary_search_by_key(&id.segment(), Segment::number);
     let Some(segment) = nth.ok().map(|nth| &salvage.segments[nth]) else { return Ok(false) };
     if id.index() >= segment.summary.end.index {
         return Ok(false);
     }
     let is_described = segment.layout.is_compacted || salvage.summaries.contains_key(&id.segment());
-    if is_described || !segment.has_gap_before(id.index() + 1) {
+    let is_recounted = read.segment == id.segment() && segment.has_gap_before(read.place.index);
+    if !is_recounted && (is_described || !segment.has_gap_before(id.index() + 1)) {
         return Ok(true);
     }
     let file = directory.open_if_present(FileName::Segment(id.segment()), Access::Read)?;
-    file.map_or(Ok(false), |file| segment.holds(&file, id.index()))
+    let Some(file) = file else { return Ok(false) };
+    // In a compacted segment, the count has everything from the first sound frame on.
+    let count_from = |index| segment.count_from(Place { index, ..segment.start() }, Some(&file));
+    Ok(segment.holds(&file, id.index())?
+        || (segment.layout.is_compacted && count_from(id.index())? < count_from(read.place.index)?))
 }
 
 fn unread_in(

@@ -17,6 +17,7 @@ pub(super) use self::tries::{Moment, Return, Tries};
 use super::delivery::{DeliveryState, Fate};
 use super::fault::Crash;
 use crate::Message;
+use crate::format::position::Timestamp;
 
 /// Messages are numbered in the order of their puts, and each payload starts with its number.
 pub(super) type Serial = usize;
@@ -304,7 +305,8 @@ impl Model {
     /// P4 and P6: finds the put that a message came from.
     pub fn identify(&mut self, id: u64, time: SystemTime, payload: &[u8]) -> Serial {
         let serial = self.find(payload).expect("P4: bytes came out that were not put");
-        assert_eq!(self.entries[serial].time, time, "P6: message {serial} has a new time");
+        let to_the_millisecond = SystemTime::from(Timestamp::from(self.entries[serial].time));
+        assert_eq!(to_the_millisecond, time, "P6: message {serial} has a new time");
         self.name(serial, id);
         serial
     }

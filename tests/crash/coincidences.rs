@@ -422,3 +422,39 @@ fn a_seek_by_time_finds_a_segment_without_a_summary_although_the_clock_was_set_b
         Scenario { seed: 13029, setup, steps }.run();
     }
 }
+
+#[test]
+fn removed_messages_in_a_truncated_compacted_segment_do_not_stand_for_later_sound_ones() {
+    let batch = |messages, size| PutBatch { messages, size };
+    let extras = Extras {
+        lock_wait: 41,
+        max_scheduled: Some(177),
+        compaction: true,
+        compression: true,
+        is_compressible: true,
+        key: Some(196),
+        ..Extras::default()
+    };
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 1,
+        sync_every: Some(240),
+        cap: Some(244),
+        at_cap: AtCap::Block,
+        extras: Some(extras),
+        ..Setup::default()
+    };
+    let steps = vec![
+        batch(151, 231),
+        batch(87, 77),
+        Damage(Damage::Missing { segment: 188, owner: Owner::Running }),
+        batch(194, 231),
+        Wait(156),
+        Damage(Damage::Metadata(None)),
+        Remove(92),
+        Remove(153),
+        Get,
+        Damage(Damage::Truncated { segment: 129, kept: 212, owner: Owner::Closed }),
+    ];
+    Scenario { seed: 12367, setup, steps }.run();
+}
