@@ -232,7 +232,11 @@ impl Files<'_> {
                 (segment.file_bytes.saturating_sub(kept), segment.is_oversized);
             Usage { segment: segment.number(), bytes, is_kept, is_oversized }
         };
-        let is_retained = |segment: &Segment| !state.time_retained(&table, segment, &now).is_zero();
+        // One that has been given up for room stays so if its removal fails, or nothing would try again.
+        let is_retained = |segment: &Segment| {
+            !state.failed.contains(&segment.number())
+                && !state.time_retained(&table, segment, &now).is_zero()
+        };
 
         let is_retry = matches!(goal, Goal::Background | Goal::Requested | Goal::Open { .. });
         let sealed =
@@ -298,6 +302,7 @@ impl Files<'_> {
         let state = &mut self.state.retention;
         (state.passed, state.checked) = (state.passed.min(from), state.checked.min(from));
         state.acked.split_off(&from);
+        state.failed.split_off(&from);
     }
 
     /// Whether files have come to wait for their removal, because of their age, since the last call.

@@ -458,3 +458,18 @@ fn removed_messages_in_a_truncated_compacted_segment_do_not_stand_for_later_soun
     ];
     Scenario { seed: 12367, setup, steps }.run();
 }
+
+#[test]
+fn a_put_gets_the_room_of_a_retained_segment_whose_first_removal_has_failed() {
+    let disk = Disk::new(1);
+    let options = Options::new().max_disk_bytes(32 << 10).retain_acked(3600 * SECOND);
+    let queue = disk.open(&options.when_full(WhenFull::Reject)).unwrap();
+    queue.put([0; 12_000]).unwrap();
+    queue.put("next").unwrap();
+    queue.get().unwrap().ack().unwrap();
+    disk.set_immutable(&segment(0), true);
+    assert!(matches!(queue.put([0; 12_000]), Err(Error::Full)));
+    disk.set_immutable(&segment(0), false);
+    disk.wait(2 * SECOND);
+    queue.put([0; 12_000]).unwrap();
+}
