@@ -53,7 +53,9 @@ impl Host for SteppedHost {
 
     fn park(&self, timeout: Duration) {
         let seen = self.wakes.seen.load(SeqCst);
-        let due = self.runtime.get().and_then(Weak::upgrade).and_then(|runtime| runtime.step());
+        // Jobs run on this thread, and could not wait for a lock that it holds.
+        let runtime = self.runtime.get().filter(|_| !crate::sys::scheduler::holds_lock());
+        let due = runtime.and_then(Weak::upgrade).and_then(|runtime| runtime.step());
         let made = self.wakes.made.load(SeqCst);
         self.wakes.seen.store(made, SeqCst);
         if made > seen {

@@ -32,6 +32,10 @@ pub(crate) fn switch_point() {
     current().inspect(|scheduler| scheduler.switch_point(None));
 }
 
+pub(crate) fn holds_lock() -> bool {
+    HELD.try_with(|held| !held.borrow().is_empty()).unwrap_or(false)
+}
+
 fn current() -> Option<Arc<dyn Scheduler>> {
     SCHEDULER.try_with(|scheduler| scheduler.borrow().clone()).ok().flatten()
 }
