@@ -282,10 +282,11 @@ fn log_findings(directory: &Directory, found: &Recovered, recovery: &Recovery) {
     {
         let known: Vec<_> =
             missing.segments.keys().take(10).map(|&segment| path_of(segment)).collect();
-        let messages = missing.messages;
+        let among =
+            if known.is_empty() { String::new() } else { format!(", among them {known:?}") };
         logger::error!(
-            "{directory}: {messages} messages are lost with segments that are missing or emptied, \
-             among them {known:?}"
+            "{directory}: {} messages are lost with segments that are missing or emptied{among}",
+            missing.messages
         );
     }
     for &segment in &found.foreign {

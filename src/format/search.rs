@@ -17,10 +17,10 @@ pub(crate) fn partition_point(
     file: &File,
     segment: SegmentNumber,
     span: Range<Place>,
-    is_before: impl Fn(&Frame) -> bool,
+    mut is_before: impl FnMut(&Frame) -> bool,
 ) -> Result<Place> {
     bisect(segment, span, |scanner, high| {
-        Ok(scanner.next_before(file, high)?.filter(&is_before).map(|frame| frame.header.end))
+        Ok(scanner.next_before(file, high)?.filter(&mut is_before).map(|frame| frame.header.end))
     })
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn by_index(
 fn bisect(
     segment: SegmentNumber,
     span: Range<Place>,
-    probe: impl Fn(&mut Scanner, u64) -> Result<Option<Place>>,
+    mut probe: impl FnMut(&mut Scanner, u64) -> Result<Option<Place>>,
 ) -> Result<Place> {
     // No frame that starts from `high` on is before.
     let (mut low, mut high) = (span.start, span.end.offset);

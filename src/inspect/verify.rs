@@ -101,8 +101,8 @@ impl Snapshot {
             let is_its = |it: &Segment| {
                 finding.path == self.directory.path_of(FileName::Segment(it.number()))
             };
-            matches!(finding.kind, FindingKind::Torn | FindingKind::DamagedFrames)
-                && sealed().any(|it| !it.is_described && is_its(it))
+            // Other findings concern the header or the whole file.
+            finding.bytes.start > 0 && sealed().any(|it| !it.is_described && is_its(it))
         };
         let unplaced = findings.iter().position(|finding| finding.path == self.directory.path());
         let (Some(unplaced), Some(torn)) = (unplaced, findings.iter().position(is_undescribed))
@@ -114,7 +114,9 @@ impl Snapshot {
         let counted_twice = if may_overlap { findings[torn].lost } else { 0 };
         let unread = findings[unplaced].lost.saturating_sub(counted_twice);
         if are_all_there || unread == 0 {
-            findings[torn].kind = FindingKind::DamagedFrames;
+            if findings[torn].kind == FindingKind::Torn {
+                findings[torn].kind = FindingKind::DamagedFrames;
+            }
             findings[torn].lost += unread;
             findings.remove(unplaced);
         } else {

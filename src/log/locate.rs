@@ -26,9 +26,7 @@ impl Log {
         let uncounted = Vec::from_iter(table.range(from..).filter(|it| !it.is_counted).copied());
         drop(table);
         for segment in uncounted {
-            if let Some(counted) = self.count(segment)? {
-                self.table().insert(counted);
-            }
+            self.count(segment)?;
         }
 
         let table = self.table();
@@ -47,10 +45,35 @@ impl Log {
         Ok((segment.summary, self.locate_in(&segment, target)?))
     }
 
-    /// Finds the summary of a segment that no file describes. `None` if its file is gone.
-    pub fn count(&self, mut segment: Segment) -> Result<Option<Segment>> {
+    /// Finds the summary of a segment that no file describes. If no message is left in it, it stays
+    /// uncounted, so that the records of its messages still expire.
+    pub fn count(&self, mut segment: Segment) -> Result<()> {
+        if let Some(file) = self.open_for_reading(segment.number())? {
+            segment.scan(&file)?;
+        }
+        if segment.summary.messages > 0 {
+            self.table().insert(segment);
+        }
+        Ok(())
+    }
+
+    /// The time of the last valid frame of a segment, which need not be counted.
+    pub fn last_time_in(&self, segment: &Segment) -> Result<Timestamp> {
+        let (number, mut last) = (segment.number(), Timestamp::default());
+        if let Some(file) = self.open_for_reading(number)? {
+            search::partition_point(&file, number, segment.whole_file(), |frame| {
+                last = frame.last_time();
+                true
+            })?;
+        }
+        Ok(last)
+    }
+
+    /// The first valid frame of a segment from this place on.
+    pub fn frame_from(&self, segment: &Segment, from: Place) -> Result<Option<Frame>> {
         let Some(file) = self.open_for_reading(segment.number())? else { return Ok(None) };
-        segment.scan(&file).map(|()| Some(segment))
+        let scanner = Scanner::new(segment.number(), from..segment.summary.end);
+        scanner.with_window(NARROW_WINDOW_BYTES).next(&file)
     }
 
     pub fn locate_in(&self, segment: &Segment, target: Target) -> Result<Remainder> {

@@ -187,7 +187,7 @@ impl Log {
     /// Once the active segment is longer than this, the next one is created in the background. Under
     /// `Synced` every put waits for an fsync anyway.
     #[inline]
-    pub(super) fn spare_offset(&self) -> Option<u64> {
+    pub fn spare_offset(&self) -> Option<u64> {
         let roll_bytes = self.roll_bytes();
         (self.config.durability == Durability::Flushed && roll_bytes >= MIN_SEGMENT_BYTES_FOR_SPARE)
             .then_some(roll_bytes / 8)

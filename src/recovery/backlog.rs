@@ -235,7 +235,9 @@ fn find_missing(files: &Files, salvage: &Salvage, progress: &Progress, found: u6
         // After a rebuild the sealed segments have gaps where acked ones were removed, so for them
         // only the count tells of a loss.
         let is_counted = segment < write.segment;
-        if unread > 0 && !files.has_frames(segment) && (!is_counted || short_by > 0) {
+        // An earlier open has written off those that lie before the horizon.
+        let is_new_loss = short_by > 0 && summary.end_position().id() > files.metadata.horizon.id;
+        if unread > 0 && !files.has_frames(segment) && (!is_counted || is_new_loss) {
             missing.messages += if is_counted { 0 } else { u64::from(unread) };
             missing.segments.insert(segment, (unread.into(), first..summary.end.index));
         }

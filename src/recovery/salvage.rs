@@ -74,6 +74,7 @@ impl Salvage {
                     let file =
                         directory.open_if_present(FileName::Segment(number), Access::Read)?;
                     file.map(|file| segment.scan(&file)).transpose()?;
+                    segment.is_counted = segment.summary.messages > 0 || !files.has_pending(number);
                 }
             }
             salvage.count_compacted(files, head, &segment);
@@ -98,11 +99,14 @@ impl Salvage {
         files: &Files,
         consumers: &[ConsumerBacklog],
     ) -> Result<()> {
-        let metadata = &files.metadata;
+        let (metadata, horizon) = (&files.metadata, files.metadata.horizon.id);
+        // A retained segment may lie before the horizon without having been given up.
+        let is_given_up =
+            |end| end == horizon || (end < horizon && metadata.settings.retain_acked.is_zero());
         if let Some(newest) = self.segments.iter_mut().rfind(|it| it.has_frames())
             && newest.number() < metadata.write.segment
             && newest.summary.messages > 0
-            && newest.summary.end_position().id() <= metadata.horizon.id
+            && is_given_up(newest.summary.end_position().id())
             && !newest.layout.is_compacted
             && !consumers.iter().any(|consumer| consumer.needs(newest))
         {

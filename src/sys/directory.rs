@@ -261,10 +261,14 @@ impl Directory {
     /// leaves pages that are not yet written, and a failed fsync leaves pages that never will be.
     pub fn sync_and_drop_cache(&self, file: &File, offset: u64) -> Result<()> {
         file.sync()?;
-        if let Err(error) = file.drop_cache(offset) {
-            self.housekeeping_failed(&error, log::Level::Warn);
+        match file.drop_cache(offset) {
+            // The file system or a sandbox does not offer this, so no later attempt would do better.
+            Err(error) if matches!(error.kind(), Unsupported | InvalidInput | PermissionDenied) => {
+                self.housekeeping_failed(&error, log::Level::Warn);
+                Ok(())
+            }
+            dropped => dropped,
         }
-        Ok(())
     }
 
     /// Logs and counts a failure that is no reason to stop the queue.

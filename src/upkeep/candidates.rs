@@ -56,6 +56,13 @@ pub(super) enum Keep {
     From { first: Id, messages: u32 },
 }
 
+impl Keep {
+    /// Whether it shortens an oversized segment.
+    pub fn is_for_new_cap(&self) -> bool {
+        matches!(self, Self::Needed { .. } | Self::From { .. })
+    }
+}
+
 /// One compaction, from its choice to its end.
 pub(super) struct Running {
     pub segment: Segment,

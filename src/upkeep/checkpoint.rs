@@ -189,9 +189,11 @@ impl Files<'_> {
             log.directory.housekeeping_failed(&error, log::Level::Debug);
         }
         // Otherwise the next put would have to create a segment, and wait for its fsyncs.
-        log.prepare_spare(
-            self.preview(Goal::Background).removals.last() == Some(&log.written().segment),
-        );
+        if log.spare_offset().is_some()
+            && self.preview(Goal::Background).removals.last() == Some(&log.written().segment)
+        {
+            log.prepare_spare(true);
+        }
         let recorded = self.checkpoint(Goal::Background);
         // `stats` counts each failure. The log gets only the first of a series.
         let was_failing =

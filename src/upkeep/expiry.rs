@@ -51,16 +51,15 @@ impl Files<'_> {
         let (now, retains) = (log.clock.now(), self.state.retention.retains_acked());
         let has_copies = self.state.quarantine.bytes() > 0;
         loop {
-            let table = log.table();
+            let (active, table) = (log.written().segment, log.table());
             let Some(&oldest) = table.above_floor().next() else { return Ok(None) };
-            let (whole, floor) = (Boundary::behind(&table, &oldest, &now), table.floor());
+            let (whole, floor) = (Boundary::behind(&oldest, active, &now), table.floor());
             drop(table);
             let scanned = &mut self.state.retention.expiry.scanned;
             if !oldest.is_counted && *scanned != Some(oldest.number()) {
                 // If no message is left in it, those that are unacked age from the open.
-                let counted = log.count(oldest)?.filter(|counted| counted.summary.messages > 0);
+                log.count(oldest)?;
                 *scanned = Some(oldest.number());
-                log.table().insert(counted.unwrap_or(oldest));
                 continue;
             }
             let time_left = |time| now.time_to_age(max_age, time, || oldest.clock_origin);
@@ -109,8 +108,14 @@ impl Files<'_> {
             self.discard(Boundary::before(segment, rest, time), Reason::Expired);
             log.upkeep.note_change();
         }
+        let mut next_time = rest.time;
+        if next_time < target.time {
+            // The floor stands before corruption, until the next valid frame expires.
+            let next = log.frame_from(segment, rest.next)?;
+            next_time = next.map_or(segment.summary.last_time, |frame| frame.header.time);
+        }
         let step_floor = (segment.number(), log.table().floor());
-        self.state.retention.expiry.last_step = (step_floor, rest.time.max(target.time));
+        self.state.retention.expiry.last_step = (step_floor, next_time.max(target.time));
         Ok(())
     }
 }

@@ -103,10 +103,9 @@ pub(super) struct Boundary {
 }
 
 impl Boundary {
-    /// Right behind what a segment holds now.
-    pub fn behind(table: &SegmentTable, segment: &Segment, now: &Now) -> Self {
-        let (last, is_newest) = (segment.summary, table.newest() == Some(segment));
-        let may_grow = segment.is_counted && is_newest;
+    /// Right behind what a segment holds now. `active` must have been read before the segment.
+    pub fn behind(segment: &Segment, active: SegmentNumber, now: &Now) -> Self {
+        let (last, may_grow) = (segment.summary, segment.number() >= active);
         let floor = if may_grow { last.end_position().id() } else { last.segment.next().id(0) };
         Self { last, floor, horizon: segment.horizon(now.wall) }
     }
@@ -184,9 +183,17 @@ impl Files<'_> {
 
     /// Notes that a segment is about to lose messages.
     pub(super) fn raise_horizon_past(&self, number: SegmentNumber) {
-        let (now, mut table) = (self.engine.log.directory.now(), self.engine.log.table());
-        let horizon = table.get(number).map(|segment| segment.horizon(now));
-        table.raise_horizon(horizon.unwrap_or_default());
+        let log = &self.engine.log;
+        let Some(segment) = log.table().get(number).copied() else { return };
+        let mut latest = log.directory.now();
+        if !segment.is_counted {
+            // The clock may have been set back since its last put.
+            match log.last_time_in(&segment) {
+                Ok(time) => latest = latest.max(time),
+                Err(error) => logger::warn!("{}: {error}", log.directory),
+            }
+        }
+        log.table().raise_horizon(segment.horizon(latest));
     }
 
     fn is_needed(&self, segment: SegmentNumber) -> bool {
@@ -279,10 +286,12 @@ impl Files<'_> {
         let (state, table) = (&mut self.state.retention, log.table());
         let passed = passed.max(state.passed);
         changed.extend(table.range(state.passed..passed).map(Segment::number));
-        changed.retain(|&number| number < passed && table.get(number).is_some());
+        changed.extend(
+            table.range(state.checked.max(passed).min(active)..active).map(Segment::number),
+        );
         // A crash or a run of bare marks leaves segments that no cursor has to pass.
-        let unchecked = table.range(state.checked.max(passed).min(active)..active);
-        changed.extend(unchecked.filter(|it| it.summary.messages == 0).map(Segment::number));
+        let is_passed = |it: &Segment| it.number() < passed || it.summary.messages == 0;
+        changed.retain(|&number| number < active && table.get(number).is_some_and(is_passed));
         drop(table);
         (state.passed, state.checked) = (passed, state.checked.max(active));
         for number in changed {
@@ -325,9 +334,9 @@ impl Files<'_> {
     }
 
     fn discard_through(&mut self, last: SegmentNumber, reason: Reason) -> u64 {
-        let (now, table) = (self.engine.log.clock.now(), self.engine.log.table());
-        let boundary = table.get(last).map(|segment| Boundary::behind(&table, segment, &now));
-        drop(table);
+        let log = &self.engine.log;
+        let (now, active) = (log.clock.now(), log.written().segment);
+        let boundary = log.table().get(last).map(|segment| Boundary::behind(segment, active, &now));
         self.state.retention.discarded_through = Some(last);
         boundary.map_or(0, |boundary| self.discard(boundary, reason))
     }

@@ -59,7 +59,7 @@ struct Output {
 impl<'a> Rewrite<'a> {
     pub fn new(engine: &'a Engine, running: &'a Running) -> Self {
         let segment = &running.segment;
-        let is_for_new_cap = matches!(running.keep, Keep::Needed { .. } | Keep::From { .. });
+        let is_for_new_cap = running.keep.is_for_new_cap();
         let saving = MIN_SAVING_BYTES.max(segment.file_bytes / 8);
         let max_bytes =
             if is_for_new_cap { u64::MAX } else { segment.file_bytes.saturating_sub(saving) };
@@ -71,8 +71,11 @@ impl<'a> Rewrite<'a> {
 
     pub fn run(&self) -> Result<Outcome> {
         let (log, segment, number) = (&self.engine.log, self.segment, self.segment.number());
-        // Whether an unreadable block is given up is for the gets to decide.
-        let directory = log.directory.on_unreadable(Unreadable::Fail);
+        // Only gets give up an unreadable block, unless puts depend on this copy.
+        let directory = match self.running.keep.is_for_new_cap() {
+            true => log.directory.clone(),
+            false => log.directory.on_unreadable(Unreadable::Fail),
+        };
         let Some(source) = directory.open_if_present(FileName::Segment(number), Access::Read)?
         else {
             return Ok(Outcome::NotWorthwhile);

@@ -11,7 +11,7 @@ use crate::consumer::Reason;
 use crate::error::Result;
 use crate::format::names::FileName;
 use crate::format::position::{Id, SegmentNumber};
-use crate::format::scanner::{self, NARROW_WINDOW_BYTES, PREALLOCATION_UNIT_BYTES, Scanner};
+use crate::format::scanner::{self, PREALLOCATION_UNIT_BYTES};
 use crate::format::search;
 use crate::format::segment_file::Segment;
 use crate::log::{Growth, Target};
@@ -164,11 +164,8 @@ impl Files<'_> {
         let (number, span) = (segment.number(), segment.start()..segment.summary.end);
         let Some(file) = self.engine.log.open_for_reading(number)? else { return Ok(None) };
         let cut = span.start.offset + bytes;
-        let from =
-            search::partition_point(&file, number, span.clone(), |it| it.header.end.offset < cut)?;
-        let frame =
-            Scanner::new(number, from..span.end).with_window(NARROW_WINDOW_BYTES).next(&file)?;
-        Ok(frame.map(|frame| {
+        let from = search::partition_point(&file, number, span, |it| it.header.end.offset < cut)?;
+        Ok(self.engine.log.frame_from(segment, from)?.map(|frame| {
             let (start, end) = (frame.header.start, frame.header.end);
             let indexes = u64::from(end.index - start.index) * cut.saturating_sub(start.offset);
             number.id(start.index + indexes.div_ceil(end.offset - start.offset) as u32)

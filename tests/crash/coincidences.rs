@@ -473,3 +473,28 @@ fn a_put_gets_the_room_of_a_retained_segment_whose_first_removal_has_failed() {
     disk.wait(2 * SECOND);
     queue.put([0; 12_000]).unwrap();
 }
+
+#[test]
+fn expiry_does_not_search_a_segment_again_while_corruption_holds_up_its_floor() {
+    let setup = Setup {
+        segment_scale: 55,
+        sync_every: Some(163),
+        at_cap: AtCap::Reject,
+        max_age: Some(37),
+        extras: Some(Extras {
+            retain_acked: Some(156),
+            compression: true,
+            key: Some(138),
+            has_floor: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 64 },
+        Wait(149),
+        Put { size: 204 },
+        Damage(Damage::Frame { message: 130, bit: 29626 }),
+    ];
+    Scenario { seed: 8818, setup, steps }.run();
+}

@@ -12,6 +12,7 @@ mod errors;
 mod flushed;
 mod go;
 mod lasting;
+mod lost_summaries;
 #[cfg(feature = "mmap")]
 mod mapped;
 mod properties;

@@ -144,15 +144,13 @@ impl Run {
         let lens = &Vec::from_iter(lens.iter().map(|&len| len.max(MIN_PAYLOAD_BYTES)));
         let is_encrypted = self.life().encrypts;
         let frame = layout::Frame::new(source.map(|(it, _)| SOURCES[it]), lens, is_encrypted);
-        let may_wait = || self.may_be_full(frame, false) || self.may_be_full_of_leftovers(frame);
-        if self.setup.at_cap == AtCap::Block && may_wait() {
-            return;
-        }
         let is_short_of_space = self.may_be_short_of_space(frame);
         let had_leftovers = self.may_be_full_of_leftovers(frame);
-        let may_drop = self.may_be_full(frame, true)
-            || had_leftovers
-            || (is_short_of_space && self.has_protected_file());
+        let may_be_stuck = had_leftovers || (is_short_of_space && self.has_protected_file());
+        if self.setup.at_cap == AtCap::Block && (may_be_stuck || self.may_be_full(frame, false)) {
+            return;
+        }
+        let may_drop = may_be_stuck || self.may_be_full(frame, true);
         let is_in_vain = self.is_dropping_in_vain(frame);
         let dropped =
             |run: &mut Self| run.life().readers.values().map(|it| it.last.dropped).sum::<u64>();

@@ -173,7 +173,11 @@ impl Run {
     fn stored(&self) -> u64 {
         let (segments, ids) = (self.segments(), self.model.entries.iter().filter_map(|it| it.id));
         let placed = ids.filter(|&id| segments.contains_key(&layout::segment_of(id))).count();
-        placed as u64 + self.model.count(|entry| entry.id.is_none()).end
+        // Those of a deleted segment count until a reader has found that out.
+        let is_unplaced = |entry: &Entry| {
+            entry.id.is_none_or(|id| !segments.contains_key(&layout::segment_of(id)))
+        };
+        placed as u64 + self.model.count(is_unplaced).end
     }
 
     /// Whether the records may fill the smallest metadata file, while it may be unable to grow.

@@ -106,14 +106,20 @@ impl Run {
         let name = layout::segment_name(segment);
         let before = self.disk.files().remove(&name).unwrap();
         let Some(block) = block.checked_rem(before.len().div_ceil(BLOCK_BYTES)) else { return };
+        // The zeros are for the model's own reading of the file.
+        let mut after = before.clone();
+        after.chunks_mut(BLOCK_BYTES).nth(block).unwrap().fill(0);
+        let (sound, spared) = (layout::frames(segment, &before), layout::frames(segment, &after));
+        // They could undo an earlier flip in a payload of zeros.
+        if spared.iter().any(|frame| sound.iter().all(|other| other.bytes != frame.bytes)) {
+            return;
+        }
         self.learn_ids();
         self.note_if_compacted(segment);
-        // The zeros are for the model's own reading of the file.
-        self.disk.corrupt(&name, |file| file.chunks_mut(BLOCK_BYTES).nth(block).unwrap().fill(0));
+        self.disk.corrupt(&name, |file| *file = after);
         self.disk.break_block(&name, block, BadBlock::Checksum);
 
-        let spared = layout::frames(segment, &self.disk.files()[&name]);
-        for frame in layout::frames(segment, &before) {
+        for frame in sound {
             if spared.iter().all(|other| other.bytes != frame.bytes) {
                 let serials = self.serials_in(&frame);
                 // A frame that holds only a mark may be in the tail too.

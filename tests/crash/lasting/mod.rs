@@ -6,6 +6,7 @@ mod clocks;
 mod housekeeping;
 mod identity;
 mod outages;
+mod stories;
 mod threads;
 
 use std::ops::Range;
