@@ -78,7 +78,7 @@ impl DeliveryState {
 
     /// A seek has durably started it afresh.
     pub fn restart_as(&mut self, fate: Fate) {
-        *self = Self { now: fate, is_excused: true, ..Self::new() };
+        *self = Self { now: fate, is_excused: true, tries: self.tries.restarted(), ..Self::new() };
         self.sync();
     }
 

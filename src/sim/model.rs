@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-pub(super) use self::backlog::Backlog;
+pub(super) use self::backlog::{Backlog, Finder};
 pub(super) use self::settings::{NAMES, Name, Settings, StoredSettings};
 pub(super) use self::tries::{Moment, Return, Tries};
 use super::delivery::{DeliveryState, Fate};
@@ -328,12 +328,17 @@ impl Model {
         self.states(|entry| entry.harm > Some(Harm::DroppedPages)).for_each(DeliveryState::doubt);
     }
 
+    /// The files hold these messages, so a power cut has undone any early removal of them.
+    fn note_returned(&mut self, present: &BTreeSet<Serial>) {
+        for &serial in present {
+            self.entries[serial].harm.take_if(|harm| *harm == Harm::RemovedEarly);
+        }
+    }
+
     /// Settles the doubts about sound messages by what an `open` has found for each consumer.
     /// Returns the messages lost with their puts.
     pub fn settle(&mut self, backlogs: &BTreeMap<Name, BTreeSet<Serial>>) -> Vec<Serial> {
-        for &serial in backlogs.values().flatten() {
-            self.entries[serial].harm.take_if(|harm| *harm == Harm::RemovedEarly);
-        }
+        backlogs.values().for_each(|present| self.note_returned(present));
         let settle = |(&name, present)| self.of(name).settle(present);
         let lost: Vec<_> = backlogs.iter().flat_map(settle).collect();
         for (serial, entry) in self.entries.iter_mut().enumerate() {

@@ -80,7 +80,7 @@ impl Files<'_> {
         }
         let is_complete = matches!(outcome, Ok(true));
         engine.checkpoint_errors.fetch_add((!is_complete).into(), SeqCst);
-        if !is_complete || self.can_shrink(Goal::Background) {
+        if !is_complete || !goal.retries_removals() || self.can_shrink(Goal::Background) {
             engine.log.upkeep.note_change();
         }
         // Room that the upkeep has made is passed on there.

@@ -44,6 +44,13 @@ pub(crate) enum Goal {
     DiskFull,
 }
 
+impl Goal {
+    /// A call that waits for room does not wait for a removal that has failed before.
+    pub(super) fn retries_removals(self) -> bool {
+        !matches!(self, Self::Room { .. } | Self::DiskFull)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Retention {
     pub retain_acked: Duration,
@@ -59,7 +66,7 @@ pub(super) struct Retention {
     pub discarded_through: Option<SegmentNumber>,
     pub expiry: Expiry,
 
-    // What could not be removed. A put does not wait for another try.
+    // What could not be removed.
     pub failed: BTreeSet<SegmentNumber>,
     pub has_quarantine_failed: bool,
     /// Segments whose first removal has failed, since one last succeeded.
@@ -245,9 +252,8 @@ impl Files<'_> {
                 && !state.time_retained(&table, segment, &now).is_zero()
         };
 
-        let is_retry = matches!(goal, Goal::Background | Goal::Requested | Goal::Open { .. });
-        let sealed =
-            state.acked.range(..synced.segment).filter(|s| is_retry || !state.failed.contains(s));
+        let sealed = state.acked.range(..synced.segment);
+        let sealed = sealed.filter(|it| goal.retries_removals() || !state.failed.contains(it));
         let sealed = sealed.filter_map(|&number| table.get(number)).filter(is_removable);
 
         let active = table.get(written.segment).filter(is_removable);

@@ -12,6 +12,16 @@ pub(in crate::sim) struct Backlog<'a> {
     pub(super) name: Name,
 }
 
+/// What has found messages to be damaged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::sim) enum Finder {
+    /// It meets them in order.
+    Get,
+    /// It also meets those that are held or wait.
+    Seek,
+    Other,
+}
+
 /// Whether the consumer may still hold a message, and may be unable to read it.
 fn is_harmed(entry: &Entry, state: &DeliveryState) -> bool {
     entry.harm.is_some() && state.now != Fate::Never
@@ -68,15 +78,15 @@ impl Backlog<'_> {
         }
     }
 
-    /// P3: so many more messages count as damaged. A get meets them in order.
-    pub fn count_damaged(&mut self, count: u64, is_by_get: bool, moment: &Moment) {
+    /// P3: so many more messages count as damaged.
+    pub fn count_damaged(&mut self, count: u64, finder: Finder, moment: &Moment) {
         let is_candidate = |entry: &Entry, state: &DeliveryState| {
-            is_harmed(entry, state) && !state.tries.is_waiting(moment)
+            is_harmed(entry, state) && (finder == Finder::Seek || !state.tries.is_waiting(moment))
         };
         let most = self.count(is_candidate).end;
         assert!(count <= most, "P3: {count} messages count as damaged, but faults touched {most}");
         let may_be_passed = self.states(is_candidate).any(|state| state.tries.may_wait(moment));
-        if (is_by_get && !may_be_passed) || count == most || count == 0 {
+        if (finder == Finder::Get && !may_be_passed) || count == most || count == 0 {
             remove_first(self.states(is_candidate), count);
         } else {
             self.states(is_candidate).for_each(DeliveryState::doubt);

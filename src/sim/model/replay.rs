@@ -60,6 +60,7 @@ impl Backlog<'_> {
         sought: &Sought,
         present: &BTreeSet<Serial>,
     ) -> (Serial, Serial) {
+        self.model.note_returned(present);
         if discards {
             self.reset(to, sought, present);
             return (0, 0);

@@ -143,6 +143,11 @@ impl Tries {
         }
     }
 
+    /// After a seek. A message that has killed the process stays under suspicion.
+    pub fn restarted(&self) -> Self {
+        Self { crashes: self.crashes, ..Self::default() }
+    }
+
     /// Its counts and its waits may have been forgotten.
     pub fn may_restart(&mut self) {
         for count in [&mut self.attempts, &mut self.failures, &mut self.deaths] {

@@ -3,7 +3,7 @@
 use super::{Reader, Run};
 use crate::sim::layout::Frame;
 use crate::sim::marks::Source;
-use crate::sim::model::{NAMES, Name, Serial};
+use crate::sim::model::{Finder, NAMES, Name, Serial};
 use crate::sim::scenario::AtCap;
 use crate::{Error, Result, Stats};
 
@@ -97,17 +97,17 @@ impl Run {
             _ => moment.max_failures.is_some(),
         };
         if has_read {
-            self.count_damaged(name, false);
+            self.count_damaged(name, Finder::Other);
         }
     }
 
     /// Only a read finds damage, so `check` allows no other call to raise the count.
-    pub(super) fn count_damaged(&mut self, name: Name, is_by_get: bool) {
+    pub(super) fn count_damaged(&mut self, name: Name, finder: Finder) {
         let (moment, reader) = (self.moment(name), self.reader(name));
         let damaged = reader.consumer.stats().damaged;
         let count = damaged - std::mem::replace(&mut reader.damaged, damaged);
         if count > 0 {
-            self.model.of(name).count_damaged(count, is_by_get, &moment);
+            self.model.of(name).count_damaged(count, finder, &moment);
         }
     }
 

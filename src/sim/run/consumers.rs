@@ -6,7 +6,7 @@ use super::Run;
 use super::checks::Request;
 use crate::sim::delivery::Fate;
 use crate::sim::layout::Frame;
-use crate::sim::model::{NAMES, Name, Return, Serial};
+use crate::sim::model::{Finder, NAMES, Name, Return, Serial};
 use crate::sim::scenario::Target;
 use crate::{Error, Seek};
 
@@ -44,7 +44,7 @@ impl Run {
         let discards = resets || to == Seek::End;
         assert!(discards || consumer.stats().skipped == skipped, "P3: a seek skips messages");
         // It counts the corrupted messages that only their records told of.
-        self.count_damaged(name, false);
+        self.count_damaged(name, Finder::Seek);
         let Some(sought) = self.outcome(Request::Other, result) else {
             self.model.of(name).doubt_seek(to, discards);
             self.reader(name).pause.start = Duration::ZERO;

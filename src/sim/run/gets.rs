@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::checks::Request;
 use super::{Held, Run};
-use crate::sim::model::{Name, Return, Serial, Tries, is_unset};
+use crate::sim::model::{Finder, Name, Return, Serial, Tries, is_unset};
 use crate::sim::watchdog::without_waiting;
 use crate::{BatchLimits, Delivery, Error, Result};
 
@@ -77,7 +77,7 @@ impl Run {
         let may_end = soon.start == 0 || self.model.has_clock_gone_back;
         assert!(!has_ended || may_end, "gets end before a retry that is due within a minute");
         if outcome.is_none() {
-            self.count_damaged(name, true);
+            self.count_damaged(name, Finder::Get);
         }
         assert!(!has_ended || self.owed(name).is_none(), "P3: gets end before a due message");
         outcome
@@ -92,7 +92,7 @@ impl Run {
 
     /// Checks a reader that has stopped at the message `reached`, or has found none.
     fn check_reader(&mut self, name: Name, reached: Option<Serial>) {
-        self.count_damaged(name, true);
+        self.count_damaged(name, Finder::Get);
         if reached.is_none() {
             let is_drained = self.life().is_finished && self.consumer().depth() == 0;
             assert!(!is_drained, "a finished queue with no message left does not say Closed");

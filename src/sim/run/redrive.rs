@@ -4,7 +4,7 @@
 use super::Run;
 use super::checks::Request;
 use crate::redrive::{self, Outgoing, Target};
-use crate::sim::model::{Return, Serial};
+use crate::sim::model::{Finder, Return, Serial};
 use crate::{Delivery, Error, Result};
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Run {
         }
         // What it has read is not among the damaged, even if its frame is.
         let has_stopped = matches!(result, Err(Error::InvalidOptions { .. }));
-        self.count_damaged(name, !has_stopped);
+        self.count_damaged(name, if has_stopped { Finder::Other } else { Finder::Get });
         let mut backlog = self.model.of(name);
         for &(serial, ..) in &seen {
             let state = backlog.state(serial);

@@ -1,7 +1,7 @@
 //! Stories in which a lasting fault meets another one, or a limit.
 
 use diskq::sim::Step::*;
-use diskq::sim::{AtCap, Condition, Crash, Extras, Fault, Lasting, Scenario, Setup};
+use diskq::sim::{AtCap, Condition, Crash, Extras, Fault, Lasting, Scenario, Setup, Target};
 
 #[test]
 fn an_open_that_cannot_drop_stale_pages_salvages_nothing_from_them() {
@@ -68,4 +68,30 @@ fn a_bad_block_in_an_oversized_segment_does_not_keep_puts_from_dropping_its_star
         Put { size: 129 },
     ];
     Scenario { seed: 24291, setup, steps }.run();
+}
+
+#[test]
+fn a_checkpoint_for_a_full_disk_does_not_cancel_the_retry_of_a_removal() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 110,
+        at_cap: AtCap::DropOldest,
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 63, size: 82 },
+        Crash(Crash::PowerCut),
+        Inject { calls: 239, fault: Fault::Crash(Crash::PowerCut) },
+        RetryNow,
+        FillDisk { size: Some(89) },
+        PutPipelined { messages: 106, size: 187 },
+        PutBatch { messages: 12, size: 21 },
+        PutLarge { size: 207 },
+        OpenInVain,
+        Lasting(Lasting::Protect { segment: 77 }),
+        Seek(Target::End),
+        Put { size: 46 },
+        PutBatch { messages: 117, size: 135 },
+    ];
+    Scenario { seed: 57421, setup, steps }.run();
 }
