@@ -124,10 +124,9 @@ impl Options {
     /// It must be below the size of the file system.
     ///
     /// Puts keep that much space free, to within 1 MiB, or about 2 MiB on btrfs, whoever else uses the
-    /// disk. At the floor they do
-    /// what [`when_full`](Self::when_full) says, and one that waits goes on within two seconds of another
-    /// program freeing space. Checkpoints and compaction may go below it. A file system that reports no
-    /// size has no floor, and quotas that it does not report are not seen.
+    /// disk. At the floor they do what [`when_full`](Self::when_full) says, and one that waits goes on
+    /// within two seconds of another program freeing space. Checkpoints and compaction may go below it.
+    /// A file system that reports no size has no floor, and quotas that it does not report are not seen.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

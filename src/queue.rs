@@ -161,8 +161,8 @@ impl Queue {
     ///
     /// So put each source's marks in increasing order. If a put fails or is cancelled before it is
     /// written, the later puts of its source that are already waiting fail too. A producer that repeats
-    /// itself must end its batches at the same marks as before. If its position can go back, as when a log file is
-    /// truncated, follow the [recipe in the guide](crate#following-a-log-file).
+    /// itself must end its batches at the same marks as before. If its position can go back, as when a
+    /// log file is truncated, follow the [recipe in the guide](crate#following-a-log-file).
     ///
     /// A source's name has 1 to 255 bytes, and a queue keeps at most 1,024 sources.
     ///

@@ -30,8 +30,8 @@ pub(crate) struct Segment {
     pub layout: Layout,
     /// Written or reserved, so never less than the file's length.
     pub file_bytes: u64,
-    /// `false` if no file describes the segment and nobody has had a reason to scan it, or if a
-    /// scan has found none of the messages that it is kept for. Its summary is then empty.
+    /// `false` if no file describes the segment and nobody has had a reason to scan it. Its summary
+    /// is then empty.
     pub is_counted: bool,
     /// `false` if its header is corrupted, or was never finished.
     pub has_header: bool,

@@ -89,7 +89,7 @@ impl Snapshot {
     }
 
     /// The metadata may count more unread messages than the segments hold. If no segment is gone,
-    /// they were in one whose summary is lost too, where their frames look like torn bytes.
+    /// they were in one that had to be counted by its frames, since it has gaps or its summary is lost.
     fn place_shortfall(&self, findings: &mut Vec<Finding>) {
         let Recovered { segments, recorded, .. } = &self.found;
         let sealed = || segments.iter().filter(|segment| segment.number() < recorded.segment);
@@ -97,15 +97,18 @@ impl Snapshot {
         let are_all_there =
             sealed().filter(|it| it.number().get() >= first && it.has_frames()).count() as u64
                 == recorded.segment.get() - first;
-        let is_undescribed = |finding: &Finding| {
+        let is_recounted = |finding: &Finding| {
             let is_its = |it: &Segment| {
                 finding.path == self.directory.path_of(FileName::Segment(it.number()))
             };
             // Other findings concern the header or the whole file.
-            finding.bytes.start > 0 && sealed().any(|it| !it.is_described && is_its(it))
+            finding.bytes.start > 0
+                && sealed().any(|it| {
+                    is_its(it) && (!it.is_described || it.has_gap_before(it.summary.end.index))
+                })
         };
         let unplaced = findings.iter().position(|finding| finding.path == self.directory.path());
-        let (Some(unplaced), Some(torn)) = (unplaced, findings.iter().position(is_undescribed))
+        let (Some(unplaced), Some(torn)) = (unplaced, findings.iter().position(is_recounted))
         else {
             return;
         };

@@ -45,15 +45,12 @@ impl Log {
         Ok((segment.summary, self.locate_in(&segment, target)?))
     }
 
-    /// Finds the summary of a segment that no file describes. If no message is left in it, it stays
-    /// uncounted, so that the records of its messages still expire.
+    /// Finds the summary of a segment that no file describes. If its file is gone, it is empty.
     pub fn count(&self, mut segment: Segment) -> Result<()> {
         if let Some(file) = self.open_for_reading(segment.number())? {
             segment.scan(&file)?;
         }
-        if segment.summary.messages > 0 {
-            self.table().insert(segment);
-        }
+        self.table().insert(Segment { is_counted: true, ..segment });
         Ok(())
     }
 

@@ -235,7 +235,7 @@ fn find_missing(files: &Files, salvage: &Salvage, progress: &Progress, found: u6
         // After a rebuild the sealed segments have gaps where acked ones were removed, so for them
         // only the count tells of a loss.
         let is_counted = segment < write.segment;
-        // An earlier open has written off those that lie before the horizon.
+        // One before the horizon may have been written off by an earlier open, so it is not named.
         let is_new_loss = short_by > 0 && summary.end_position().id() > files.metadata.horizon.id;
         if unread > 0 && !files.has_frames(segment) && (!is_counted || is_new_loss) {
             missing.messages += if is_counted { 0 } else { u64::from(unread) };

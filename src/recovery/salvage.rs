@@ -74,7 +74,6 @@ impl Salvage {
                     let file =
                         directory.open_if_present(FileName::Segment(number), Access::Read)?;
                     file.map(|file| segment.scan(&file)).transpose()?;
-                    segment.is_counted = segment.summary.messages > 0 || !files.has_pending(number);
                 }
             }
             salvage.count_compacted(files, head, &segment);
@@ -101,12 +100,15 @@ impl Salvage {
     ) -> Result<()> {
         let (metadata, horizon) = (&files.metadata, files.metadata.horizon.id);
         // A retained segment may lie before the horizon without having been given up.
-        let is_given_up =
-            |end| end == horizon || (end < horizon && metadata.settings.retain_acked.is_zero());
+        let is_given_up = |summary: &Summary| {
+            let (end, age) =
+                (summary.end_position().id(), directory.now().since(summary.last_time));
+            end == horizon || (end < horizon && age >= metadata.settings.retain_acked)
+        };
         if let Some(newest) = self.segments.iter_mut().rfind(|it| it.has_frames())
             && newest.number() < metadata.write.segment
             && newest.summary.messages > 0
-            && is_given_up(newest.summary.end_position().id())
+            && is_given_up(&newest.summary)
             && !newest.layout.is_compacted
             && !consumers.iter().any(|consumer| consumer.needs(newest))
         {

@@ -95,12 +95,6 @@ impl Files {
             .unwrap_or_default()
     }
 
-    /// Whether the metadata has a record of a message in this segment.
-    pub fn has_pending(&self, segment: SegmentNumber) -> bool {
-        let mut pending = self.metadata.consumers.iter().flat_map(|progress| &progress.pending);
-        pending.any(|pending| pending.id.segment() == segment)
-    }
-
     pub fn has_frames(&self, segment: SegmentNumber) -> bool {
         self.heads.get(&segment).is_some_and(Head::has_frames)
     }

@@ -21,8 +21,6 @@ const MAX_STEP: Duration = Duration::from_secs(1);
 pub(super) struct Expiry {
     /// A segment and the floor in it, and the time of the first message from there on.
     last_step: ((SegmentNumber, Id), Timestamp),
-    /// The last segment whose times had to be read from its frames.
-    scanned: Option<SegmentNumber>,
     /// The uptime before which the floor moves only past whole segments.
     next_step: Duration,
     /// Text that has expired waits for a checkpoint to leave the disk.
@@ -51,32 +49,38 @@ impl Files<'_> {
         let (now, retains) = (log.clock.now(), self.state.retention.retains_acked());
         let has_copies = self.state.quarantine.bytes() > 0;
         loop {
+            let unacked =
+                Vec::from_iter(self.engine.each_backlog(|backlog| backlog.oldest()).flatten());
+            let first_unacked = unacked.iter().map(|(id, _)| id.segment()).min();
             let (active, table) = (log.written().segment, log.table());
-            let Some(&oldest) = table.above_floor().next() else { return Ok(None) };
-            let (whole, floor) = (Boundary::behind(&oldest, active, &now), table.floor());
+            // If no frame is left in a segment, the records of its messages age from the open.
+            let has_messages = |it: &&Segment| {
+                !table.is_below_floor(it)
+                    || (Some(it.number()) == first_unacked && it.number() < active)
+            };
+            let floor = table.floor();
+            let Some(&oldest) = table.range(floor.segment()..).find(has_messages) else {
+                return Ok(None);
+            };
             drop(table);
-            let scanned = &mut self.state.retention.expiry.scanned;
-            if !oldest.is_counted && *scanned != Some(oldest.number()) {
-                // If no message is left in it, those that are unacked age from the open.
+            if !oldest.is_counted {
                 log.count(oldest)?;
-                *scanned = Some(oldest.number());
                 continue;
             }
             let time_left = |time| now.time_to_age(max_age, time, || oldest.clock_origin);
             let Summary { segment: number, first_time, last_time, .. } = oldest.summary;
             if time_left(last_time).is_zero() {
-                let unacked = self.discard(whole, Reason::Expired);
+                let expired =
+                    self.discard(Boundary::behind(&oldest, active, &now), Reason::Expired);
                 let state = &mut self.state.retention;
                 state.discarded_through = Some(number);
-                if unacked > 0 || retains || has_copies {
+                if expired > 0 || retains || has_copies {
                     (state.discarded_in, state.expiry.has_freed_files) = (Some(number), true);
                 }
                 continue;
             }
 
             // Acked messages matter only if a seek can get them.
-            let unacked =
-                Vec::from_iter(self.engine.each_backlog(|backlog| backlog.oldest()).flatten());
             let in_segment = unacked.iter().filter(|(id, _)| id.segment() == number);
             let earliest = in_segment.map(|&(_, time)| time).min();
             let Some(earliest) = (retains || is_exact).then_some(first_time).or(earliest) else {

@@ -193,7 +193,7 @@ impl Files<'_> {
         let log = &self.engine.log;
         let Some(segment) = log.table().get(number).copied() else { return };
         let mut latest = log.directory.now();
-        if !segment.is_counted {
+        if !segment.is_counted && !self.state.retention.failed.contains(&number) {
             // The clock may have been set back since its last put.
             match log.last_time_in(&segment) {
                 Ok(time) => latest = latest.max(time),

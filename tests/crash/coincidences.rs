@@ -5,7 +5,7 @@ use std::thread;
 
 use diskq::sim::Step::*;
 use diskq::sim::{
-    AtCap, Crash, Damage, DeadLetters, Disk, Extras, Lasting, Owner, Scenario, Setup, Target,
+    AtCap, Crash, Damage, DeadLetters, Disk, Extras, Fault, Lasting, Owner, Scenario, Setup, Target,
 };
 use diskq::{Error, Options, WhenFull};
 
@@ -497,4 +497,45 @@ fn expiry_does_not_search_a_segment_again_while_corruption_holds_up_its_floor() 
         Damage(Damage::Frame { message: 130, bit: 29626 }),
     ];
     Scenario { seed: 8818, setup, steps }.run();
+}
+
+#[test]
+fn verify_counts_a_corrupted_packed_frame_once_although_one_consumer_is_inside_it() {
+    let setup = Setup {
+        is_synced: true,
+        max_in_flight: Some(89),
+        at_cap: AtCap::DropOldest,
+        extras: Some(Extras {
+            consumers: Some(60),
+            retain_acked: Some(246),
+            compaction: true,
+            compression: true,
+            is_compressible: true,
+            keep_encryption: Some(true),
+            mapped_appends: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 70, size: 236 },
+        PutBatch { messages: 39, size: 166 },
+        Get,
+        Consume(1),
+        Get,
+        Consume(2),
+        Get,
+        Wait(74),
+        PutBatch { messages: 60, size: 194 },
+        Damage(Damage::Metadata(Some(196))),
+        PutBatch { messages: 207, size: 117 },
+        Get,
+        PutBatch { messages: 86, size: 196 },
+        Inject { calls: 243, fault: Fault::NoSpace },
+        PutBatch { messages: 114, size: 127 },
+        Damage(Damage::Frame { message: 0, bit: 63451 }),
+        Damage(Damage::Missing { segment: 111, owner: Owner::Closed }),
+        Get,
+    ];
+    Scenario { seed: 20479, setup, steps }.run();
 }

@@ -143,9 +143,9 @@ impl Tries {
         }
     }
 
-    /// After a seek. A message that has killed the process stays under suspicion.
+    /// After a seek. One that a crash has made unread again stays under suspicion.
     pub fn restarted(&self) -> Self {
-        Self { crashes: self.crashes, ..Self::default() }
+        Self { crashes: if self.is_read() { 0 } else { self.crashes }, ..Self::default() }
     }
 
     /// Its counts and its waits may have been forgotten.

@@ -91,6 +91,9 @@ impl Run {
                     // The one before the newest takes writes if the newest is a spare, or was never finished.
                     // Its header also stays behind two unfinished ones.
                     let later = self.segments().split_off(&(segment + 1));
+                    // A roll can also fail with its header whole.
+                    let may_have_failed_roll = self.life().has_failed
+                        && later.values().next_back() <= Some(&MAX_HEADER_BYTES);
                     let is_unfinished = |&it: &Segment| {
                         !self
                             .disk
@@ -100,7 +103,11 @@ impl Run {
                         && later.values().all(|&len| len <= MAX_HEADER_BYTES))
                         || (len <= MAX_HEADER_BYTES
                             && later.len() <= 2
-                            && later.keys().all(is_unfinished));
+                            && later
+                                .keys()
+                                .rev()
+                                .skip(usize::from(may_have_failed_roll))
+                                .all(is_unfinished));
                     assert!(
                         is_in_use,
                         "segment {segment} is acked, but stays: {:?}",
