@@ -366,4 +366,23 @@ mod tests {
         assert_eq!((1..=6).filter_map(|id| states.remove(Id(id))).count(), 5);
         assert_eq!((states.len(), states.next_due(), states.dead().len()), (0, None, 0));
     }
+
+    #[test]
+    fn only_a_held_message_counts_as_held_in_its_segment() {
+        let (mut states, segment) = (mixed(), Id(1).segment());
+        assert!(states.holds_any_in(segment));
+        states.remove(Id(1));
+        states.hold_first(Record { id: segment.next().id(0), ..Record::default() });
+        assert!(!states.holds_any_in(segment));
+        states.hold(Id(5));
+        assert!(states.holds_any_in(segment));
+    }
+
+    #[test]
+    fn a_read_tells_the_time_and_the_length_of_a_returned_message() {
+        let (mut states, time) = (mixed(), Timestamp::from_millis(3));
+        states.learn(Id(5), time, 7, None);
+        let record = Record { id: Id(5), time, len: Some(7), attempts: 0, failures: 4 };
+        assert_eq!((states.returned(Id(5)), all(&states)), (Some((record, None)), all(&mixed())));
+    }
 }

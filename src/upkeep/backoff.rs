@@ -97,4 +97,21 @@ mod tests {
             assert_eq!(delay(segment.next(), false), 0);
         }
     }
+
+    #[test]
+    fn a_copy_that_the_cap_refused_waits_for_an_ack_or_for_room() {
+        let segment = SegmentNumber::default();
+        let changes: [fn(&mut Backoff, SegmentNumber); 3] =
+            [Backoff::note_ack, |backoff, _| backoff.note_use(99), Backoff::forget];
+        for change in changes {
+            let mut backoff = Backoff::default();
+            assert!(backoff.is_empty());
+            backoff.failed(segment, Cause::Cap { used: 100 }, Duration::ZERO);
+            backoff.note_use(100);
+            assert!(!backoff.is_empty() && backoff.segments().eq([segment]));
+            assert_eq!(backoff.delayed_until(segment, false), Duration::MAX);
+            change(&mut backoff, segment);
+            assert_eq!(backoff.delayed_until(segment, false), Duration::ZERO);
+        }
+    }
 }

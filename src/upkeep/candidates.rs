@@ -303,3 +303,23 @@ impl Files<'_> {
         uptimes.map(|uptime| uptime.saturating_sub(now)).chain(release).min()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::segment::Summary;
+    use crate::format::segment_file::Layout;
+
+    #[test]
+    fn a_segment_is_sparse_if_what_is_needed_would_take_half_of_it() {
+        let summary = Summary { messages: 100, ..Summary::default() };
+        let plain = Segment::new(summary, Layout::default(), 10_000);
+        let compressed =
+            Segment::new(summary, Layout { is_compressed: true, ..plain.layout }, 10_000);
+        for (messages, most_bytes) in [(50, 5000 - 50 * 4), (51, 5000 - 51 * 32)] {
+            assert!(is_sparse(&plain, messages, most_bytes));
+            assert!(!is_sparse(&plain, messages, most_bytes + 1));
+        }
+        assert!(is_sparse(&compressed, 50, 99_999) && !is_sparse(&compressed, 51, 99_999));
+    }
+}

@@ -272,3 +272,13 @@ fn a_failing_disk_makes_a_dead_letter_wait_and_loses_none() {
         assert!((0..3).all(|number| found.concat().contains(&number)), "{fault:?} at {calls}");
     }
 }
+
+#[test]
+fn close_moves_more_dead_letters_than_share_one_fsync() {
+    let (disk, queue) = started(&plain(), 0);
+    let dead = route(&disk, &queue, &plain(), 1);
+    queue.put_batch((0..20).map(|number| sized(number, 500 * KIB))).unwrap();
+    take(&queue, 20).into_iter().for_each(|delivery| delivery.reject().unwrap());
+    queue.close().unwrap();
+    assert_eq!((queue.depth(), dead.depth()), (0, 20));
+}

@@ -126,3 +126,12 @@ fn a_cleared_message_is_gone_in_every_view() {
     let sought = default(&queue).seek(Seek::Id(0)).unwrap();
     assert_eq!((sought.depth, sought.has_gap), (3, true));
 }
+
+#[test]
+fn a_seek_brings_back_nothing_that_has_expired_since_the_upkeep_last_ran() {
+    let (disk, queue) = started(&aging().retain_acked(HOUR), 0);
+    trickle(&disk, &queue, 0..5);
+    assert_eq!(drain(&queue), range(0..5));
+    disk.advance(2 * PAUSE);
+    assert_eq!(default(&queue).seek(Seek::Oldest).unwrap().depth, 3);
+}

@@ -24,6 +24,7 @@ mod logger;
 mod machine;
 mod records;
 mod suspects;
+mod upkeep;
 mod waits;
 #[cfg(feature = "async")]
 mod wakers;

@@ -193,3 +193,65 @@ fn finish_does_not_wait_for_the_late_retries_that_stall_a_consumer() {
     default(&queue).retry_now().unwrap();
     assert_eq!(drain(&queue), range(0..1000));
 }
+
+#[test]
+fn a_consumer_whose_metadata_cannot_grow_takes_the_spare_records_of_another() {
+    let (disk, queue) = started(&plain().consumers(["busy", "idle"]), 1000);
+    disk.set_free_bytes(Some(0));
+    let held = take_all(&queue.consumer("busy").unwrap());
+    assert!((120..137).contains(&held.len()), "{}", held.len());
+}
+
+#[test]
+fn on_a_full_disk_retained_segments_make_room_for_records() {
+    let (disk, queue) = started(&plain().segment_bytes(16 * KIB).retain_acked(HOUR), 1000);
+    assert_eq!(drain(&queue), range(0..1000));
+    put(&queue, 1000..2000);
+    disk.set_free_bytes(Some(0));
+    assert_eq!(take_all(&default(&queue)).len(), 1000);
+}
+
+#[test]
+fn the_metadata_doubles_until_the_disk_has_room_only_for_less() {
+    let (disk, queue) = started(&plain(), 5000);
+    disk.set_free_bytes(Some(80 << 10));
+    let (mut held, mut lens) = (Vec::new(), Vec::new());
+    while let Some(delivery) = queue.try_get().unwrap() {
+        held.push(delivery);
+        lens.push(queue.stats().disk_bytes);
+    }
+    lens.dedup();
+    let steps = Vec::from_iter(lens.windows(2).map(|lens| (lens[1] - lens[0]) / KIB));
+    assert_eq!(steps, [8, 16, 32, 8, 8, 8]);
+}
+
+/// A queue whose metadata has grown for 3,000 retries, and in which so many of them still wait.
+fn after_outage(left: usize) -> (Disk, Queue, u64) {
+    let (disk, queue) = started(&plain().compaction(false), 3000);
+    let mut held = take(&queue, 3000);
+    let grown = metadata_bytes(&disk);
+    held.drain(left..).for_each(|delivery| delivery.ack().unwrap());
+    held.into_iter().for_each(|delivery| delivery.retry_after(HOUR));
+    disk.wait(MINUTE);
+    (disk, queue, grown)
+}
+
+#[test]
+fn the_metadata_shrinks_once_half_of_it_would_hold_twice_the_records() {
+    let (disk, _queue, grown) = after_outage(1000);
+    assert_eq!(metadata_bytes(&disk), grown);
+    let (disk, _queue, _) = after_outage(500);
+    assert_eq!(metadata_bytes(&disk), 48 * KIB);
+}
+
+#[test]
+fn the_metadata_gives_up_its_margin_to_a_full_disk_or_a_smaller_cap() {
+    let (disk, queue, _) = after_outage(1000);
+    disk.set_free_bytes(Some(0));
+    queue.put(sized(3000, 10 * KIB)).unwrap();
+    assert_eq!(metadata_bytes(&disk), 48 * KIB);
+
+    let (disk, queue, _) = after_outage(1000);
+    let queue = reopened(&disk, queue, &capped(disk.bytes() - KIB).compaction(false));
+    assert_eq!((metadata_bytes(&disk), queue.stats().retrying), (48 * KIB, 1000));
+}

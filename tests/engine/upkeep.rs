@@ -1,0 +1,83 @@
+//! What the upkeep does without a call, and what it leaves alone.
+
+use crate::machine::*;
+
+fn names(disk: &Disk, suffix: &str) -> Vec<String> {
+    disk.files().into_keys().filter(|name| name.ends_with(suffix)).collect()
+}
+
+#[test]
+fn a_long_run_of_puts_brings_a_checkpoint_ahead_of_the_timer() {
+    let (disk, queue) = started(&plain().sync_interval(HOUR), 0);
+    queue.put_batch((0..18).map(|number| sized(number, 500 * KIB))).unwrap();
+    disk.wait(MILLISECOND);
+    disk.restart(Some(queue), Crash::PowerCut);
+    let queue = disk.open(&plain()).unwrap();
+    assert_eq!((queue.depth(), queue.recovery().salvaged), (18, 0));
+}
+
+#[test]
+fn a_checkpoint_with_nothing_new_writes_nothing() {
+    let (disk, queue) = started(&plain(), 3);
+    queue.sync().unwrap();
+    let (_, written) = disk.io_bytes();
+    queue.sync().unwrap();
+    assert_eq!(disk.io_bytes().1, written);
+}
+
+#[test]
+fn an_idle_queue_removes_its_retained_segments_in_time() {
+    let (disk, queue) = started(&plain().segment_bytes(KIB).retain_acked(MINUTE), 50);
+    assert_eq!(drain(&queue), range(0..50));
+    let segments = names(&disk, ".dat");
+    disk.wait(MINUTE - SECOND);
+    assert_eq!(names(&disk, ".dat"), segments);
+    disk.wait(2 * SECOND);
+    assert_eq!(names(&disk, ".dat"), segments[segments.len() - 1..]);
+}
+
+#[test]
+fn a_corrupted_copy_leaves_with_the_messages_that_expire() {
+    let (disk, queue) = started(&plain().max_age(MINUTE), 3);
+    disk.corrupt(&newest_segment(&disk), |bytes| bytes[frame_at(1) + 50] ^= 1);
+    assert_eq!(drain(&queue), [0, 2]);
+    disk.wait(MINUTE - SECOND);
+    assert_eq!(names(&disk, ".bad").len(), 1);
+    disk.wait(2 * SECOND);
+    assert_eq!(names(&disk, ".bad").len(), 0);
+}
+
+#[test]
+fn a_cap_without_room_gets_no_copy_of_corrupted_bytes() {
+    let options = plain().max_disk_bytes(64 * KIB).when_full(WhenFull::Reject);
+    let (disk, queue) = started(&options, 0);
+    fill(&queue, 2 * KIB);
+    disk.corrupt(&names(&disk, ".dat")[0], |bytes| bytes[200..].fill(1));
+    let _held = next(&queue);
+    assert_eq!((queue.stats().damaged, names(&disk, ".bad").len()), (3, 0));
+}
+
+#[test]
+fn a_segment_whose_last_frame_is_corrupted_is_not_compacted() {
+    // After a restart the first segment has no summary, since the second is gone.
+    for (reopens, is_last_needed) in [(false, false), (true, true)] {
+        let options = plain().segment_bytes(frame_at(20) as u64);
+        let (disk, mut queue) = started(&options, 60);
+        let first = names(&disk, ".dat").remove(0);
+        for delivery in take(&queue, 60) {
+            match number(&delivery) {
+                0 => delivery.retry_after(HOUR),
+                19 if is_last_needed => delivery.retry_after(HOUR),
+                _ => delivery.ack().unwrap(),
+            }
+        }
+        disk.corrupt(&first, |bytes| bytes[frame_at(19) + 50] ^= 1);
+        let bytes = disk.files().remove(&first);
+        if reopens {
+            queue = reopened(&disk, queue, &options);
+        }
+        disk.wait(MINUTE);
+        assert!(warnings().iter().any(|line| line.contains("not compacting")));
+        assert_eq!((disk.files().remove(&first), queue.stats().compactions), (bytes, 0));
+    }
+}
