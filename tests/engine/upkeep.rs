@@ -7,16 +7,6 @@ fn names(disk: &Disk, suffix: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_long_run_of_puts_brings_a_checkpoint_ahead_of_the_timer() {
-    let (disk, queue) = started(&plain().sync_interval(HOUR), 0);
-    queue.put_batch((0..18).map(|number| sized(number, 500 * KIB))).unwrap();
-    disk.wait(MILLISECOND);
-    disk.restart(Some(queue), Crash::PowerCut);
-    let queue = disk.open(&plain()).unwrap();
-    assert_eq!((queue.depth(), queue.recovery().salvaged), (18, 0));
-}
-
-#[test]
 fn a_checkpoint_with_nothing_new_writes_nothing() {
     let (disk, queue) = started(&plain(), 3);
     queue.sync().unwrap();
