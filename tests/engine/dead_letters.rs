@@ -282,3 +282,12 @@ fn close_moves_more_dead_letters_than_share_one_fsync() {
     queue.close().unwrap();
     assert_eq!((queue.depth(), dead.depth()), (0, 20));
 }
+
+#[test]
+fn removing_a_consumer_lets_go_of_its_dead_letter_queue() {
+    let (disk, queue) = started(&plain().consumers(["default", "other"]), 0);
+    drop(route(&disk, &queue, &plain(), 1));
+    assert_fails!(disk.open_named(&plain(), "dead"), Locked);
+    queue.remove_consumer("default").unwrap();
+    disk.open_named(&plain(), "dead").unwrap();
+}

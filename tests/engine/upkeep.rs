@@ -48,6 +48,20 @@ fn a_cap_without_room_gets_no_copy_of_corrupted_bytes() {
 }
 
 #[test]
+fn a_seek_during_a_compaction_keeps_the_messages_that_it_has_brought_back() {
+    let (disk, queue) = started(&plain().segment_bytes(frame_at(20) as u64), 30);
+    next(&queue).retry_after(HOUR);
+    assert_eq!(drain(&queue), range(1..30));
+    queue.sync().unwrap();
+    // The next file to be opened is the one that is compacted.
+    let consumer = default(&queue);
+    disk.after_opens(0, move || assert_eq!(consumer.seek(Seek::Oldest).unwrap().depth, 30));
+    disk.wait(MINUTE);
+    assert_drains(&queue, 0..30);
+    assert_eq!(queue.stats().damaged, 0);
+}
+
+#[test]
 fn a_segment_whose_last_frame_is_corrupted_is_not_compacted() {
     // After a restart the first segment has no summary, since the second is gone.
     for (reopens, is_last_needed) in [(false, false), (true, true)] {

@@ -21,7 +21,7 @@ const AT_REST_AFTER: Duration = Duration::from_secs(75);
 /// A put counts as at least a page, because it may cost a checkpoint. So does an open.
 pub(super) const LEAST_PUT_BYTES: u64 = 4 << 10;
 /// A whole run writes, and reads, at most these multiples of the bytes put. The reads include those
-/// of `inspect`, of replays and of every consumer.
+/// of replays and of every consumer.
 const WRITTEN_PER_BYTE_PUT: u64 = 6;
 const READ_PER_BYTE_PUT: u64 = 32;
 
@@ -133,7 +133,8 @@ impl Life {
     fn check_io(&self) {
         let (read, written) = self.world.disk.io_bytes();
         let put = self.world.model().counted_put_bytes;
-        let is_modest = written <= WRITTEN_PER_BYTE_PUT * put && read <= READ_PER_BYTE_PUT * put;
+        let may_read = READ_PER_BYTE_PUT * put + self.world.model().inspected_bytes;
+        let is_modest = written <= WRITTEN_PER_BYTE_PUT * put && read <= may_read;
         assert!(is_modest, "P9: puts of {put} bytes cost {written} bytes written and {read} read");
     }
 }

@@ -83,6 +83,8 @@ impl Model {
         began: Moment,
         result: Result<(u64, Vec<Message>)>,
     ) {
+        // It lists the messages, and then verifies them.
+        self.inspected_bytes += 2 * self.put_bytes;
         let is_removed = self.consumers[consumer].removal.has_begun;
         let (depth, listed) = match result {
             Ok(found) => found,

@@ -60,6 +60,8 @@ pub(super) struct Model {
     put_bytes: u64,
     /// The same, with at least a page for each, and for each open.
     pub counted_put_bytes: u64,
+    /// The most that the inspections have had to read.
+    pub inspected_bytes: u64,
     last_mark: u64,
     consumers: Vec<ConsumerModel>,
     pub session: Session,
@@ -146,6 +148,7 @@ impl Model {
             keys_by_id: BTreeMap::new(),
             put_bytes: 0,
             counted_put_bytes: 0,
+            inspected_bytes: 0,
             last_mark: 0,
             consumers: (0..race.consumers).map(|_| ConsumerModel::default()).collect(),
             session: Session::default(),
