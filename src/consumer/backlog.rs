@@ -338,11 +338,12 @@ impl Backlog {
         self.counters.acks += u64::from(self.forget(id));
     }
 
-    /// Takes a held message back.
-    pub fn give_back(&mut self, id: Id, Remarks { location, reason }: Remarks, why: Return) {
-        let clock = &self.log.clock;
+    /// Takes a held message back. The messages of a batch share one `now`, so that they return together.
+    pub fn give_back(&mut self, id: Id, remarks: Remarks, why: Return, now: impl Fn() -> Due) {
+        let Remarks { location, reason } = remarks;
         if let Return::BackOff(delay) = why {
-            self.paused_until = self.paused_until.max(Some(clock.uptime().saturating_add(delay)));
+            let until = self.log.clock.uptime().saturating_add(delay);
+            self.paused_until = self.paused_until.max(Some(until));
         }
         let is_failure = !matches!(why, Return::Untried | Return::BackOff(_) | Return::Aside);
         let max_failures = self.dead_letters.as_ref().map(|it| it.max_failures);
@@ -350,10 +351,8 @@ impl Backlog {
             (Return::Aside, _) => State::Aside,
             (Return::Reject, Some(_)) => State::Dead,
             (_, Some(max_failures)) if is_failure && failures >= max_failures => State::Dead,
-            (Return::Dropped, Some(_)) => {
-                State::Waiting(clock.due_now().after(wait_after(failures)))
-            }
-            (Return::RetryAt(due), _) if due > clock.due_now() => State::Waiting(due),
+            (Return::Dropped, Some(_)) => State::Waiting(now().after(wait_after(failures))),
+            (Return::RetryAt(due), _) if due > now() => State::Waiting(due),
             _ => State::Ready,
         };
         let state = self.states.give_back(id, location, is_failure.into(), next);

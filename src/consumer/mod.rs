@@ -32,6 +32,7 @@ mod states;
 mod suspects;
 mod write_off;
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -250,7 +251,10 @@ impl ConsumerCore {
         messages: impl IntoIterator<Item = (Id, Remarks)>,
         why: Return,
     ) -> Result<bool> {
-        self.settle(epoch, messages, |backlog, id, remarks| backlog.give_back(id, remarks, why))
+        let now = LazyCell::new(|| self.log.clock.due_now());
+        self.settle(epoch, messages, |backlog, id, remarks| {
+            backlog.give_back(id, remarks, why, || *now);
+        })
     }
 
     #[inline]

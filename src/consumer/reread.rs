@@ -104,7 +104,11 @@ pub(crate) fn read_again(
     run: &[Wanted],
 ) -> Result<Option<Chunk>> {
     let Some(id) = run.first().map(|(record, _)| record.id) else { return Ok(None) };
-    let Some(reader) = Reader::open(engine, consumer, id.segment())? else { return Ok(None) };
+    let Some(reader) = Reader::open(engine, consumer, id.segment())? else {
+        let is_pending = || consumer.lock().backlog.states.state(id).is_some();
+        debug_assert!(!is_pending(), "a segment is removed only once its messages have left");
+        return Ok(None);
+    };
     let file = reader.file.as_deref();
     if let Some(chunk) = file.map(|file| read_located(&reader, file, run)).transpose()?.flatten() {
         return Ok(Some(chunk));

@@ -291,3 +291,16 @@ fn removing_a_consumer_lets_go_of_its_dead_letter_queue() {
     queue.remove_consumer("default").unwrap();
     disk.open_named(&plain(), "dead").unwrap();
 }
+
+#[test]
+fn the_messages_of_a_dropped_batch_come_back_together() {
+    // Giving so many back takes longer than the pause between two looks.
+    const COUNT: usize = 20_000;
+    let disk = threaded();
+    let queue = disk.open(&plain().max_in_flight(COUNT)).unwrap();
+    queue.put_batch(vec![[0]; COUNT]).unwrap();
+    let _dead = route(&disk, &queue, &plain(), 5);
+    assert_eq!(queue.get_batch(BatchLimits::new(COUNT)).unwrap().len(), COUNT);
+    wait_until("a wait ends", || queue.stats().scheduled < COUNT as u64);
+    assert_eq!(queue.stats().scheduled, 0);
+}
