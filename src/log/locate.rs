@@ -9,6 +9,7 @@ use crate::format::scanner::{NARROW_WINDOW_BYTES, Scanner};
 use crate::format::search;
 use crate::format::segment::Summary;
 use crate::format::segment_file::{Remainder, Segment};
+use crate::sys::File;
 
 /// The message with the lowest id that meets both bounds.
 #[derive(Clone, Copy, Default)]
@@ -69,8 +70,7 @@ impl Log {
     /// The first valid frame of a segment from this place on.
     pub fn frame_from(&self, segment: &Segment, from: Place) -> Result<Option<Frame>> {
         let Some(file) = self.open_for_reading(segment.number())? else { return Ok(None) };
-        let scanner = Scanner::new(segment.number(), from..segment.summary.end);
-        scanner.with_window(NARROW_WINDOW_BYTES).next(&file)
+        first_frame(&file, segment, from)
     }
 
     pub fn locate_in(&self, segment: &Segment, target: Target) -> Result<Remainder> {
@@ -88,9 +88,7 @@ impl Log {
             |frame: &Frame| frame.header.end.index <= index || frame.last_time() < target.time;
         let start =
             search::partition_point(&file, number, segment.start()..summary.end, is_before)?;
-        let frame = Scanner::new(number, start..summary.end)
-            .with_window(NARROW_WINDOW_BYTES)
-            .next(&file)?;
+        let frame = first_frame(&file, segment, start)?;
         // If corruption comes first, the reader finds it there and counts it.
         let first = frame.filter(|frame| frame.header.start.offset == start.offset);
         let (index, time) = first
@@ -110,4 +108,9 @@ impl Log {
         let Some(file) = self.open_for_reading(number)? else { return Ok(false) };
         segment.holds(&file, id.index())
     }
+}
+
+fn first_frame(file: &File, segment: &Segment, from: Place) -> Result<Option<Frame>> {
+    let scanner = Scanner::new(segment.number(), from..segment.summary.end);
+    scanner.with_window(NARROW_WINDOW_BYTES).next(file)
 }
