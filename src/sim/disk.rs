@@ -45,6 +45,10 @@ pub(super) struct Machine {
     pub medium: Medium,
     pub locks: Locks,
     pub capacity: Option<usize>,
+    /// How long a removed file keeps its space.
+    pub free_delay: Duration,
+    /// The bytes of such files, each with the uptime at which they are free.
+    pub being_freed: Vec<(usize, Duration)>,
     pub uptime: Duration,
     pub wall_clock: SystemTime,
 
@@ -69,7 +73,9 @@ pub(super) struct Machine {
 impl Machine {
     pub fn free_bytes(&self) -> u64 {
         let capacity = self.capacity.map_or(DISK_BYTES, |capacity| capacity as u64);
-        capacity.saturating_sub(self.medium.used_bytes() as u64)
+        let kept = self.being_freed.iter().filter(|&&(_, until)| self.uptime < until);
+        let used = self.medium.used_bytes() + kept.map(|(bytes, _)| bytes).sum::<usize>();
+        capacity.saturating_sub(used as u64)
     }
 
     pub fn advance(&mut self, time: Duration) {
@@ -99,6 +105,8 @@ impl Disk {
             medium: Medium::new(),
             locks: Locks::default(),
             capacity: None,
+            free_delay: Duration::ZERO,
+            being_freed: Vec::new(),
             uptime: Duration::ZERO,
             wall_clock: UNIX_EPOCH + BOOT_TIME,
             calls: 0,
@@ -265,6 +273,11 @@ impl Disk {
     pub fn set_free_bytes(&self, free: Option<usize>) {
         let mut machine = self.machine();
         machine.capacity = free.map(|free| machine.medium.used_bytes() + free);
+    }
+
+    /// From now on, the space of a removed file is free only after `delay`, as on XFS.
+    pub fn free_after(&self, delay: Duration) {
+        self.machine().free_delay = delay;
     }
 
     pub fn free_bytes(&self) -> u64 {

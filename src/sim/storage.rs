@@ -192,8 +192,13 @@ impl Storage for Disk {
         let mut machine = self.machine();
         machine.begin_in(Call::Link, dir, Access::Write)?;
         machine.check_mutable(&dir.path.join(name))?;
-        let (name, _) = machine.find(&dir.path.join(name))?;
+        let (name, inode) = machine.find(&dir.path.join(name))?;
         machine.folder(dir.path)?.link(vec![(name, None)]);
+        if !machine.free_delay.is_zero() {
+            let bytes = machine.medium.inodes[inode].cached.len();
+            let until = machine.uptime + machine.free_delay;
+            machine.being_freed.push((bytes, until));
+        }
         Ok(())
     }
 
