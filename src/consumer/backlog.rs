@@ -248,8 +248,18 @@ impl Backlog {
         ids.iter().for_each(|&id| self.states.end_aside(id));
     }
 
-    /// Whether a message below `end` is ready or unread.
-    pub fn has_any_to_take_before(&self, end: Id) -> bool {
+    /// Without a dead-letter queue, the dead messages are handed out again.
+    #[inline(always)]
+    pub(super) fn revive_stranded(&mut self) {
+        if self.dead_letters.is_none() && !self.states.dead().is_empty() {
+            self.states.revive_dead();
+        }
+    }
+
+    /// Whether a get would find a message below `end` ready or unread.
+    pub fn has_any_to_take_before(&mut self, end: Id) -> bool {
+        self.release_due();
+        self.revive_stranded();
         let unread = self.cursor.first_unread().filter(|_| self.unread() > 0);
         let first = self.states.ready().first().copied().or(unread.map(|(first, _)| first.id()));
         first.is_some_and(|first| first < end)
@@ -413,6 +423,9 @@ impl Backlog {
         self.counters.losses.cleared += self.depth();
         self.cursor.detach();
         (self.states, self.removed, self.cache) = Default::default();
+        if let Some(dead_letters) = &mut self.dead_letters {
+            dead_letters.suspects = <_>::default();
+        }
         self.is_detached = true;
     }
 }

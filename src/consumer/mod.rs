@@ -314,6 +314,10 @@ impl ConsumerCore {
         drop(state);
         self.alarm.stop();
         self.getters.wake_all();
+        if status == Status::Removed {
+            // A later consumer of this name must not find what this one held.
+            self.notes.write(self);
+        }
     }
 
     /// Gives back the memory of the caches, and logs the losses that are not yet logged.

@@ -58,9 +58,7 @@ impl Backlog {
     /// expired messages before that.
     #[inline(always)]
     pub fn next(&mut self, now: Option<&Now>) -> Next {
-        if self.dead_letters.is_none() && !self.states.dead().is_empty() {
-            self.states.revive_dead();
-        }
+        self.revive_stranded();
         loop {
             let mut candidate = match self.states.ready().first() {
                 Some(_) if self.states.held() >= self.log.config.max_in_flight => {

@@ -234,8 +234,9 @@ impl Default for Notes {
 impl Notes {
     /// The suspects that the last crash left to this consumer.
     pub fn register(&self, log: &Log, consumer: &str) -> Suspects {
+        let consumers = log.settings().consumers;
         let mut notes = self.0.lock();
-        if let Err(error) = notes.take_slot(log, consumer) {
+        if let Err(error) = notes.take_slot(log, consumer, &consumers) {
             log.directory.housekeeping_failed(&error, log::Level::Warn);
         }
         let note = notes.slots.get_mut(consumer).map(|(_, note)| std::mem::take(note));
@@ -281,7 +282,7 @@ impl Notes {
 }
 
 impl NoteFile {
-    fn take_slot(&mut self, log: &Log, consumer: &str) -> Result<()> {
+    fn take_slot(&mut self, log: &Log, consumer: &str, consumers: &[String]) -> Result<()> {
         if self.file.is_none() {
             let file = log.directory.open_or_create(FileName::InFlight)?;
             let bytes = file.read(0..MAX_CONSUMERS as u64 * SLOT_BYTES)?;
@@ -290,6 +291,13 @@ impl NoteFile {
             let ours = stored.filter(|(_, note)| note.uid == log.uid);
             self.slots = ours.map(|(slot, note)| (note.consumer.clone(), (slot, note))).collect();
             self.file = Some(file);
+        }
+        // A consumer that has been removed gives up its slot when there is no other.
+        if self.slots.len() == MAX_CONSUMERS
+            && !self.slots.contains_key(consumer)
+            && let Some(gone) = self.slots.keys().find(|name| !consumers.contains(name)).cloned()
+        {
+            self.slots.remove(&gone);
         }
         let is_free = |slot: &u64| self.slots.values().all(|(taken, _)| taken != slot);
         if !self.slots.contains_key(consumer)

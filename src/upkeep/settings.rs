@@ -51,7 +51,8 @@ impl Engine {
         files.reconsider_from(SegmentNumber::default());
         self.forget_consumer(name);
         consumer.end(Status::Removed);
-        logger::info!("{consumer} is removed, with {depth} unacked messages");
+        let queue = &self.log.directory;
+        logger::info!("{queue}: consumer {name:?} is removed, with {depth} unacked messages");
 
         let settings = Settings { consumers: self.consumer_names(), ..self.log.settings() };
         let stored = files.store_settings(settings, Goal::Requested);

@@ -539,3 +539,93 @@ fn verify_counts_a_corrupted_packed_frame_once_although_one_consumer_is_inside_i
     ];
     Scenario { seed: 20479, setup, steps }.run();
 }
+
+#[test]
+fn a_redrive_takes_a_dead_message_that_has_no_dead_letter_queue() {
+    let setup = Setup {
+        segment_scale: 51,
+        sync_every: Some(194),
+        at_cap: AtCap::Reject,
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        Redrive(120),
+        Reopen(Some(Setup {
+            segment_scale: 229,
+            cap: Some(199),
+            at_cap: AtCap::Reject,
+            max_age: Some(184),
+            extras: Some(Extras {
+                max_scheduled: Some(133),
+                dead_letters: Some(DeadLetters {
+                    consumer: 21,
+                    max_failures: 212,
+                    ..DeadLetters::default()
+                }),
+                compaction: true,
+                is_compressible: true,
+                has_floor: true,
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        TryGet,
+        Nack(240),
+        Redrive(191),
+        Damage(Damage::Truncated { segment: 181, kept: 173, owner: Owner::Running }),
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 206,
+            sync_every: Some(101),
+            max_in_flight: Some(89),
+            at_cap: AtCap::Reject,
+            ..Setup::default()
+        })),
+        Redrive(107),
+    ];
+    Scenario { seed: 28774, setup, steps }.run();
+}
+
+#[test]
+fn a_removed_consumer_blames_no_message_for_a_later_crash() {
+    let setup = Setup {
+        segment_scale: 253,
+        at_cap: AtCap::DropOldest,
+        max_age: Some(233),
+        extras: Some(Extras {
+            consumers: Some(165),
+            max_scheduled: Some(161),
+            dead_letters: Some(DeadLetters {
+                consumer: 160,
+                max_failures: 16,
+                stores_records: true,
+                ..DeadLetters::default()
+            }),
+            compression: true,
+            is_compressible: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        RemoveConsumer(150),
+        Crash(Crash::Kill),
+        Put { size: 82 },
+        Get,
+        RemoveConsumer(129),
+        Put { size: 196 },
+        Put { size: 243 },
+        Crash(Crash::PowerCut),
+        Get,
+        RemoveConsumer(42),
+        Crash(Crash::Kill),
+        Get,
+        Crash(Crash::Kill),
+        Get,
+        Crash(Crash::Kill),
+        Get,
+    ];
+    Scenario { seed: 50062, setup, steps }.run();
+}

@@ -94,3 +94,22 @@ fn a_message_that_is_blamed_for_another_consumers_crash_is_not_lost() {
     queue.close().unwrap();
     assert_drains(&disk.open_named(&plain(), "dead").unwrap(), [0, 0]);
 }
+
+#[test]
+fn consumers_that_have_come_and_gone_leave_room_for_the_notes_of_a_new_one() {
+    let disk = stepped();
+    let dead = disk.open_named(&plain(), "dead").unwrap();
+    for name in (0..40).map(|nth| format!("gone-{nth}")) {
+        let queue = disk.open(&plain().consumers(["a", &name])).unwrap();
+        let consumer = queue.consumer(&name).unwrap();
+        consumer.dead_letters(&dead, 3).unwrap();
+        put(&queue, [0]);
+        assert_eq!(consumers(&queue, ["a", &name]).map(|it| it.drain()), [[0], [0]]);
+        queue.remove_consumer(&name).unwrap();
+        disk.restart(Some(queue), Crash::Kill);
+    }
+    drop(dead);
+    crash_holding(&disk, 3, 2);
+    let (_queue, consumers) = open(&disk);
+    assert_eq!(consumers.map(|it| numbers(&batch(&it))), [[0], [0]]);
+}

@@ -162,3 +162,14 @@ fn the_longest_waits_are_stored_and_can_be_ended() {
     default(&queue).retry_now().unwrap();
     assert_drains(&queue, 0..2);
 }
+
+#[test]
+fn a_redrive_takes_a_message_whose_wait_is_over() {
+    let (disk, queue) = started(&plain(), 1);
+    let target = disk.open_named(&plain(), "target").unwrap();
+    next(&queue).retry_after(MINUTE);
+    assert_eq!(queue.redrive(&target, |_| true).unwrap(), 0);
+    disk.wait(MINUTE);
+    assert_eq!(queue.redrive(&target, |_| true).unwrap(), 1);
+    assert_drains(&target, [0]);
+}

@@ -149,10 +149,12 @@ impl Run {
         assert!(self.bytes_below_floor <= allowed || self.life().has_failed, "puts pass the floor");
     }
 
-    /// Whether files that could not be removed may leave no room for `frame`.
+    /// Whether files that could not be removed or rewritten may leave no room for `frame`.
     pub(super) fn may_be_full_of_leftovers(&self, frame: Frame) -> bool {
-        self.life.as_ref().is_some_and(|life| life.may_have_leftovers)
-            && self.may_be_short_of_space(frame)
+        let is_delayed = |until| self.uptime() < until && self.setup.at_cap == AtCap::DropOldest;
+        self.life.as_ref().is_some_and(|life| {
+            life.may_have_leftovers || is_delayed(life.compaction_delayed_until)
+        }) && self.may_be_short_of_space(frame)
     }
 
     /// Whether `frame` may fit only if files are removed.

@@ -1,11 +1,16 @@
 //! What must hold after every call, and which errors the model can explain.
 
+use std::time::Duration;
+
 use super::{Reader, Run};
 use crate::sim::layout::Frame;
 use crate::sim::marks::Source;
 use crate::sim::model::{Finder, NAMES, Name, Serial};
 use crate::sim::scenario::AtCap;
 use crate::{Error, Result, Stats};
+
+/// The longest that a put waits for a failed compaction to be tried again.
+const COMPACTION_DELAY: Duration = Duration::from_secs(4);
 
 /// The kind of a call, as far as it decides which errors are possible.
 #[derive(Clone, Copy, Debug)]
@@ -122,12 +127,15 @@ impl Run {
         self.release(has_failed);
         // While a put waits for its answer, dead letters may move, and leave it the room too late.
         let has_moved = self.moved() > moved;
-        let life = self.life();
+        let (uptime, life) = (self.uptime(), self.life());
         life.may_overcount_bytes |= has_failed;
         life.has_failed |= has_failed;
         let (stats, is_finished) = (life.queue.stats(), life.is_finished);
         let last = std::mem::replace(&mut life.last, stats.clone());
         life.may_have_leftovers |= stats.housekeeping_errors > last.housekeeping_errors;
+        if may_fail_compaction && stats.housekeeping_errors > last.housekeeping_errors {
+            life.compaction_delayed_until = uptime + COMPACTION_DELAY;
+        }
         let Stats { depth, scheduled, .. } = life.readers[&life.current].last;
         let is_empty = life.readers.values().all(|reader| reader.last.depth == 0);
         self.trace.compactions += stats.compactions - last.compactions;

@@ -121,6 +121,8 @@ struct Life {
     has_failed: bool,
     /// Housekeeping has failed, and no checkpoint has tried it again with success.
     may_have_leftovers: bool,
+    /// The uptime before which a compaction that has failed at a bad block may not be tried again.
+    compaction_delayed_until: Duration,
     /// A call has failed or a file has shrunk, so the queue may count bytes that are not there.
     may_overcount_bytes: bool,
 }

@@ -207,6 +207,7 @@ impl Run {
             has_reserve: !self.may_be_short_of_space(Frame::EMPTY),
             encrypts,
             may_have_leftovers: at_open.housekeeping_errors > 0,
+            compaction_delayed_until: Duration::ZERO,
             last: at_open,
             has_failed,
             may_overcount_bytes: has_failed,

@@ -95,3 +95,39 @@ fn a_checkpoint_for_a_full_disk_does_not_cancel_the_retry_of_a_removal() {
     ];
     Scenario { seed: 57421, setup, steps }.run();
 }
+
+#[test]
+fn a_sync_does_not_end_the_wait_for_an_unreadable_block_in_an_oversized_segment() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 151,
+        at_cap: AtCap::Reject,
+        max_age: Some(114),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutLarge { size: 111 },
+        PutBatch { messages: 135, size: 45 },
+        Lasting(Lasting::BreakBlock { segment: 209, block: 138 }),
+        Reopen(Some(Setup {
+            segment_scale: 218,
+            sync_every: Some(245),
+            cap: Some(219),
+            at_cap: AtCap::DropOldest,
+            extras: Some(Extras {
+                consumers: Some(110),
+                retain_acked: Some(142),
+                compression: true,
+                key: Some(245),
+                keep_encryption: Some(true),
+                mapped_appends: true,
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        PutFrom { source: 102, is_replay: false, messages: 51, size: 201 },
+        Sync,
+        Put { size: 214 },
+    ];
+    Scenario { seed: 30991, setup, steps }.run();
+}
