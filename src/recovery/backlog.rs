@@ -175,7 +175,9 @@ fn earliest_time_in(
         return progress.pending_time;
     }
     let in_summary = salvage.summaries.get(&number).map(|summary| summary.first_time);
-    let in_file = files.heads.get(&number).and_then(|head| Some(head.first_frame?.time));
+    // The clock may have been set back behind a frame that holds only a mark.
+    let first_frame = files.heads.get(&number).and_then(|head| head.first_frame);
+    let in_file = first_frame.filter(|it| it.start.index < it.end.index).map(|it| it.time);
     in_file.or(in_summary).unwrap_or_default()
 }
 

@@ -177,7 +177,8 @@ fn find_horizon(
     active: Summary,
 ) -> Horizon {
     if files.is_certain && files.metadata.version > Version::One {
-        let gone = salvage.summaries.values().filter(|summary| !files.has_frames(summary.segment));
+        let described = salvage.summaries.values().chain([&files.metadata.write]);
+        let gone = described.filter(|summary| !files.has_frames(summary.segment));
         return gone.map(Horizon::behind).fold(files.metadata.horizon, Horizon::max);
     }
     let mut first = if active.is_created() { active.segment.next() } else { active.segment };

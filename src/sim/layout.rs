@@ -139,6 +139,10 @@ pub(super) fn has_sound_header(segment: &[u8]) -> bool {
     is_sound_envelope(b"diskqDAT", segment)
 }
 
+pub(super) fn is_bare_header(segment: &[u8]) -> bool {
+    has_sound_header(segment) && !has_sound_header(&segment[..segment.len() - 1])
+}
+
 /// Whether both checkpoints are sound. One that is longer than a page does not count.
 pub(super) fn has_two_checkpoints(metadata: &[u8]) -> bool {
     let pages = metadata.chunks(PAGE_BYTES).take(2);

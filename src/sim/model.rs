@@ -260,9 +260,14 @@ impl Model {
         affected.iter_mut().for_each(|entry| entry.may_age_by_uptime = true);
     }
 
-    /// P3: messages older than `max_age` may go.
+    /// P3: messages older than `max_age` may go. One without a true time is as old as any later one.
     pub fn expire(&mut self, max_age: Duration, moment: &Moment) {
-        self.states(|entry| entry.age(moment) > max_age).for_each(DeliveryState::doubt);
+        let is_too_old = |entry: &Entry| entry.age(moment) > max_age;
+        let newest = self.entries.iter().rposition(is_too_old).unwrap_or(0);
+        self.states(|entry| {
+            is_too_old(entry) || (is_unset(entry.time) && entry.batch.end <= newest)
+        })
+        .for_each(DeliveryState::doubt);
     }
 
     /// What no consumer needs may be removed, unless `retain_acked` keeps it and space is not short.

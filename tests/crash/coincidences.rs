@@ -629,3 +629,212 @@ fn a_removed_consumer_blames_no_message_for_a_later_crash() {
     ];
     Scenario { seed: 50062, setup, steps }.run();
 }
+
+#[test]
+fn a_mark_from_before_the_clock_went_back_does_not_shorten_the_lag() {
+    let setup = Setup {
+        is_synced: true,
+        sync_every: Some(222),
+        max_in_flight: Some(87),
+        cap: Some(99),
+        at_cap: AtCap::DropOldest,
+        extras: Some(Extras {
+            consumers: Some(32),
+            compaction: true,
+            compression: true,
+            is_compressible: true,
+            keep_encryption: Some(true),
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutFrom { source: 118, is_replay: false, messages: 134, size: 240 },
+        PutFrom { source: 127, is_replay: false, messages: 240, size: 252 },
+        TurnClockBack(242),
+        Get,
+        PutFrom { source: 184, is_replay: false, messages: 116, size: 24 },
+        Consume(2),
+        Get,
+        TryGet,
+        TryGet,
+        Nack(120),
+        Consume(1),
+        Get,
+        Wait(55),
+        Crash(Crash::Kill),
+        Consume(1),
+        Consume(2),
+    ];
+    Scenario { seed: 18485, setup, steps }.run();
+}
+
+#[test]
+fn a_skipped_message_that_comes_back_after_a_crash_is_a_suspect() {
+    let setup = Setup {
+        segment_scale: 13,
+        sync_every: Some(128),
+        extras: Some(Extras {
+            retain_acked: Some(163),
+            dead_letters: Some(DeadLetters {
+                consumer: 233,
+                max_failures: 174,
+                is_capped: true,
+                ..DeadLetters::default()
+            }),
+            compression: true,
+            keep_encryption: Some(false),
+            has_floor: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 210 },
+        Put { size: 153 },
+        Get,
+        Seek(Target::End),
+        Damage(Damage::Metadata(Some(118))),
+        Get,
+        Damage(Damage::Missing { segment: 236, owner: Owner::Killed }),
+        TryGet,
+        Damage(Damage::Metadata(Some(106))),
+        Get,
+        RetryAt { held: 211, tenths: 51 },
+        Wait(48),
+        RetryNow,
+        TryGet,
+    ];
+    Scenario { seed: 33803, setup, steps }.run();
+}
+
+#[test]
+fn a_new_consumer_goes_back_although_no_checkpoint_can_say_so() {
+    let setup = Setup { segment_scale: 152, at_cap: AtCap::Reject, ..Setup::default() };
+    let steps = vec![
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        PutBatch { messages: 7, size: 0 },
+        Remove(148),
+        Inject { calls: 166, fault: Fault::NoSpace },
+        Inject { calls: 44, fault: Fault::NoSpace },
+        GetBatch { messages: 186, size: 207 },
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 156,
+            sync_every: Some(74),
+            cap: Some(39),
+            extras: Some(Extras {
+                consumers: Some(6),
+                retain_acked: Some(84),
+                compaction: true,
+                is_compressible: true,
+                key: Some(205),
+                has_floor: true,
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+    ];
+    Scenario { seed: 9933, setup, steps }.run();
+}
+
+#[test]
+fn the_header_of_a_compacted_segment_stays_behind_two_unfinished_ones() {
+    let setup = Setup {
+        segment_scale: 150,
+        max_in_flight: Some(224),
+        cap: Some(204),
+        at_cap: AtCap::Reject,
+        max_age: Some(35),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 147,
+            at_cap: AtCap::DropOldest,
+            extras: Some(Extras {
+                consumers: Some(155),
+                retain_acked: Some(238),
+                dead_letters: Some(DeadLetters {
+                    consumer: 168,
+                    max_failures: 241,
+                    ..DeadLetters::default()
+                }),
+                is_compressible: true,
+                key: Some(104),
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        Put { size: 201 },
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 32,
+            sync_every: Some(86),
+            max_in_flight: Some(124),
+            at_cap: AtCap::Reject,
+            extras: Some(Extras {
+                compaction: true,
+                compression: true,
+                keep_encryption: Some(true),
+                mapped_appends: true,
+                has_floor: true,
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        Damage(Damage::Metadata(Some(57))),
+        Wait(115),
+        Damage(Damage::Truncated { segment: 239, kept: 122, owner: Owner::Killed }),
+        FillDisk { size: Some(17) },
+        Redrive(217),
+    ];
+    Scenario { seed: 49, setup, steps }.run();
+}
+
+#[test]
+fn a_seek_reports_the_gap_of_an_active_segment_that_was_cut_ahead_of_its_checkpoint() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 78,
+        at_cap: AtCap::DropOldest,
+        max_age: Some(85),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Put { size: 162 },
+        Reopen(None),
+        Inject { calls: 120, fault: Fault::NoSpace },
+        Inject { calls: 111, fault: Fault::Crash(Crash::PowerCut) },
+        Get,
+        Crash(Crash::PowerCut),
+        Put { size: 212 },
+        Get,
+        Seek(Target::End),
+        Inject { calls: 170, fault: Fault::Crash(Crash::PowerCut) },
+        Crash(Crash::Kill),
+        Seek(Target::Id { message: 25, is_past: false }),
+    ];
+    Scenario { seed: 61686, setup, steps }.run();
+}

@@ -143,9 +143,11 @@ impl Tries {
         }
     }
 
-    /// After a seek. One that a crash has made unread again stays under suspicion.
+    /// After a seek. One that a crash has made unread again stays under suspicion, and so may one that
+    /// the note of this life still names.
     pub fn restarted(&self) -> Self {
-        Self { crashes: if self.is_read() { 0 } else { self.crashes }, ..Self::default() }
+        let crashes = if self.is_read() { 0 } else { self.crashes };
+        Self { crashes, was_out_in_this_life: self.was_out_in_this_life, ..Self::default() }
     }
 
     /// Its counts and its waits may have been forgotten.

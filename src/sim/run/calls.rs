@@ -7,6 +7,7 @@ use super::{Run, SOURCES};
 use crate::Error;
 use crate::log::put::{self, Syncing};
 use crate::sim::delivery::DeliveryState;
+use crate::sim::lasting::Condition;
 use crate::sim::layout;
 use crate::sim::marks::Source;
 use crate::sim::model::{MIN_PAYLOAD_BYTES, Put, Return};
@@ -125,13 +126,15 @@ impl Run {
         self.synced();
     }
 
-    /// After a crash no file can be removed, so a put that needs their room would wait for ever.
-    fn end_puts_after_crash(&self) -> Job {
+    /// After a crash and in an outage no file can be removed, so a put that needs their room would wait
+    /// for ever.
+    fn end_stuck_puts(&self) -> Job {
         let (disk, queue) = (self.disk.clone(), self.queue());
         let job = Job::new(&self.disk.runtime, move || {
             if disk.crashed().is_some() {
                 queue.finish();
             }
+            Condition::OUTAGES.into_iter().for_each(|outage| disk.lift(outage));
             None
         });
         job.run_within(Duration::from_secs(10));
@@ -158,7 +161,7 @@ impl Run {
         self.work.count_put(frame);
         let (time, uptime) = (self.wall_clock(), self.uptime());
         let is_compressible = self.setup.extras().is_compressible;
-        let rescue = is_short_of_space.then(|| self.end_puts_after_crash());
+        let rescue = is_short_of_space.then(|| self.end_stuck_puts());
         let batch = self.model.begin_put(lens, Put { time, uptime, is_compressible, is_encrypted });
         let payloads = self.model.entries[batch.clone()].iter().map(|entry| &entry.payload);
         let result = without_waiting(|| match way {

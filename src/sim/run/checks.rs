@@ -10,7 +10,7 @@ use crate::sim::scenario::AtCap;
 use crate::{Error, Result, Stats};
 
 /// The longest that a put waits for a failed compaction to be tried again.
-const COMPACTION_DELAY: Duration = Duration::from_secs(4);
+pub(super) const COMPACTION_DELAY: Duration = Duration::from_secs(4);
 
 /// The kind of a call, as far as it decides which errors are possible.
 #[derive(Clone, Copy, Debug)]

@@ -10,8 +10,8 @@ use super::checks::Request;
 use crate::sim::disk::QUEUE;
 use crate::sim::fault::Crash;
 use crate::sim::lasting::{BLOCK_BYTES, BadBlock, Condition};
-use crate::sim::layout::{self, METADATA_BYTES};
-use crate::sim::model::Harm;
+use crate::sim::layout::{self, METADATA_BYTES, MIN_HEADER_BYTES};
+use crate::sim::model::{Entry, Harm};
 use crate::sim::scenario::Step;
 use crate::{Error, Queue, Result};
 
@@ -131,6 +131,15 @@ impl Run {
         }
         self.damaged_files.frames.insert(segment);
         if block == 0 {
+            // What is left of a long header can no longer be told from frames.
+            let is_cut_off = |entry: &&mut Entry| {
+                entry.harm == Some(Harm::Missing)
+                    && entry.id.map(layout::segment_of) == Some(segment)
+            };
+            if before.len() as u64 > MIN_HEADER_BYTES {
+                let entries = self.model.entries.iter_mut().filter(is_cut_off);
+                entries.for_each(|entry| entry.harm = Some(Harm::Corrupt));
+            }
             self.note_damaged_header(segment);
         }
     }

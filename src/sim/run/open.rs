@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use super::checks::Request;
+use super::checks::{COMPACTION_DELAY, Request};
 use super::{Life, Reader, Run, SOURCES};
 use crate::sim::delivery::DeliveryState;
 use crate::sim::layout::{self, Frame, METADATA_BYTES};
@@ -29,12 +29,11 @@ impl Run {
             self.change_settings(&stored);
             let is_short_of_space = is_short_of_space || self.may_be_short_of_space(Frame::EMPTY);
             // Records that a new consumer inherits may not fit, and it then starts further back.
-            if self.model.settings.consumers != stored.consumers && self.may_lack_records() {
+            let may_go_back =
+                self.model.settings.consumers != stored.consumers && self.may_lack_records();
+            if may_go_back {
                 for name in self.model.settings.consumers.clone() {
-                    self.model
-                        .of(name)
-                        .states(|entry, _| entry.id.is_some())
-                        .for_each(DeliveryState::forget_ack);
+                    self.forget_acks_of(name);
                 }
             }
             let encrypts = self.must_encrypt();
@@ -64,7 +63,7 @@ impl Run {
                     if !has_failed && !is_short_of_space {
                         self.stored_settings.sync_header(&self.model.settings);
                     }
-                    self.begin_life(queue, has_failed, encrypts);
+                    self.begin_life(queue, has_failed, encrypts, may_go_back);
                     self.route_dead_letters();
                 }
                 // A full disk is no excuse, unless it fails a sync.
@@ -155,7 +154,12 @@ impl Run {
         self.model.identify_all(&messages.unwrap())
     }
 
-    fn begin_life(&mut self, queue: Queue, has_failed: bool, encrypts: bool) {
+    fn forget_acks_of(&mut self, name: Name) {
+        let mut backlog = self.model.of(name);
+        backlog.states(|entry, _| entry.id.is_some()).for_each(DeliveryState::forget_ack);
+    }
+
+    fn begin_life(&mut self, queue: Queue, has_failed: bool, encrypts: bool, may_go_back: bool) {
         let is_same = self.uid.replace(queue.uid()).is_none_or(|uid| uid == queue.uid());
         assert!(is_same || self.model.ids.is_empty(), "P6: the uid has changed");
         let at_open = queue.stats();
@@ -182,7 +186,13 @@ impl Run {
             let unrecorded = if is_recorded { 0 } else { at_open.expired };
             assert!(at_open.depth + unrecorded >= present.len() as u64, "P7: the depth is too low");
             let unreadable = at_open.depth.saturating_sub(present.len() as u64);
-            self.model.of(name).settle_harmed(at_open.damaged, unreadable);
+            if may_go_back && !is_recorded && unreadable > 0 {
+                // The files do not show how far back it has gone.
+                self.forget_acks_of(name);
+                self.model.doubt_harmed();
+            } else {
+                self.model.of(name).settle_harmed(at_open.damaged, unreadable);
+            }
             let (last, damaged, pause) = (at_open.clone(), at_open.damaged, Default::default());
             readers.insert(name, Reader { consumer, at_open, last, damaged, pause });
         }
@@ -196,6 +206,11 @@ impl Run {
 
         self.trace.compactions += at_open.compactions;
         self.bytes_below_floor = 0;
+        let has_bad_block = self.disk.has_file(|_, file| !file.bad_blocks.is_empty());
+        let compaction_delayed_until = match has_bad_block && at_open.housekeeping_errors > 0 {
+            true => self.uptime() + COMPACTION_DELAY,
+            false => Duration::ZERO,
+        };
         self.life = Some(Life {
             queue,
             readers,
@@ -207,7 +222,7 @@ impl Run {
             has_reserve: !self.may_be_short_of_space(Frame::EMPTY),
             encrypts,
             may_have_leftovers: at_open.housekeeping_errors > 0,
-            compaction_delayed_until: Duration::ZERO,
+            compaction_delayed_until,
             last: at_open,
             has_failed,
             may_overcount_bytes: has_failed,

@@ -99,9 +99,13 @@ impl Run {
                             .disk
                             .is_file_sound(&layout::segment_name(it), layout::has_sound_header)
                     };
+                    // That of a compacted segment is longer.
+                    let is_bare_header = self
+                        .disk
+                        .is_file_sound(&layout::segment_name(segment), layout::is_bare_header);
                     let is_in_use = (later.len() <= 1
                         && later.values().all(|&len| len <= MAX_HEADER_BYTES))
-                        || (len <= MAX_HEADER_BYTES
+                        || ((len <= MAX_HEADER_BYTES || is_bare_header)
                             && later.len() <= 2
                             && later
                                 .keys()

@@ -1,7 +1,10 @@
 //! Stories in which a lasting fault meets another one, or a limit.
 
 use diskq::sim::Step::*;
-use diskq::sim::{AtCap, Condition, Crash, Extras, Fault, Lasting, Scenario, Setup, Target};
+use diskq::sim::{
+    AtCap, ClockJump, Condition, Crash, Damage, DeadLetters, DirectoryChange, Extras, Fault,
+    Lasting, Owner, Scenario, Setup, Target,
+};
 
 #[test]
 fn an_open_that_cannot_drop_stale_pages_salvages_nothing_from_them() {
@@ -130,4 +133,163 @@ fn a_sync_does_not_end_the_wait_for_an_unreadable_block_in_an_oversized_segment(
         Put { size: 214 },
     ];
     Scenario { seed: 30991, setup, steps }.run();
+}
+
+#[test]
+fn an_open_does_not_wait_for_an_unreadable_block_in_an_oversized_segment() {
+    let setup = Setup {
+        segment_scale: 239,
+        sync_every: Some(46),
+        max_in_flight: Some(181),
+        at_cap: AtCap::Reject,
+        ..Setup::default()
+    };
+    let steps = vec![
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 16,
+            max_in_flight: Some(8),
+            cap: Some(183),
+            at_cap: AtCap::Reject,
+            ..Setup::default()
+        })),
+        PutPipelined { messages: 212, size: 227 },
+        Put { size: 115 },
+        Lasting(Lasting::BreakBlock { segment: 154, block: 12 }),
+        PutPipelined { messages: 14, size: 42 },
+        PutFrom { source: 26, is_replay: false, messages: 137, size: 131 },
+        Put { size: 206 },
+        Put { size: 62 },
+        Lasting(Lasting::BreakMetadata),
+        Seek(Target::Time { message: 246, is_past: true }),
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 161,
+            cap: Some(72),
+            at_cap: AtCap::DropOldest,
+            extras: Some(Extras {
+                consumers: Some(148),
+                max_scheduled: Some(224),
+                dead_letters: Some(DeadLetters {
+                    consumer: 252,
+                    max_failures: 6,
+                    stores_records: true,
+                    ..DeadLetters::default()
+                }),
+                compaction: true,
+                compression: true,
+                keep_encryption: Some(true),
+                mapped_appends: true,
+                ..Extras::default()
+            }),
+            ..Setup::default()
+        })),
+        Lasting(Lasting::Impose { condition: Condition::NoPermission, calls: 0, steps: 164 }),
+        PutPipelined { messages: 169, size: 131 },
+        PutFrom { source: 39, is_replay: false, messages: 185, size: 182 },
+        PutFrom { source: 38, is_replay: false, messages: 150, size: 209 },
+        Sync,
+        PutPipelined { messages: 146, size: 198 },
+    ];
+    Scenario { seed: 44088, setup, steps }.run();
+}
+
+#[test]
+fn a_put_that_waits_for_a_removal_goes_on_after_the_outage() {
+    let setup = Setup {
+        max_in_flight: Some(215),
+        cap: Some(38),
+        extras: Some(Extras {
+            dead_letters: Some(DeadLetters {
+                consumer: 14,
+                max_failures: 252,
+                is_capped: true,
+                ..DeadLetters::default()
+            }),
+            compaction: true,
+            compression: true,
+            is_compressible: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutBatch { messages: 122, size: 244 },
+        Lasting(Lasting::Impose { condition: Condition::NoDescriptors, calls: 114, steps: 209 }),
+        Consume(4),
+        PutBatch { messages: 5, size: 239 },
+    ];
+    Scenario { seed: 25879, setup, steps }.run();
+}
+
+#[test]
+fn messages_without_a_true_time_expire_with_the_later_ones_in_their_segment() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 1,
+        sync_every: Some(67),
+        extras: Some(Extras {
+            retain_acked: Some(4),
+            compaction: true,
+            is_compressible: true,
+            key: Some(214),
+            keep_encryption: Some(false),
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        Lasting(Lasting::SetClock(ClockJump::To1970)),
+        PutBatch { messages: 132, size: 157 },
+        Reopen(Some(Setup {
+            is_synced: true,
+            segment_scale: 243,
+            sync_every: Some(1),
+            max_age: Some(202),
+            ..Setup::default()
+        })),
+        Lasting(Lasting::SetClock(ClockJump::ToTrueTime)),
+        Inject { calls: 69, fault: Fault::Crash(Crash::PowerCut) },
+        PutBatch { messages: 190, size: 16 },
+        Lasting(Lasting::SetClock(ClockJump::ToTomorrow)),
+    ];
+    Scenario { seed: 17861, setup, steps }.run();
+}
+
+#[test]
+fn an_unreadable_part_of_a_compacted_header_costs_its_messages_when_they_are_read() {
+    let setup = Setup {
+        is_synced: true,
+        segment_scale: 211,
+        sync_every: Some(225),
+        at_cap: AtCap::DropOldest,
+        max_age: Some(133),
+        extras: Some(Extras {
+            consumers: Some(79),
+            dead_letters: Some(DeadLetters {
+                consumer: 181,
+                max_failures: 219,
+                ..DeadLetters::default()
+            }),
+            compaction: true,
+            compression: true,
+            is_compressible: true,
+            key: Some(214),
+            mapped_appends: true,
+            has_floor: true,
+            ..Extras::default()
+        }),
+        ..Setup::default()
+    };
+    let steps = vec![
+        PutFrom { source: 75, is_replay: true, messages: 68, size: 116 },
+        Damage(Damage::Header { segment: 205, bit: 55238 }),
+        Neighbour(28),
+        Lasting(Lasting::Change(DirectoryChange::LockDeleted)),
+        PutFrom { source: 104, is_replay: false, messages: 81, size: 128 },
+        Damage(Damage::Missing { segment: 229, owner: Owner::Closed }),
+        Damage(Damage::Truncated { segment: 23, kept: 116, owner: Owner::Closed }),
+        Lasting(Lasting::BreakBlock { segment: 187, block: 163 }),
+    ];
+    Scenario { seed: 29199, setup, steps }.run();
 }
