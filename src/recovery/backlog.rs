@@ -175,17 +175,17 @@ fn earliest_time_in(
         return progress.pending_time;
     }
     let in_summary = salvage.summaries.get(&number).map(|summary| summary.first_time);
-    // The clock may have been set back behind a frame that holds only a mark.
-    let first_frame = files.heads.get(&number).and_then(|head| head.first_frame);
-    let in_file = first_frame.filter(|it| it.start.index < it.end.index).map(|it| it.time);
-    in_file.or(in_summary).unwrap_or_default()
+    let in_file = files.heads.get(&number).and_then(|head| Some(head.first_frame?.time));
+    let earliest = in_file.or(in_summary).unwrap_or_default();
+    // The clock may have been set back behind a first frame that holds only a mark.
+    let found = salvage.segment(number).filter(|segment| segment.summary.messages > 0);
+    found.map_or(earliest, |segment| earliest.min(segment.summary.first_time))
 }
 
 /// Whether the count of what is unread from `read` on includes this message. A count that had to be
 /// read from the frames has left out corrupted ones.
 fn is_counted(directory: &Directory, salvage: &Salvage, read: Position, id: Id) -> Result<bool> {
-    let nth = salvage.segments.binary_search_by_key(&id.segment(), Segment::number);
-    let Some(segment) = nth.ok().map(|nth| &salvage.segments[nth]) else { return Ok(false) };
+    let Some(segment) = salvage.segment(id.segment()) else { return Ok(false) };
     if id.index() >= segment.summary.end.index {
         return Ok(false);
     }

@@ -82,6 +82,10 @@ impl Salvage {
         Ok(salvage)
     }
 
+    pub fn segment(&self, number: SegmentNumber) -> Option<&Segment> {
+        self.segments.get(self.segments.binary_search_by_key(&number, Segment::number).ok()?)
+    }
+
     /// A spare segment that a crash left unused will be removed, and the summary in its header too.
     pub fn discount_unused_headers(&mut self, files: &Files) {
         let used = files.heads.values().filter(|head| head.has_frames());
