@@ -295,7 +295,9 @@ impl Files<'_> {
         let quiet_at = |(&number, &changed_at)| {
             backoff.delayed_until(number, false).max(changed_at + QUIET_FOR)
         };
-        let delays = backoff.segments().map(|number| backoff.delayed_until(number, false));
+        let delays = backoff.segments().flat_map(|number| {
+            [false, log.lacks_room()].map(|is_urgent| backoff.delayed_until(number, is_urgent))
+        });
         let uptimes =
             pinned.range(..newest).map(quiet_at).chain(delays.filter(|&until| until > now));
         let uptimes = uptimes.filter(|&uptime| uptime < Duration::MAX);

@@ -169,3 +169,30 @@ fn a_read_that_a_compaction_overtakes_starts_again() {
     assert_drains(&queue, 100..250);
     assert_eq!(queue.stats().damaged, 0);
 }
+
+#[test]
+fn a_waiting_put_gets_its_room_as_soon_as_a_failed_compaction_may_be_tried_again() {
+    let options = plain().max_disk_bytes(64 * KIB);
+    let (disk, queue) = started(&options.clone().when_full(WhenFull::Reject), 0);
+    fill(&queue, KIB);
+    let queue = reopened(&disk, queue, &options);
+    let first = names(&disk, ".dat").remove(0);
+    disk.set_immutable(&first, true);
+    next(&queue).retry_after(HOUR);
+    for delivery in take(&queue, queue.depth() as usize - 1) {
+        match delivery.id() >> 24 {
+            0 => delivery.ack().unwrap(),
+            _ => delivery.retry_after(HOUR),
+        }
+    }
+    // After five failures it waits 8 seconds, or 4 while a put lacks room.
+    while queue.stats().housekeeping_errors < 5 {
+        assert!(disk.uptime() < MINUTE);
+        disk.wait(10 * MILLISECOND);
+    }
+    disk.heal();
+    disk.wait(SECOND / 2);
+    let start = disk.uptime();
+    put_sized(&queue, 0..1, 2 * KIB);
+    assert_eq!(disk.uptime() - start, 4 * SECOND - SECOND / 2);
+}
