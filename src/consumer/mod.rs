@@ -203,7 +203,10 @@ impl ConsumerCore {
     fn unlock_and_notify(&self, mut state: Guard<ConsumerState>, wake_getter: bool) {
         let ConsumerState { backlog, loss_log, status, .. } = &mut *state;
         let has_getters = !self.getters.is_empty() && *status == Status::Open;
-        let wake_getter = wake_getter && has_getters && backlog.has_next();
+        let may_wake = wake_getter && has_getters;
+        let wake_getter = may_wake && backlog.has_next();
+        // Any of the getters may be a batch that lingers for a message which can no longer come.
+        let wake_all = may_wake && backlog.has_no_more_to_read();
         let time_to_next = has_getters.then(|| backlog.time_to_next()).flatten();
         let has_room =
             self.log.lacks_room() && backlog.released.iter().any(|&it| !backlog.needs(it));
@@ -215,7 +218,9 @@ impl ConsumerCore {
         }
         drop(state);
 
-        if wake_getter {
+        if wake_all {
+            self.getters.wake_all();
+        } else if wake_getter {
             self.getters.wake_first();
         }
         if let Some(delay) = time_to_next {

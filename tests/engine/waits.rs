@@ -173,3 +173,16 @@ fn a_redrive_takes_a_message_whose_wait_is_over() {
     assert_eq!(queue.redrive(&target, |_| true).unwrap(), 1);
     assert_drains(&target, [0]);
 }
+
+#[test]
+fn after_finish_a_batch_stops_lingering_once_another_call_has_taken_the_last_message() {
+    let queue = threaded().open(&plain().max_in_flight(1)).unwrap();
+    let last = queue.put_batch((0..2).map(message)).unwrap().end - 1;
+    let get = spawn(&queue, |queue| queue.get_batch(BatchLimits::new(10).linger(HOUR)));
+    wait_until("the batch has begun", || queue.stats().in_flight == 1);
+    queue.finish();
+    // The batch looks again, and waits on for the unread message.
+    std::thread::sleep(50 * MILLISECOND);
+    assert!(default(&queue).remove(last).unwrap());
+    assert_eq!(numbers(&get.join().unwrap()), [0]);
+}
